@@ -1,0 +1,85 @@
+/* The launcher's one event loop, on epoll. */
+#include "base/loop.h"
+
+#include <limits.h>
+
+#include "base/error.h"
+#include "base/scoped.h"
+#include "base/wait.h"
+
+rankrun_status loop_open(loop *self)
+{
+    *self = (loop){.epoll_fd = epoll_create1(EPOLL_CLOEXEC)};
+    return self->epoll_fd >= 0 ? RANKRUN_OK : error_system("cannot create the event loop");
+}
+
+void loop_close(loop *self)
+{
+    fd_close(&self->epoll_fd);
+}
+
+bool loop_watch(loop *self, watch *source, uint32_t events)
+{
+    if (events == source->events)
+        return true;
+    int operation = events == 0 ? EPOLL_CTL_DEL : source->events == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+    struct epoll_event wanted = {.events = events, .data.ptr = source};
+    if (epoll_ctl(self->epoll_fd, operation, source->fd, &wanted) < 0 && events != 0)
+        return false;
+    source->events = events;
+    for (int i = 0; events == 0 && i < self->batch_count; i++) {
+        if (self->batch[i].data.ptr == source)
+            self->batch[i].data.ptr = NULL;
+    }
+    return true;
+}
+
+void loop_drop(loop *self, watch *source)
+{
+    loop_watch(self, source, 0);
+    fd_close(&source->fd);
+}
+
+void loop_arm(loop *self, timer *alarm, int64_t deadline_ns)
+{
+    for (timer **link = &self->timers; *link; link = &(*link)->next) {
+        if (*link == alarm) {
+            *link = alarm->next;
+            break;
+        }
+    }
+    if (deadline_ns == NO_DEADLINE)
+        return;
+    timer **link = &self->timers;
+    while (*link && (*link)->deadline_ns <= deadline_ns)
+        link = &(*link)->next;
+    alarm->deadline_ns = deadline_ns;
+    alarm->next = *link;
+    *link = alarm;
+}
+
+static int sleep_limit_ms(const loop *self)
+{
+    if (!self->timers)
+        return -1;
+    int64_t left_ms = (self->timers->deadline_ns - clock_now_ns() + NS_PER_MS - 1) / NS_PER_MS;
+    return left_ms < 0 ? 0 : left_ms > INT_MAX ? INT_MAX : (int)left_ms;
+}
+
+void loop_turn(loop *self, bool may_sleep)
+{
+    self->batch_count = epoll_wait(self->epoll_fd, self->batch, LOOP_BATCH, may_sleep ? sleep_limit_ms(self) : 0);
+    for (int i = 0; i < self->batch_count; i++) {
+        watch *source = self->batch[i].data.ptr;
+        if (source)
+            source->ready(source->context, self->batch[i].events);
+    }
+    self->batch_count = 0;
+
+    int64_t now_ns = clock_now_ns();
+    while (self->timers && self->timers->deadline_ns <= now_ns) {
+        timer *due = self->timers;
+        self->timers = due->next;
+        due->expired(due->context);
+    }
+}

@@ -1,0 +1,19 @@
+/* The launcher's own messages, which go to stderr as lines of "rankrun: ...". */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum {
+    SAY_ERROR = 0,  /* shown even with -q */
+    SAY_NOTICE = 1, /* warnings, and news such as a restart; shown by default */
+    SAY_DETAIL = 2  /* shown with -v */
+} say_level;
+
+void say_set_level(say_level most);
+
+/* While a job runs, messages take their turn with the ranks' output: `write` gets each one, whole lines with their
+ * newlines. NULL goes back to writing to stderr directly. */
+void say_redirect(void (*write)(void *context, const char *text, size_t size_bytes), void *context);
+
+/* The text has no final newline. Each of its lines gets the prefix. */
+void say(say_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,16 @@
+/* One rank's policy rules, in a form that needs no pointers and so can be shared between processes.
+ *
+ * A rule list is a string of rules, strongest first, ended by a zero byte. A rule is one byte of rankrun_policy, then
+ * an fnmatch() pattern with its NUL. What no rule matches is RANKRUN_COW. */
+#pragma once
+
+#include "base/tensor.h"
+
+/* The size of a rule list, with its final zero byte. */
+size_t rules_size_bytes(const char *rules);
+
+/* Whether `pattern` matches the whole of `name`. */
+bool rules_match(const char *pattern, const char *name);
+
+/* Sets policies[i] for each tensor. A rule matches tied memory if it matches any of its names. */
+void rules_resolve(const char *rules, const tensor_info *tensors, size_t count, uint8_t *policies);

@@ -1,0 +1,37 @@
+/* What describes a tensor apart from where its bytes are, and the limits on it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "rankrun.h"
+
+enum {
+    TENSOR_MAX_DIMS = 32,
+    TENSOR_MAX_COUNT = 1000000 /* in one bundle */
+};
+
+/* Lists of these are in strcmp() order of their names, with no name twice. */
+typedef struct {
+    const char *name;
+    const int64_t *shape;
+    uint64_t nbytes;
+    rankrun_dtype dtype;
+    int ndim;
+    uint32_t owner; /* the index of the tensor whose memory this is: its own, unless it is tied. Owners are untied */
+} tensor_info;
+
+/* Checks a dtype and shape from outside, and gives their size. The message does not name the tensor. */
+rankrun_status tensor_measure(rankrun_dtype dtype, int ndim, const int64_t *shape, uint64_t *nbytes);
+
+/* The index of `name` in a sorted list, or -1. */
+long tensor_find(const tensor_info *tensors, size_t count, const char *name);
+
+/* Both take the exact spelling, and return false for any other. */
+bool dtype_parse(const char *name, rankrun_dtype *dtype);
+bool policy_parse(const char *name, rankrun_policy *policy);
+
+/* Whether it is one of the four policies that a tensor can have. */
+static inline bool policy_is_concrete(uint32_t policy)
+{
+    return policy >= RANKRUN_COW && policy <= RANKRUN_SHARED;
+}

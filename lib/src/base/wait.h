@@ -1,0 +1,35 @@
+/* Deadlines, and sleeping until another thread or process has news. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "rankrun.h"
+
+#define NS_PER_MS ((int64_t)1000000)
+#define NO_DEADLINE INT64_MAX
+
+/* The monotonic clock, on which every deadline is a point. */
+int64_t clock_now_ns(void);
+
+/* A negative timeout gives NO_DEADLINE. */
+int64_t deadline_after_ms(int64_t timeout_ms);
+
+/* A futex that may live in shared memory; all zeros is a valid one. To wait for a condition: listen, test the
+ * condition, and only then wait with what was heard. Whoever changes the condition rings afterwards. */
+typedef struct {
+    _Atomic uint32_t rings;
+    _Atomic uint32_t sleepers;
+} bell;
+
+uint32_t bell_listen(bell *self);
+void bell_ring(bell *self);
+
+/* Returns RANKRUN_OK when it is worth testing the condition again, RANKRUN_E_TIMEOUT (with no message) once the
+ * deadline has passed, or RANKRUN_E_INTERRUPTED. */
+rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns);
+
+/* For language bindings: while this thread sleeps in bell_wait(), call `should_stop` after each signal and a few
+ * times a second, and end the wait if it returns true. NULL turns that off. */
+void wait_set_interrupt(bool (*should_stop)(void *context), void *context);

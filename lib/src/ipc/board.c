@@ -1,0 +1,113 @@
+/* Creates and maps the board, and marks ranks on it as gone. */
+#include "ipc/board.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/size.h"
+#include "ipc/protocol.h"
+
+enum {
+    BOARD_MAGIC = 0x64427252 /* "RrBd" */
+};
+
+static bool shape_is_sound(const board_shape *shape)
+{
+    return shape->local_size > 0 && shape->local_size <= BOARD_MAX_RANKS && shape->node_count > 0 &&
+           shape->node_count <= INT32_MAX / shape->local_size && shape->node_rank >= 0 &&
+           shape->node_rank < shape->node_count && shape->rules_bytes < 64 * GIB && shape->collective_bytes < 64 * GIB;
+}
+
+/* The parts follow the header in this order. Most of the file is never touched, and so costs nothing. */
+typedef struct {
+    uint64_t seats, rules, taken, collective, end;
+} board_layout;
+
+static board_layout layout_of(const board_shape *shape)
+{
+    uint64_t ranks = (uint64_t)shape->local_size;
+    board_layout at = {.seats = sizeof(board_header)};
+    at.rules = at.seats + ranks * sizeof(board_seat);
+    at.taken = size_round_up(at.rules + shape->rules_bytes, 64);
+    at.collective = size_round_up(at.taken + ranks * ranks, (uint64_t)sysconf(_SC_PAGESIZE));
+    at.end = at.collective + shape->collective_bytes;
+    return at;
+}
+
+static rankrun_status map_board(int fd, const board_shape *shape, board *result)
+{
+    board_layout at = layout_of(shape);
+    char *base = mmap(NULL, at.end, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (base == MAP_FAILED)
+        return error_system("cannot map the job's shared state");
+    *result = (board){
+        .header = (board_header *)base,
+        .size_bytes = at.end,
+        .shape = *shape,
+        .seats = (board_seat *)(base + at.seats),
+        .taken = (_Atomic uint8_t *)(base + at.taken),
+        .rules = base + at.rules,
+        .collective_area = base + at.collective,
+    };
+    return RANKRUN_OK;
+}
+
+rankrun_status board_create(const board_shape *shape, board *result, int *fd)
+{
+    if (!shape_is_sound(shape))
+        return error_set(RANKRUN_E_LIMIT, "a job of %d nodes of %d ranks is too large", shape->node_count,
+                         shape->local_size);
+    scoped_fd created = io_memfd("rankrun-board", layout_of(shape).end);
+    if (created < 0)
+        return error_system("cannot create the job's shared state");
+    rankrun_status status = map_board(created, shape, result);
+    if (status != RANKRUN_OK)
+        return status;
+    result->header->magic = BOARD_MAGIC;
+    result->header->version = PROTOCOL_VERSION;
+    result->header->shape = *shape;
+    *fd = fd_take(&created);
+    return RANKRUN_OK;
+}
+
+rankrun_status board_open(int fd, board *result)
+{
+    board_header header;
+    if (!io_read_at(fd, &header, sizeof header, 0))
+        return error_system("cannot read the job's shared state");
+    if (header.magic != BOARD_MAGIC || header.version != PROTOCOL_VERSION)
+        return protocol_mismatch();
+    if (!shape_is_sound(&header.shape) || !io_memfd_is_sound(fd, layout_of(&header.shape).end, false))
+        return error_set(RANKRUN_E_INVALID, "the job's shared state is damaged");
+    return map_board(fd, &header.shape, result);
+}
+
+void board_close(board *self)
+{
+    if (self->header)
+        munmap(self->header, self->size_bytes);
+    *self = (board){0};
+}
+
+void board_depart(board *self, int local_rank, seat_state how)
+{
+    /* Even a rank that had finalised is announced again at its exit: it may have been killed half way through this. */
+    atomic_store(&self->seats[local_rank].state, how);
+    atomic_fetch_add(&self->header->departures, 1);
+    bell_ring(&self->header->news);
+    for (int peer = 0; peer < self->shape.local_size; peer++) {
+        if (atomic_load(&self->seats[peer].state) == SEAT_JOINED)
+            bell_ring(&self->seats[peer].mail);
+    }
+}
+
+rankrun_status board_report_gone(board *self, int local_rank, int local_peer)
+{
+    uint32_t none = 0;
+    atomic_compare_exchange_strong(&self->seats[local_rank].missed_peer, &none, (uint32_t)local_peer + 1);
+    bool exited = atomic_load(&self->seats[local_peer].state) == SEAT_EXITED;
+    return error_set(RANKRUN_E_PEER_GONE, "rank %d is gone: it has %s", board_global_rank(self, local_peer),
+                     exited ? "exited" : "called rankrun_finalize()");
+}

@@ -1,0 +1,84 @@
+/* The board: memory that the launcher and the ranks of one attempt on one node all map. It says who is still there,
+ * and holds the bells that ranks sleep on. Nothing's lifetime depends on what it holds. */
+#pragma once
+
+#include "base/wait.h"
+#include "memory/backend.h"
+
+enum {
+    BOARD_MAX_RANKS = 4096
+};
+
+typedef enum {
+    SEAT_EMPTY = 0, /* the rank has not called rankrun_init(), and still may */
+    SEAT_JOINED = 1,
+    SEAT_FINALIZED = 2,
+    SEAT_EXITED = 3
+} seat_state;
+
+typedef enum {
+    MODEL_NONE = 0,
+    MODEL_LOADING = 1,
+    MODEL_READY = 2,
+    MODEL_FAILED = 3
+} model_state;
+
+/* One for each rank of the node. */
+typedef struct {
+    _Alignas(64) _Atomic uint32_t state; /* a seat_state */
+    _Atomic uint32_t missed_peer;        /* 1 + the local rank that this one was first told is gone; 0 if none */
+    bell mail;                           /* rung when it has a bundle, or room to send one, or any rank leaves */
+    uint64_t rules_offset_bytes;         /* of its rule list, in the board's rules */
+    device_id device;                    /* the device that it is configured for */
+} board_seat;
+
+/* What is fixed for the attempt. Every node has `local_size` ranks. */
+typedef struct {
+    int32_t local_size;
+    int32_t node_count;
+    int32_t node_rank;
+    int32_t restart_count;
+    uint64_t rules_bytes;
+    uint64_t collective_bytes;
+} board_shape;
+
+typedef struct {
+    uint32_t magic;
+    uint32_t version;
+    board_shape shape;
+    _Atomic uint32_t model;      /* a model_state */
+    _Atomic uint32_t departures; /* counts up whenever a rank finalises or exits */
+    _Alignas(64) bell news;      /* rung when either of those changes; collectives sleep on it too */
+} board_header;
+
+/* One process's view of the board. All zeros is a closed one. */
+typedef struct {
+    board_header *header;
+    size_t size_bytes;
+    board_shape shape;
+    board_seat *seats;
+    _Atomic uint8_t *taken; /* [receiver * local_size + sender]: bundles received so far, modulo 256 */
+    char *rules;
+    void *collective_area; /* page-aligned, and zeros at first */
+} board;
+
+rankrun_status board_create(const board_shape *shape, board *result, int *fd);
+rankrun_status board_open(int fd, board *result);
+void board_close(board *self);
+
+/* Marks a rank as finalised or exited, and wakes every rank that may be waiting for it. */
+void board_depart(board *self, int local_rank, seat_state how);
+
+/* Records that `local_rank` has been told that `local_peer` is gone, so that its own failure counts as a consequence.
+ * Sets a message that names the peer, and returns RANKRUN_E_PEER_GONE. */
+rankrun_status board_report_gone(board *self, int local_rank, int local_peer);
+
+static inline bool board_is_gone(const board *self, int local_rank)
+{
+    return atomic_load(&self->seats[local_rank].state) >= SEAT_FINALIZED;
+}
+
+static inline int board_global_rank(const board *self, int local_rank)
+{
+    return self->shape.node_rank * self->shape.local_size + local_rank;
+}

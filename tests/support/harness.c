@@ -1,0 +1,170 @@
+/* Runs a program's tests, each in a clean place, and checks that each leaves nothing behind. */
+#include "support/harness.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/scoped.h"
+
+enum {
+    TEST_TIMEOUT_S = 120,
+    EXIT_SKIPPED = 77
+};
+
+static Suite *suite;
+static char root[] = "/tmp/rankrun-test-XXXXXX";
+static int *skipped; /* shared with the tests' processes */
+static int fds_before, shm_entries_before;
+
+/* Texts stay reachable from here until the test's process ends. */
+static char **texts;
+static size_t text_count;
+
+static int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    int count = 0;
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+/* With a private /dev/shm, what other programs do there cannot fail a test. It needs privileges, and is optional. */
+static void isolate_shm(void)
+{
+    if (unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0)
+        mount("tmpfs", "/dev/shm", "tmpfs", 0, "mode=1777");
+}
+
+static void before_test(void)
+{
+    char *folder = test_format("%s/XXXXXX", root);
+    ck_assert(mkdtemp(folder) && chmod(folder, 0777) == 0 && chdir(folder) == 0);
+    ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    fds_before = count_entries("/proc/self/fd");
+    shm_entries_before = count_entries("/dev/shm");
+}
+
+static void after_test(void)
+{
+    pid_t child = waitpid(-1, NULL, WNOHANG);
+    ck_assert_msg(child < 0, "the test left a process behind");
+    ck_assert_msg(count_entries("/proc/self/fd") == fds_before, "the test leaked a descriptor");
+    ck_assert_msg(count_entries("/dev/shm") <= shm_entries_before, "the test left an entry in /dev/shm");
+}
+
+void harness_add(const TTest *test, int count)
+{
+    if (!suite)
+        suite = suite_create(program_invocation_short_name);
+    TCase *group = tcase_create(test->name);
+    tcase_add_checked_fixture(group, before_test, after_test);
+    tcase_set_timeout(group, TEST_TIMEOUT_S);
+    tcase_add_loop_test(group, test, 0, count);
+    suite_add_tcase(suite, group);
+}
+
+void test_skip(const char *reason)
+{
+    dprintf(STDOUT_FILENO, "SKIPPED %s: %s\n", tcase_name(), reason);
+    ++*skipped;
+    _exit(EXIT_SUCCESS);
+}
+
+void check_contains(const char *file, int line, const char *text, const char *part, bool expected)
+{
+    if (!text || (strstr(text, part) != NULL) != expected)
+        ck_abort_msg("%s:%d: %s \"%s\" in:\n%.3000s", file, line, expected ? "expected" : "did not expect", part,
+                     text ? text : "(null)");
+}
+
+static char *keep_text(char *text)
+{
+    texts = reallocarray(texts, text_count + 1, sizeof *texts);
+    if (!texts || !text)
+        abort();
+    return texts[text_count++] = text;
+}
+
+char *test_format(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return keep_text(length < 0 ? NULL : text);
+}
+
+char *test_read_file(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    ck_assert_msg(file, "cannot open %s: %s", path, strerror(errno));
+    char *text = NULL, block[4096];
+    size_t size_bytes = 0;
+    FILE *copy = open_memstream(&text, &size_bytes);
+    for (size_t got; (got = fread(block, 1, sizeof block, file)) > 0;)
+        fwrite(block, 1, got, copy);
+    fclose(copy);
+    fclose(file);
+    return keep_text(text);
+}
+
+void test_write_bytes(const char *path, const void *data, size_t size_bytes)
+{
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/'))
+        mkdir(test_format("%.*s", (int)(slash - path), path), 0777);
+    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    ck_assert_msg(fd >= 0 && io_write_all(fd, data, size_bytes), "cannot write %s: %s", path, strerror(errno));
+}
+
+void test_write_file(const char *path, const char *text)
+{
+    test_write_bytes(path, text, strlen(text));
+}
+
+uint64_t test_random(uint64_t *state)
+{
+    uint64_t mixed = *state += 0x9e3779b97f4a7c15U; /* SplitMix64 */
+    mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9U;
+    mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebU;
+    return mixed ^ mixed >> 31;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
+}
+
+int main(void)
+{
+    skipped = mmap(NULL, sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (skipped == MAP_FAILED || !mkdtemp(root) || chmod(root, 0755) < 0) {
+        perror("cannot set the tests up");
+        return EXIT_FAILURE;
+    }
+    isolate_shm();
+    check_set_max_msg_size(1 << 16);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+
+    printf("%d passed, %d failed, %d skipped\n", run - failed - *skipped, failed, *skipped);
+    return failed > 0 || run == 0 ? EXIT_FAILURE : *skipped == run ? EXIT_SKIPPED : EXIT_SUCCESS;
+}
