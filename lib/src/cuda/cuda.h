@@ -1,0 +1,51 @@
+/* GPU memory, as the rest of rankrun sees it. Nothing here needs the CUDA toolkit: in a build without it, each call
+ * fails and says so. The runtime is loaded when it is first needed. */
+#pragma once
+
+#include <stddef.h>
+
+#include "memory/backend.h"
+
+enum {
+    GPU_MAX_COUNT = 64
+};
+
+/* One GPU. Its place in a list is its CUDA ordinal under this process's CUDA_VISIBLE_DEVICES. */
+typedef struct {
+    device_id device;
+    char name[256];
+    char pci_address[32]; /* as under /sys/bus/pci/devices: "0000:3b:00.0" */
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    uint64_t peers; /* bit N: this GPU can use memory of GPU N. Its own bit is set */
+    bool has_vmm;   /* it offers the virtual memory API, which readonly needs */
+} gpu_info;
+
+typedef struct {
+    int count;
+    int runtime_version; /* 12080 is 12.8 */
+    int driver_version;
+    gpu_info gpus[GPU_MAX_COUNT];
+} gpu_list;
+
+/* Every call but detach() initialises CUDA in the caller, except publish() with no device memory among the pieces
+ * in a process that has a door. Each leaves the thread's current device as it was. */
+extern const backend cuda_backend;
+
+/* Lists the GPUs from a short-lived child, so that the caller can still fork processes that use CUDA. On success
+ * there is at least one. Otherwise the message tells no toolkit, no runtime, no driver and no GPU apart. */
+rankrun_status cuda_list_gpus(gpu_list *result);
+
+/* Whether this process has initialised CUDA, through rankrun or not. Asking does not. */
+bool cuda_is_initialised(void);
+
+/* The owner's main function, for a forked child of a process that has not initialised CUDA. The door is a
+ * SOCK_SEQPACKET pair whose other end all clients share. It starts CUDA at once, and returns an exit status when the
+ * door and every lease have been closed; before that it may be killed only once no importer is left. After a status
+ * other than 0, rankrun_last_error() says why. It starts threads. */
+int cuda_owner_serve(int door_fd);
+
+/* Tells the back end how to reach the owner: `open_door` gives a new copy of the clients' end, which the back end
+ * closes after each request. With NULL, as at first, the process allocates for itself, and its shared, clone and cow
+ * segments are good only within it. */
+void cuda_set_door(rankrun_status (*open_door)(void *context, int *door_fd), void *context);
