@@ -1,0 +1,63 @@
+/* This machine as plain data, so that planning needs no system calls and can be tested on any layout. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cuda/cuda.h"
+#include "placement/mask.h"
+
+/* The parts of a machine that cost time to find out. The allowed CPUs are always known. */
+typedef enum {
+    MACHINE_QUOTA = 1 << 0,    /* for ranks = cpu | auto */
+    MACHINE_TOPOLOGY = 1 << 1, /* for bind, cpus and numa_node */
+    MACHINE_MEMORY = 1 << 2,   /* for a model */
+    MACHINE_GPUS = 1 << 3,     /* for device = cuda, and ranks = gpu | auto. Starts a short-lived child */
+    MACHINE_ALL = (1 << 4) - 1
+} machine_part;
+
+typedef struct {
+    int id;
+    int core;    /* the lowest id among the threads of its core */
+    int package; /* its socket */
+    int node;
+} cpu_info;
+
+typedef struct {
+    int id;
+    uint64_t memory_bytes;
+    int memory_node; /* itself if the job may use its memory, else the nearest node of which that is true */
+} node_info;
+
+/* A part that was not probed is all zeros. */
+typedef struct {
+    id_mask allowed_cpus;
+
+    int quota_cpus; /* the tightest cgroup's CPU quota, rounded up; 0 for none */
+
+    cpu_info *cpus; /* the allowed ones, in order of id */
+    size_t cpu_count;
+    node_info *nodes; /* all that are online, in order of id. A kernel without NUMA has node 0 */
+    size_t node_count;
+
+    uint64_t memory_limit_bytes; /* 0 if unknown */
+    phrase memory_limit_source;  /* "RAM plus swap", "the limit of cgroup \"/job\"" */
+
+    gpu_list gpus;
+    int gpu_nodes[GPU_MAX_COUNT]; /* -1 if unknown */
+    phrase no_gpu_reason;         /* why there are none */
+} machine;
+
+/* Fills in `parts`, a union of machine_part. Having no GPU, cgroup or sysfs is no error. Free the result even after a
+ * failure. */
+rankrun_status machine_probe(unsigned parts, machine *result);
+void machine_free(machine *self);
+
+/* The same, with /proc and /sys looked for under the folder `root`, for a process that may use `allowed_cpus`. */
+rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts, machine *result);
+
+/* How many processes the kernel has killed for lack of memory in this cgroup, or if it does not tell, on this machine.
+ * -1 if unknown. A rise between a rank's start and its SIGKILL names the cause. */
+int64_t machine_count_oom_kills(void);
+
+/* Prints the CPUs, nodes, limits and each GPU's node as lines of "label: value", from a probe of MACHINE_ALL. */
+void machine_print(const machine *self, FILE *to);

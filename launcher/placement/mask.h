@@ -1,0 +1,30 @@
+/* A set of CPU or NUMA node numbers, laid out as the kernel's calls take it. Pure. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/text.h"
+
+enum {
+    MASK_BITS = 4096,
+    MASK_WORD_BITS = sizeof(unsigned long) * CHAR_BIT
+};
+
+typedef struct {
+    unsigned long words[MASK_BITS / MASK_WORD_BITS];
+} id_mask;
+
+/* A number outside [0, MASK_BITS) is in no mask, and adding it does nothing. */
+void mask_add(id_mask *self, int id);
+bool mask_has(const id_mask *self, int id);
+int mask_count(const id_mask *self);
+
+/* The lowest member that is at least `from`, or -1. */
+int mask_next(const id_mask *self, int from);
+
+/* Reads the kernel's list form, "0-3,8", which may be empty and may end in a newline. */
+bool mask_parse(const char *text, id_mask *result);
+
+/* "0-3,8". A list too long for a phrase ends in "...". */
+phrase mask_text(const id_mask *self);
