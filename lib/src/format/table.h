@@ -38,6 +38,13 @@ typedef struct {
 rankrun_status table_build(const tensor_info *tensors, size_t count, const uint32_t *group_of, size_t group_count,
                            table *result);
 
+#define TABLE_ANYWHERE UINT64_MAX
+
+/* The same for tensors that may lie somewhere already: `offsets` gives each owner's place in its group, or
+ * TABLE_ANYWHERE. A group has owners of one kind only. */
+rankrun_status table_build_at(const tensor_info *tensors, size_t count, const uint32_t *group_of, size_t group_count,
+                              const uint64_t *offsets, table *result);
+
 /* Puts a copy of the table into a sealed memfd. */
 rankrun_status table_export(const table *self, int *fd);
 
@@ -45,4 +52,8 @@ rankrun_status table_export(const table *self, int *fd);
 rankrun_status table_import(int fd, table *result);
 
 tensor_info table_tensor(const table *self, size_t index);
+
+/* Every tensor, in an array that the caller frees and that points into the table. NULL if memory runs out. */
+tensor_info *table_tensors(const table *self);
+
 void table_free(table *self);

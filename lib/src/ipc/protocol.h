@@ -1,11 +1,91 @@
-/* What the launcher and the library say to each other. */
+/* What the launcher and the library say to each other, over a rank's control socket and a template's. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/error.h"
+#include "base/text.h"
 
 enum {
-    PROTOCOL_VERSION = 1
+    PROTOCOL_VERSION = 1,
+    /* Each sender's bundles reach a rank through one of its inboxes, which this many senders share. Their queues then
+     * fit a socket's buffer, and a rank that hears from 4,096 others needs 256 descriptors. */
+    SENDERS_PER_INBOX = 16,
+    QUEUE_LENGTH = 16, /* bundles that may wait between one pair of ranks */
+    ERROR_TEXT_BYTES = 512
 };
+
+typedef enum {
+    /* A rank asks, and the launcher answers at once with the same kind and serial, MESSAGE_BUSY or MESSAGE_ERROR. */
+    MESSAGE_MODEL = 1,  /* the answer is a parcel */
+    MESSAGE_OUTBOX = 2, /* value: a local rank. The answer has the socket that leads to its inbox */
+    MESSAGE_DOOR = 3,   /* the answer has the socket that leads to the GPU owner */
+    MESSAGE_BUSY = 4,   /* too many descriptors are in flight: ask again */
+    MESSAGE_ERROR = 5,  /* value: a rankrun_status. Text follows */
+
+    /* A rank tells. */
+    MESSAGE_MODEL_TAKEN = 6,
+    MESSAGE_FINALIZED = 7,
+    MESSAGE_FAULT = 8, /* a fault_message */
+
+    /* The launcher tells a rank. */
+    MESSAGE_INBOX = 9, /* value: which inbox. Its socket comes along */
+    MESSAGE_GO = 10,   /* a forked rank is now the supervisor's child, and may run */
+
+    /* One rank to another. */
+    MESSAGE_BUNDLE = 11, /* value: the sender's local rank. A parcel */
+
+    /* The launcher to a template. */
+    MESSAGE_FORK = 12,      /* a fork_message */
+    MESSAGE_FORKS_END = 13, /* no more ranks in this attempt */
+
+    /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */
+    MESSAGE_READY = 14,     /* value: its pid */
+    MESSAGE_BORN = 15,      /* value: the new rank's pid */
+    MESSAGE_FORKS_DONE = 16 /* the ranks have been handed over. value: the threads that the template runs */
+} message_kind;
+
+/* Every message starts with this. */
+typedef struct {
+    uint16_t version;
+    uint16_t kind;
+    int32_t value;
+    uint64_t serial;
+} message_head;
+
+typedef struct {
+    message_head head;
+    char text[ERROR_TEXT_BYTES];
+} error_message;
+
+/* A write to a readonly tensor. value: the pid of the process that wrote. */
+typedef struct {
+    message_head head;
+    uint64_t address;
+    uint32_t is_model;
+    phrase name; /* quoted */
+} fault_message;
+
+/* The descriptors of a fork_message, in order. */
+enum {
+    FORK_FD_STDIN,
+    FORK_FD_STDOUT,
+    FORK_FD_STDERR,
+    FORK_FD_CONTROL,
+    FORK_FD_BOARD,
+    FORK_FD_COUNT
+};
+
+static inline message_head message_head_of(message_kind kind, int32_t value)
+{
+    return (message_head){.version = PROTOCOL_VERSION, .kind = (uint16_t)kind, .value = value};
+}
+
+/* A MESSAGE_ERROR that carries this thread's last error. */
+error_message protocol_error(rankrun_status status);
+
+/* Makes a MESSAGE_ERROR of that size this thread's last error, and returns its status. */
+rankrun_status protocol_take_error(const void *message, size_t size_bytes);
 
 static inline rankrun_status protocol_mismatch(void)
 {

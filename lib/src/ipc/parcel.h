@@ -1,0 +1,44 @@
+/* A bundle on its way to a rank: a table, segments, and for each group of the table a grant. The model and the
+ * bundles that ranks send travel alike. No tensor's bytes are in the message. */
+#pragma once
+
+#include "ipc/letter.h"
+#include "memory/backend.h"
+
+enum {
+    PARCEL_MAX_SEGMENTS = MESSAGE_MAX_FDS - 1,
+    GRANT_NO_SEGMENT = -1 /* for a group with no bytes */
+};
+
+/* Where a group lies, and how the receiver is to hold it. */
+typedef struct {
+    uint64_t offset_bytes;
+    int32_t segment;
+    uint32_t policy;
+} parcel_grant;
+
+/* It owns its arrays and descriptors. */
+typedef struct {
+    int table_fd;
+    device_id device; /* where the sender has it */
+    parcel_grant *grants;
+    size_t grant_count;
+    segment *segments;
+    size_t segment_count;
+} parcel;
+
+#define PARCEL_EMPTY ((parcel){.table_fd = -1})
+
+/* Makes room for the grants, and for segments to be added. */
+rankrun_status parcel_open(parcel *self, size_t grant_count, size_t most_segments);
+
+/* Adds a copy of a segment, and gives its index. */
+rankrun_status parcel_add_segment(parcel *self, const segment *original, int32_t *index);
+
+/* Never blocks. Returns false with errno set. */
+bool parcel_send(const parcel *self, int socket_fd, message_head head);
+
+/* Checks a received parcel, and takes its descriptors from the letter. */
+rankrun_status parcel_unwrap(letter *from, parcel *result);
+
+void parcel_close(parcel *self);

@@ -1,0 +1,19 @@
+/* Carries errors between the launcher and the library. */
+#include "ipc/protocol.h"
+
+#include <stdio.h>
+
+error_message protocol_error(rankrun_status status)
+{
+    error_message message = {.head = message_head_of(MESSAGE_ERROR, (int32_t)status)};
+    snprintf(message.text, sizeof message.text, "%s", rankrun_last_error());
+    return message;
+}
+
+rankrun_status protocol_take_error(const void *message, size_t size_bytes)
+{
+    const error_message *error = message;
+    if (size_bytes != sizeof *error || error->head.value <= RANKRUN_OK)
+        return protocol_mismatch();
+    return error_set((rankrun_status)error->head.value, "%.*s", ERROR_TEXT_BYTES, error->text);
+}

@@ -1,0 +1,24 @@
+/* Host memory that is filled in several steps, such as one for each shard of a model, before it is used. */
+#pragma once
+
+#include "memory/backend.h"
+
+#define HUGE_PAGE_BYTES ((uint64_t)2 << 20)
+
+typedef struct {
+    char *base; /* on a huge page's boundary, if it is large enough for one */
+    uint64_t size_bytes;
+    int fd; /* -1 for private memory */
+} host_draft;
+
+/* The memory starts as zeros. Only a draft that `is_shareable` can be published; only another can be kept. */
+rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draft *result);
+
+/* Copies the pieces in, on several threads when that is worth it. */
+rankrun_status host_draft_fill(host_draft *self, const contents *source);
+
+/* Both move the memory out of the draft, which must still be closed. */
+rankrun_status host_draft_publish(host_draft *self, rankrun_policy policy, segment *result);
+region host_draft_keep(host_draft *self);
+
+void host_draft_close(host_draft *self);
