@@ -77,4 +77,8 @@ void cuda_set_door(UNUSED rankrun_status (*open_door)(void *context, int *door_f
 {
 }
 
+void cuda_warm_up(UNUSED const device_id *device)
+{
+}
+
 #endif

@@ -28,8 +28,9 @@ typedef struct {
     gpu_info gpus[GPU_MAX_COUNT];
 } gpu_list;
 
-/* Every call but detach() initialises CUDA in the caller, except publish() with no device memory among the pieces
- * in a process that has a door. Each leaves the thread's current device as it was. */
+/* Every call but detach() initialises CUDA in the caller, except publish() of pieces that all come from one file, in
+ * a process that has a door. Each leaves the thread's current device as it was, and has finished its copies when it
+ * returns. A region never needs its segment to stay open. */
 extern const backend cuda_backend;
 
 /* Lists the GPUs from a short-lived child, so that the caller can still fork processes that use CUDA. On success
@@ -42,10 +43,14 @@ bool cuda_is_initialised(void);
 /* The owner's main function, for a forked child of a process that has not initialised CUDA. The door is a
  * SOCK_SEQPACKET pair whose other end all clients share. It starts CUDA at once, and returns an exit status when the
  * door and every lease have been closed; before that it may be killed only once no importer is left. After a status
- * other than 0, rankrun_last_error() says why. It starts threads. */
+ * other than 0, rankrun_last_error() says why. If CUDA cannot start, it tells that to each client. */
 int cuda_owner_serve(int door_fd);
 
 /* Tells the back end how to reach the owner: `open_door` gives a new copy of the clients' end, which the back end
  * closes after each request. With NULL, as at first, the process allocates for itself, and its shared, clone and cow
  * segments are good only within it. */
 void cuda_set_door(rankrun_status (*open_door)(void *context, int *door_fd), void *context);
+
+/* Has the owner get ready to use a GPU, which is slow, while the caller does something else. It does not wait, does
+ * not initialise CUDA in the caller, and leaves any failure for publish() to report. */
+void cuda_warm_up(const device_id *device);

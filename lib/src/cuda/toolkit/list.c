@@ -1,0 +1,109 @@
+/* Lists the GPUs from a child process, since a process that has asked CUDA anything can no longer fork its users. */
+#include <ctype.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/scoped.h"
+#include "cuda/toolkit/device.h"
+
+typedef struct {
+    gpu_list list;
+    bool is_complete;
+    rankrun_status status;
+    char failure[1024];
+} findings;
+
+/* This needs a context. A GPU that is too full for one, or is another process's alone, has nothing free for us. */
+static void *measure_free(void *gpu_address)
+{
+    gpu_info *gpu = gpu_address;
+    size_t free_bytes = 0, total_bytes = 0;
+    int ordinal = device_find(&gpu->device);
+    if (ordinal >= 0 && device_enter(ordinal) == RANKRUN_OK) {
+        runtime_ignore(cuda.cudaMemGetInfo(&free_bytes, &total_bytes));
+        device_leave();
+    }
+    gpu->free_bytes = free_bytes;
+    return NULL;
+}
+
+static rankrun_status describe(int ordinal, gpu_info *gpu)
+{
+    rankrun_status status = device_identify(ordinal, &gpu->device);
+    if (status != RANKRUN_OK)
+        return status;
+    CUdevice handle;
+    size_t total_bytes = 0;
+    CUresult result = cuda.cuDeviceGet(&handle, ordinal);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuDeviceGetName(gpu->name, sizeof gpu->name, handle);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuDeviceTotalMem(&total_bytes, handle);
+    gpu->total_bytes = total_bytes;
+
+    runtime_ignore(cuda.cudaDeviceGetPCIBusId(gpu->pci_address, sizeof gpu->pci_address, ordinal));
+    for (char *letter = gpu->pci_address; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    gpu->has_vmm = device_has_vmm(ordinal);
+    for (int holder = 0; holder < cuda.device_count; holder++)
+        gpu->peers |= (uint64_t)device_reaches(ordinal, holder) << holder;
+    return driver_check(result, "describe the GPU");
+}
+
+static rankrun_status survey(gpu_list *list)
+{
+    rankrun_status status = runtime_start();
+    for (int i = 0; status == RANKRUN_OK && i < cuda.device_count; i++)
+        status = describe(i, &list->gpus[i]);
+    if (status != RANKRUN_OK)
+        return status;
+    list->count = cuda.device_count;
+    runtime_ignore(cuda.cudaRuntimeGetVersion(&list->runtime_version));
+    runtime_ignore(cuda.cudaDriverGetVersion(&list->driver_version));
+
+    /* Contexts are slow to create, so all are created at once. */
+    pthread_t threads[GPU_MAX_COUNT];
+    int thread_count = 0;
+    for (int i = 0; i < list->count; i++) {
+        if (pthread_create(&threads[thread_count], NULL, measure_free, &list->gpus[i]) == 0)
+            thread_count++;
+        else
+            measure_free(&list->gpus[i]);
+    }
+    for (int i = 0; i < thread_count; i++)
+        pthread_join(threads[i], NULL);
+    return RANKRUN_OK;
+}
+
+static rankrun_status survey_in_child(findings *found)
+{
+    pid_t child = fork();
+    if (child < 0)
+        return error_system("cannot start a process to list the GPUs");
+    if (child == 0) {
+        found->status = survey(&found->list);
+        snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
+        found->is_complete = true;
+        _exit(EXIT_SUCCESS);
+    }
+    /* Where SIGCHLD is ignored this fails, but only once the child has ended. */
+    TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    if (!found->is_complete)
+        return error_set(RANKRUN_E_CUDA, "the process that lists the GPUs died; check that nvidia-smi works");
+    return found->status == RANKRUN_OK ? RANKRUN_OK : error_set(found->status, "%s", found->failure);
+}
+
+rankrun_status cuda_list_gpus(gpu_list *result)
+{
+    result->count = 0;
+    findings *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (found == MAP_FAILED)
+        return error_system("cannot list the GPUs");
+    rankrun_status status = survey_in_child(found);
+    if (status == RANKRUN_OK)
+        *result = found->list;
+    munmap(found, sizeof *found);
+    return status;
+}
