@@ -1,0 +1,46 @@
+/* What a rank asked for, and whether every rank asked for the same. Both travel between processes and nodes. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "rankrun.h"
+
+typedef enum {
+    CALL_BARRIER = 1,
+    CALL_BROADCAST = 2,
+    CALL_ALLREDUCE = 3
+} call_kind;
+
+typedef enum {
+    DATA_USABLE = 0,
+    DATA_NULL = 1,
+    DATA_MISALIGNED = 2
+} data_state;
+
+/* It holds all that decides whether a call is valid, so ranks that agree are all right or all wrong. */
+typedef struct {
+    uint64_t count; /* of bytes, for a broadcast */
+    uint16_t kind;  /* a call_kind */
+    uint16_t data;  /* a data_state */
+    int32_t root;
+    int32_t dtype;
+    int32_t op;
+} call;
+
+/* The call of the first rank of a group, and that of the first rank to differ from it, if any does. */
+typedef struct {
+    call first, other;
+    int32_t first_rank, other_rank;
+    uint64_t disputed;
+} verdict;
+
+call call_broadcast(const void *data, size_t nbytes, int root);
+call call_allreduce(const void *data, size_t count, rankrun_dtype dtype, rankrun_op op);
+
+rankrun_status call_check(const call *self, int world_size);
+
+/* Adds one more rank's call. */
+void verdict_hear(verdict *self, const call *heard, int rank);
+
+/* OK if the ranks agree on a valid call. A rank whose own call is invalid is told that first. */
+rankrun_status verdict_check(const verdict *self, const call *own, int world_size);

@@ -1,0 +1,75 @@
+/* The ranks of a node move through numbered rounds together, and pass data from before a round to after it.
+ *
+ * Every buffer exists twice, for odd and even rounds. A rank fills the coming round's buffers, meets the others, and
+ * reads what they filled. Nobody fills those again until the next round is over, which takes this rank's arrival. */
+#pragma once
+
+#include "collectives/call.h"
+#include "collectives/patience.h"
+#include "collectives/reduce.h"
+#include "ipc/board.h"
+
+enum {
+    /* Up to this many ranks each watch all the others, which takes the fewest transfers between caches. More ranks
+     * count themselves in, which keeps the work linear. */
+    MEETING_SMALL_RANKS = 8
+};
+
+typedef enum {
+    HALT_NONE = 0,
+    HALT_GONE = 1,
+    HALT_INTERRUPTED = 2,
+    HALT_NO_MPI = 3,    /* with a message */
+    HALT_MPI_FAILED = 4 /* with a message, on the node where it failed */
+} halt_cause;
+
+/* Why the job's collectives have ended for good. */
+typedef struct {
+    _Alignas(8) uint32_t cause; /* a halt_cause */
+    int32_t rank;               /* in the whole job */
+} halt;
+
+typedef enum {
+    ROUND_PAST = 0,
+    ROUND_COMING = 1
+} round_side;
+
+typedef struct {
+    board *board;
+    struct meeting_area *area;
+    char *buffers;
+    size_t slot_bytes;
+    int rank, size; /* on this node */
+    uint32_t round; /* the last that this rank arrived at */
+    bool halted;    /* it must fill no more buffers */
+    patience patience;
+} meeting;
+
+uint64_t meeting_area_bytes(int local_size);
+void meeting_open(meeting *self, board *shared, int local_rank);
+
+/* Waits until every rank has arrived. A failure is for good. */
+rankrun_status meeting_meet(meeting *self);
+
+/* The same, as the first round of a collective: it also compares the ranks' calls. */
+rankrun_status meeting_compare(meeting *self, const call *own, verdict *result);
+
+/* A rank's own buffer, for `size_bytes` of at most slot_bytes. A few bytes share the line that announces its arrival.
+ */
+char *meeting_slot(const meeting *self, round_side side, int local_rank, size_t size_bytes);
+
+/* All the ranks' slots of the past round, from `offset_bytes` on. This rank's part is read from `own` instead. */
+operands meeting_operands(const meeting *self, size_t size_bytes, size_t offset_bytes, const void *own);
+
+/* One more buffer of slot_bytes, which belongs to no rank. */
+char *meeting_common(const meeting *self, round_side side);
+
+/* Whether something keeps the coming round from ever ending. */
+bool meeting_is_doomed(meeting *self);
+
+/* Ends collectives on this node, unless they have ended. A cause with a message takes this thread's last error. */
+void meeting_halt(meeting *self, halt why);
+halt meeting_halt_reason(const meeting *self);
+
+/* Returns the error that goes with the reason. */
+rankrun_status meeting_report_halt(meeting *self);

@@ -1,0 +1,118 @@
+/* Broadcast and allreduce within a node. Data moves a slot at a time, so that it stays in the caches; the first slot
+ * travels with the call, so a small collective takes one round. */
+#include "collectives/node.h"
+
+#include <string.h>
+
+#include "base/size.h"
+
+enum {
+    LINE_BYTES = 64,
+    /* While the ranks' data adds up to no more than this, it is faster for each to reduce it all than to meet twice. */
+    REDUCE_ALL_BYTES = 32 * 1024,
+    /* Less is not worth a rank's visit to every slot. It also bounds how many ranks make such visits. */
+    PIECE_MIN_BYTES = 2048
+};
+
+static rankrun_status agree(meeting *ranks, const call *own)
+{
+    verdict calls;
+    rankrun_status status = meeting_compare(ranks, own, &calls);
+    return status == RANKRUN_OK && calls.disputed ? verdict_check(&calls, own, ranks->size) : status;
+}
+
+static rankrun_status broadcast(meeting *ranks, const call *own, char *data)
+{
+    for (size_t done_bytes = 0; done_bytes < own->count; done_bytes += ranks->slot_bytes) {
+        size_t size_bytes = size_min(ranks->slot_bytes, own->count - done_bytes);
+        if (ranks->rank == own->root)
+            memcpy(meeting_slot(ranks, ROUND_COMING, own->root, size_bytes), data + done_bytes, size_bytes);
+        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : meeting_meet(ranks);
+        if (status != RANKRUN_OK)
+            return status;
+        if (ranks->rank != own->root)
+            memcpy(data + done_bytes, meeting_slot(ranks, ROUND_PAST, own->root, size_bytes), size_bytes);
+    }
+    return RANKRUN_OK;
+}
+
+static rankrun_status allreduce_at_once(meeting *ranks, const reduction *how, const call *own, char *data)
+{
+    size_t size_bytes = own->count * how->in_bytes;
+    memcpy(meeting_slot(ranks, ROUND_COMING, ranks->rank, size_bytes), data, size_bytes);
+    rankrun_status status = agree(ranks, own);
+    if (status == RANKRUN_OK) {
+        operands from = meeting_operands(ranks, size_bytes, 0, data);
+        reduction_run(how, &from, data, own->count);
+    }
+    return status;
+}
+
+/* Up to a slot of the caller's data. This rank reduces the piece [start_bytes, end_bytes) of it, which may be empty. */
+typedef struct {
+    char *data;
+    size_t size_bytes, start_bytes, end_bytes;
+} chunk;
+
+static chunk chunk_at(const meeting *ranks, char *data, size_t left_bytes)
+{
+    size_t size_bytes = size_min(ranks->slot_bytes, left_bytes), rank_count = (size_t)ranks->size;
+    size_t piece_bytes = size_round_up((size_bytes + rank_count - 1) / rank_count, LINE_BYTES);
+    if (piece_bytes < PIECE_MIN_BYTES)
+        piece_bytes = PIECE_MIN_BYTES;
+    size_t start_bytes = size_min((size_t)ranks->rank * piece_bytes, size_bytes);
+    return (chunk){data, size_bytes, start_bytes, size_min(start_bytes + piece_bytes, size_bytes)};
+}
+
+static void copy_others_pieces(char *to, const char *from, const chunk *part)
+{
+    memcpy(to, from, part->start_bytes);
+    memcpy(to + part->end_bytes, from + part->end_bytes, part->size_bytes - part->end_bytes);
+}
+
+static void reduce_own_piece(meeting *ranks, const reduction *how, const chunk *part)
+{
+    char *own = part->data + part->start_bytes;
+    size_t piece_bytes = part->end_bytes - part->start_bytes;
+    operands from = meeting_operands(ranks, part->size_bytes, part->start_bytes, own);
+    reduction_run(how, &from, own, piece_bytes / how->in_bytes);
+    memcpy(meeting_common(ranks, ROUND_COMING) + part->start_bytes, own, piece_bytes);
+}
+
+/* Each round carries two chunks: the operands of one, and the result of the one before. */
+static rankrun_status allreduce_in_pieces(meeting *ranks, const reduction *how, const call *own, char *data)
+{
+    size_t total_bytes = own->count * how->in_bytes;
+    chunk reduced = {0};
+    for (size_t done_bytes = 0;; done_bytes += reduced.size_bytes) {
+        chunk offered = chunk_at(ranks, data + done_bytes, total_bytes - done_bytes);
+        copy_others_pieces(meeting_slot(ranks, ROUND_COMING, ranks->rank, offered.size_bytes), offered.data, &offered);
+        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : meeting_meet(ranks);
+        if (status != RANKRUN_OK)
+            return status;
+        if (reduced.data)
+            copy_others_pieces(reduced.data, meeting_common(ranks, ROUND_PAST), &reduced);
+        if (offered.size_bytes == 0)
+            return RANKRUN_OK;
+        reduce_own_piece(ranks, how, &offered);
+        reduced = offered;
+    }
+}
+
+rankrun_status node_run(meeting *ranks, vector_path path, const call *own, char *data)
+{
+    rankrun_status validity = call_check(own, ranks->size);
+    if (ranks->size == 1)
+        return validity;
+    if (validity != RANKRUN_OK || own->count == 0) {
+        rankrun_status status = agree(ranks, own);
+        return status == RANKRUN_OK ? validity : status;
+    }
+    if (own->kind == CALL_BROADCAST)
+        return broadcast(ranks, own, data);
+
+    reduction how = reduction_choose(path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, ranks->size);
+    if (ranks->size <= MEETING_SMALL_RANKS && own->count * how.in_bytes <= REDUCE_ALL_BYTES / (unsigned)ranks->size)
+        return allreduce_at_once(ranks, &how, own, data);
+    return allreduce_in_pieces(ranks, &how, own, data);
+}

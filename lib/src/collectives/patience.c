@@ -1,0 +1,61 @@
+/* Spins and yields for as long as that is cheaper than a sleep. */
+#include "collectives/patience.h"
+
+#include "base/wait.h"
+
+enum {
+    SPINS = 256,
+    YIELD_FOR_NS = 200 * 1000,
+    /* A yield that lasts this long gave a whole time slice to something that is not waiting for this rank. A sleeper
+     * would have had the CPU back as soon as it was woken, so waits go straight to sleep for a while. */
+    SLOW_YIELD_NS = 1000 * 1000,
+    SLOW_YIELD_PENALTY = 16
+};
+
+#define MAX_PENALTY_NS (100 * NS_PER_MS)
+
+void cpu_census_join(cpu_census *self)
+{
+    cpu_set_t allowed;
+    bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0; /* it fails where the set is too small */
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if ((!known || CPU_ISSET(cpu, &allowed)) && !atomic_exchange(&self->seen[cpu], 1))
+            atomic_fetch_add(&self->count, 1);
+    }
+}
+
+void patience_begin(patience *self, const cpu_census *cpus, int rank_count)
+{
+    self->spins_left = atomic_load(&cpus->count) >= rank_count ? SPINS : 0;
+    self->yielding_since_ns = 0;
+}
+
+static void cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+bool patience_linger(patience *self)
+{
+    if (self->spins_left > 0) {
+        self->spins_left--;
+        cpu_relax();
+        return true;
+    }
+    int64_t before_ns = clock_now_ns();
+    if (self->yielding_since_ns == 0)
+        self->yielding_since_ns = before_ns;
+    if (before_ns < self->no_yield_until_ns || before_ns - self->yielding_since_ns > YIELD_FOR_NS)
+        return false;
+
+    sched_yield();
+    int64_t after_ns = clock_now_ns();
+    int64_t penalty_ns = (after_ns - before_ns) * SLOW_YIELD_PENALTY;
+    if (after_ns - before_ns > SLOW_YIELD_NS)
+        self->no_yield_until_ns = after_ns + (penalty_ns < MAX_PENALTY_NS ? penalty_ns : MAX_PENALTY_NS);
+    return true;
+}

@@ -1,0 +1,67 @@
+/* Runs a function in each rank of a node made of forked processes, with the test in the launcher's place. */
+#pragma once
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/scoped.h"
+#include "collectives/collectives.h"
+#include "support/harness.h"
+
+/* Check's assertions write to one file, and so belong to one process. */
+#define require(condition) require_at(condition, #condition, __FILE__, __LINE__)
+#define require_ok(call) require((call) == RANKRUN_OK)
+#define require_fails(call, status, part) require((call) == (status) && strstr(rankrun_last_error(), part))
+
+static board node;
+static collectives *group;
+static int rank, size;
+
+static inline void require_at(bool holds, const char *text, const char *file, int line)
+{
+    if (holds)
+        return;
+    dprintf(STDERR_FILENO, "%s:%d: rank %d of %d: %s (last error: %s)\n", file, line, rank, size, text,
+            rankrun_last_error());
+    _exit(EXIT_FAILURE);
+}
+
+static inline void wait_until_gone(int peer)
+{
+    for (uint32_t heard = bell_listen(&node.header->news); !board_is_gone(&node, peer);
+         heard = bell_listen(&node.header->news))
+        bell_wait(&node.header->news, heard, NO_DEADLINE);
+}
+
+/* Each rank must return from `body`, or kill itself with SIGKILL. */
+static inline void run_ranks(int rank_count, void (*body)(void))
+{
+    static pid_t pids[BOARD_MAX_RANKS];
+    size = rank_count;
+    board_shape shape = {.local_size = size, .node_count = 1, .collective_bytes = collectives_area_bytes(size)};
+    scoped_fd fd = -1;
+    assert_ok(board_create(&shape, &node, &fd));
+    for (rank = 0; rank < size; rank++) {
+        pids[rank] = fork();
+        if (pids[rank] == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            require_ok(collectives_open(&node, rank, &group));
+            body();
+            collectives_close(group);
+            _exit(EXIT_SUCCESS);
+        }
+        ck_assert_int_gt(pids[rank], 0);
+    }
+    int failures = 0, status;
+    for (pid_t ended; (ended = wait(&status)) > 0;) {
+        failures += status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+        for (int peer = 0; peer < size; peer++) {
+            if (pids[peer] == ended)
+                board_depart(&node, peer, SEAT_EXITED);
+        }
+    }
+    board_close(&node);
+    ck_assert_msg(failures == 0, "%d of %d ranks failed", failures, size);
+}
