@@ -1,0 +1,236 @@
+/* Lets many writers share one sink, so that no line has text from two of them.
+ *
+ * A terminal is shown unfinished lines too. When another writer needs the screen, a progress bar (a line with a
+ * carriage return in it) is erased and drawn again below. Any other line is ended, and repeated if it goes on. */
+#include "output/lines.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/wait.h"
+
+#define ERASE_LINE "\r\033[K"
+
+enum {
+    PREVIEW_MS = 30,          /* unbuffered programs write a line in several pieces: give it time to end */
+    PATIENT_PREVIEW_MS = 200, /* where a preview would cut off another, or is unlikely to be a prompt */
+    PROMPT_MAX_BYTES = 2048
+};
+
+static bool is_bar(const writer *self)
+{
+    return self->held.size_bytes > 0 && memchr(self->held.data, '\r', self->held.size_bytes);
+}
+
+static void schedule_preview(writer *self)
+{
+    bool is_long = self->held.size_bytes > PROMPT_MAX_BYTES && !is_bar(self);
+    if (self->preview_due && !is_long)
+        return;
+    self->preview_due = true;
+    int delay_ms = is_long || self->to->owner ? PATIENT_PREVIEW_MS : PREVIEW_MS;
+    loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(delay_ms));
+}
+
+void writer_postpone(writer *self)
+{
+    if (self->preview_due)
+        loop_arm(self->to->sink.events, &self->preview, NO_DEADLINE);
+    self->preview_due = false;
+}
+
+static void begin_line(console *to, const char *how)
+{
+    sink_put(&to->sink, how, strlen(how));
+    to->mid_line = false;
+    to->tagged = false;
+    to->owner = NULL;
+}
+
+/* Two bars would chase each other for ever, so one comes back unasked only after whole lines. */
+static void take_turn(writer *self, bool for_whole_lines)
+{
+    console *to = self->to;
+    writer *other = to->owner;
+    if (!to->mid_line || other == self)
+        return;
+    if (other && to->sink.terminal && is_bar(other)) {
+        begin_line(to, ERASE_LINE);
+        other->shown_bytes = 0;
+        if (for_whole_lines)
+            schedule_preview(other);
+        return;
+    }
+    begin_line(to, "\n");
+    if (other)
+        other->cut_off = other->shown_bytes > 0;
+}
+
+/* The size of the text up to and with the first byte that takes the cursor back to the margin. */
+static size_t row_bytes(const console *to, const char *data, size_t size_bytes)
+{
+    if (!to->sink.terminal) {
+        const char *newline = memchr(data, '\n', size_bytes);
+        return newline ? (size_t)(newline - data) + 1 : size_bytes;
+    }
+    size_t count = 1;
+    while (count < size_bytes && data[count - 1] != '\n' && data[count - 1] != '\r')
+        count++;
+    return count;
+}
+
+static void put_tagged(writer *self, const char *data, size_t size_bytes)
+{
+    console *to = self->to;
+    size_t tag_bytes = strlen(self->tag);
+    for (size_t count; size_bytes > 0; data += count, size_bytes -= count) {
+        count = row_bytes(to, data, size_bytes);
+        bool returns = to->sink.terminal && data[count - 1] == '\r';
+        bool only_moves = count == 1 && (returns || (data[0] == '\n' && to->mid_line));
+        if (!to->tagged && !only_moves)
+            sink_put(&to->sink, self->tag, tag_bytes);
+        sink_put(&to->sink, data, count);
+        to->mid_line = data[count - 1] != '\n';
+        to->tagged = to->mid_line && !returns;
+    }
+}
+
+/* It must be this writer's turn. */
+static void put(writer *self, const char *data, size_t size_bytes)
+{
+    console *to = self->to;
+    if (size_bytes == 0)
+        return;
+    if (self->tag[0])
+        put_tagged(self, data, size_bytes);
+    else
+        sink_put(&to->sink, data, size_bytes);
+    to->mid_line = data[size_bytes - 1] != '\n';
+    to->owner = to->mid_line ? self : NULL;
+}
+
+static bool has_news(const writer *self)
+{
+    return self->shown_bytes < self->held.size_bytes;
+}
+
+static void put_held(writer *self, bool for_whole_lines)
+{
+    take_turn(self, for_whole_lines);
+    if (self->cut_off)
+        self->shown_bytes = 0;
+    if (has_news(self))
+        put(self, self->held.data + self->shown_bytes, self->held.size_bytes - self->shown_bytes);
+    self->shown_bytes = self->held.size_bytes;
+    self->cut_off = false;
+}
+
+static void forget_held(writer *self)
+{
+    writer_postpone(self);
+    buffer_free(&self->held);
+    self->shown_bytes = 0;
+    self->cut_off = false;
+}
+
+/* Writes the held text and then `data`, and holds neither. */
+static void put_through(writer *self, const char *data, size_t size_bytes)
+{
+    if (self->cut_off && !has_news(self) && data[0] == '\n') {
+        /* The preview was the whole line, and has been given its newline. */
+        forget_held(self);
+        data++;
+        size_bytes--;
+    }
+    if (size_bytes == 0)
+        return;
+    put_held(self, data[size_bytes - 1] == '\n');
+    put(self, data, size_bytes);
+    forget_held(self);
+}
+
+/* A bar may run for days without a newline. Only its last drawing is needed to bring it back. */
+static void forget_overwritten(writer *self)
+{
+    size_t end = self->held.size_bytes;
+    while (end > 1 && self->held.data[end - 1] == '\r' && self->held.size_bytes - end < PROMPT_MAX_BYTES)
+        end--;
+    const char *drawing = memrchr(self->held.data, '\r', end);
+    if (drawing)
+        buffer_consume(&self->held, (size_t)(drawing - self->held.data));
+    self->shown_bytes = self->held.size_bytes;
+}
+
+static void put_preview(writer *self)
+{
+    writer_postpone(self);
+    if (!has_news(self))
+        return;
+    put_held(self, false);
+    forget_overwritten(self);
+}
+
+void writer_preview(writer *self)
+{
+    put_preview(self);
+    sink_flush(&self->to->sink);
+}
+
+static void preview_expired(void *context)
+{
+    writer_preview(context);
+}
+
+static void hold(writer *self, const char *data, size_t size_bytes)
+{
+    console *to = self->to;
+    bool fits = self->pace == PACE_LINES && self->held.size_bytes + size_bytes <= LINE_MAX_BYTES;
+    if (!fits || !buffer_append(&self->held, data, size_bytes))
+        put_through(self, data, size_bytes);
+    else if (to->sink.terminal && to->owner == self)
+        put_preview(self);
+    else if (to->sink.terminal)
+        schedule_preview(self);
+}
+
+void writer_start(writer *self, console *to, writer_pace pace, const char *tag)
+{
+    *self = (writer){.to = to, .pace = pace, .preview = {.expired = preview_expired, .context = self}};
+    snprintf(self->tag, sizeof self->tag, "%s", tag);
+}
+
+void writer_write(writer *self, const char *data, size_t size_bytes)
+{
+    if (self->pace == PACE_RAW) {
+        put(self, data, size_bytes);
+    } else {
+        const char *last_newline = memrchr(data, '\n', size_bytes);
+        size_t whole_bytes = last_newline ? (size_t)(last_newline - data) + 1 : 0;
+        if (whole_bytes > 0)
+            put_through(self, data, whole_bytes);
+        if (whole_bytes < size_bytes)
+            hold(self, data + whole_bytes, size_bytes - whole_bytes);
+    }
+    sink_flush(&self->to->sink);
+}
+
+void writer_finish(writer *self)
+{
+    bool had_news = has_news(self);
+    if (had_news)
+        put_held(self, true);
+    forget_held(self);
+    if (self->to->owner == self)
+        self->to->owner = NULL;
+    if (had_news)
+        sink_flush(&self->to->sink);
+}
+
+void writer_withdraw(writer *self)
+{
+    forget_held(self);
+    if (self->to->owner == self) {
+        begin_line(self->to, ERASE_LINE);
+        sink_flush(&self->to->sink);
+    }
+}

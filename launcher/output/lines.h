@@ -1,0 +1,48 @@
+/* Lets many writers share one sink, so that no line has text from two of them. */
+#pragma once
+
+#include "output/sink.h"
+
+enum {
+    LINE_MAX_BYTES = 1 << 20, /* a longer line goes out in pieces */
+    TAG_MAX_BYTES = 24
+};
+
+/* A sink, and the state of its last line. Zero it, then open the sink. */
+typedef struct {
+    sink sink;
+    bool mid_line;
+    bool tagged;          /* the line has its tag, and no carriage return has gone back over it */
+    struct writer *owner; /* who may go on with the line, if anyone */
+} console;
+
+typedef enum {
+    PACE_LINES, /* a line is held until it ends; a terminal also gets a preview of it */
+    PACE_EAGER, /* nothing is held: for a console's only regular writer */
+    PACE_RAW    /* nothing is held or added, so lines may mix */
+} writer_pace;
+
+/* Its owner keeps it at a fixed address until it is finished. */
+typedef struct writer {
+    console *to;
+    writer_pace pace;
+    char tag[TAG_MAX_BYTES];
+    buffer held;        /* the unfinished line */
+    size_t shown_bytes; /* how much of that has been previewed */
+    bool cut_off;       /* another's text followed the preview, so the line must start again */
+    bool preview_due;
+    timer preview;
+} writer;
+
+void writer_start(writer *self, console *to, writer_pace pace, const char *tag);
+void writer_write(writer *self, const char *data, size_t size_bytes);
+
+/* The rest of the line is known to be on its way, so a preview would only split it. */
+void writer_postpone(writer *self);
+
+/* Shows the unfinished line on a terminal now. */
+void writer_preview(writer *self);
+
+/* Each lets go of the unfinished line: the first writes it, the second erases it. The writer can be used again. */
+void writer_finish(writer *self);
+void writer_withdraw(writer *self);

@@ -1,0 +1,24 @@
+/* The log files: ROOT/RUN/attempt_N/LOCAL_RANK/{stdout,stderr}.log, and the template's in ROOT/RUN/template. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "rankrun.h"
+
+/* {0} is a run that keeps none. */
+typedef struct {
+    char *folder; /* ROOT/RUN */
+    int attempt;
+    bool lost; /* a write failed, and that was reported */
+} logs;
+
+/* Creates a folder that no other run has, named for the run's id. With no `root`, it is in the temporary folder. */
+rankrun_status logs_open(logs *self, const char *root, const char *run_id);
+void logs_close(logs *self);
+
+/* Opens a file of this attempt, or the template's for a negative rank. Out of space, it reports that and gives -1. */
+rankrun_status logs_create(logs *self, int local_rank, const char *stream_name, int *fd);
+
+/* Reports the run's first failure. Later writes are still tried, since a full disk may get room again. */
+void logs_write(logs *self, int fd, const char *data, size_t size_bytes);

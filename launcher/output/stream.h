@@ -1,0 +1,57 @@
+/* Reads one child's stdout or stderr, and passes it to a console, a log file and a tail. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "output/lines.h"
+#include "output/logs.h"
+#include "output/tail.h"
+
+/* A console, and the streams that are left unread until it has room. Their writers block, as on any full pipe. */
+typedef struct {
+    console console;
+    TAILQ_HEAD(, stream) waiting;
+} outlet;
+
+/* Where a stream goes. */
+typedef struct {
+    outlet *outlet; /* NULL if it is not shown */
+    writer_pace pace;
+    char tag[TAG_MAX_BYTES];
+    logs *logs;
+    int log_fd; /* or -1 */
+    bool keeps_tail;
+} route;
+
+/* {0} is a closed one. Its owner keeps it at a fixed address. */
+typedef struct stream {
+    bool open;
+    bool terminal;
+    bool waiting;
+    bool keeps_tail;
+    int log_fd;
+    loop *events;
+    outlet *outlet;
+    logs *logs;
+    watch source;
+    writer writer;
+    tail tail; /* outlives stream_close(); the owner frees it */
+    TAILQ_ENTRY(stream) in_waiting;
+} stream;
+
+/* Takes the route's log_fd, even if it fails. The caller closes *child_fd. */
+rankrun_status stream_open(stream *self, loop *events, const route *way, int *child_fd);
+
+/* Takes what has been written so far, even if the console is full. */
+void stream_drain(stream *self);
+
+/* Drains the stream, and writes its unfinished line. */
+void stream_settle(stream *self);
+
+/* The child's next write fails. What it wrote and was not yet taken is dropped. */
+void stream_close(stream *self);
+
+void stream_resize(stream *self);
+
+/* Reads waiting streams, in turn, while the console has room. */
+void outlet_resume(outlet *self);
