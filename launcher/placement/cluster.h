@@ -29,7 +29,7 @@ typedef struct {
     int first_restart_count;     /* TORCHELASTIC_RESTART_COUNT of the first attempt: 0, or an outer torchrun's */
     int max_restarts;            /* TORCHELASTIC_MAX_RESTARTS: the config's, or an outer torchrun's */
 
-    /* For every rank, and for a template. Apply them before the rank's own variables. */
+    /* For every rank, and for a template. Apply them in order, before the rank's own variables. */
     env_edit *edits;
     size_t edit_count;
 
@@ -44,5 +44,5 @@ typedef struct {
 rankrun_status cluster_read(const config *settings, char *const *envp, cluster *result, faults *found);
 void cluster_free(cluster *self);
 
-/* "node 1 of 2, placed by Slurm; master gpu01:29500" */
+/* node 1 of 2, placed by Slurm; master "gpu01" port 29500 */
 phrase cluster_text(const cluster *self);

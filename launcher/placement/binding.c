@@ -1,0 +1,302 @@
+/* Decides which CPUs and NUMA node each rank gets.
+ *
+ * Ranks with `cpus` get those. Each other rank that is to be bound gets a home node: the one it names, else its GPU's,
+ * else the one with the most cores to spare. Then each node's cores are divided among the ranks at home there. */
+#include "placement/binding.h"
+
+#include <stdlib.h>
+
+#include "placement/topology.h"
+
+enum {
+    HOME_NONE = -1, /* the rank's CPUs do not come from a node */
+    HOME_ANY = -2   /* any node will do, and none is chosen yet */
+};
+
+/* What one node has to give. */
+typedef struct {
+    id_mask cpus;
+    id_mask cores;
+    int core_count;
+    int rank_count;
+    int unclaimed_count; /* of rank_count, the places that are kept for HOME_ANY ranks */
+    int served_count;    /* of rank_count, those that have their CPUs */
+} node_pool;
+
+typedef struct {
+    const machine *host;
+    bind_mode mode;
+    node_pool *pools; /* one for each of host->nodes */
+    int *homes;       /* for each rank, an index of `pools`, or a HOME_ value */
+    size_t rank_count;
+} planner;
+
+static bool has_rank_setting(const config *settings, rank_setting_kind kind)
+{
+    for (size_t i = 0; i < settings->rank_setting_count; i++) {
+        const rank_setting *setting = &settings->rank_settings[i];
+        if (setting->kind == kind && (kind != RANK_DEVICE || setting->number != DEVICE_CPU))
+            return true;
+    }
+    return false;
+}
+
+bool binding_is_wanted(const config *settings)
+{
+    return settings->bind.value != BIND_NONE || has_rank_setting(settings, RANK_CPUS) ||
+           has_rank_setting(settings, RANK_NUMA_NODE);
+}
+
+unsigned binding_parts_needed(const config *settings)
+{
+    int ranks = settings->ranks.value;
+    unsigned parts = 0;
+    if (ranks == RANKS_AUTO || ranks == RANKS_CPU)
+        parts |= MACHINE_QUOTA;
+    if (binding_is_wanted(settings))
+        parts |= MACHINE_TOPOLOGY;
+    if (settings->model.value)
+        parts |= MACHINE_MEMORY;
+    if (ranks == RANKS_AUTO || ranks == RANKS_GPU || settings->device.value != DEVICE_CPU ||
+        has_rank_setting(settings, RANK_DEVICE))
+        parts |= MACHINE_GPUS;
+    return parts;
+}
+
+int binding_count_ranks(const config *settings, const machine *host, faults *found)
+{
+    int ranks = settings->ranks.value;
+    if (ranks > 0)
+        return ranks;
+    if (ranks != RANKS_CPU && host->gpus.count > 0)
+        return host->gpus.count;
+    if (ranks == RANKS_GPU) {
+        faults_add(found, settings->ranks.origin,
+                   "ranks = gpu starts one rank for each GPU, but there is none (%s); give a number, cpu or auto",
+                   host->no_gpu_reason.text);
+        return 1;
+    }
+    int cpus = mask_count(&host->allowed_cpus);
+    if (host->quota_cpus > 0 && host->quota_cpus < cpus)
+        return host->quota_cpus;
+    return cpus > 0 ? cpus : 1;
+}
+
+/* A range with no end, such as "4-", means the allowed CPUs from there on. */
+static bool take_named_cpus(const machine *host, const rank_setting *setting, id_mask *cpus, faults *found)
+{
+    const id_mask *allowed = &host->allowed_cpus;
+    for (size_t i = 0; i < setting->cpus.count; i++) {
+        rank_range range = setting->cpus.ranges[i];
+        bool is_open = range.last == RANK_SET_OPEN;
+        for (int id = range.first; id <= range.last; id++) {
+            if (is_open && id > range.first && id >= MASK_BITS)
+                break;
+            if (mask_has(allowed, id)) {
+                mask_add(cpus, id);
+            } else if (!is_open || id == range.first) {
+                faults_add(found, setting->origin, "CPU %d is not available; this job may use CPUs %s", id,
+                           mask_text(allowed).text);
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* A node with no memory at all is good for its CPUs; one whose memory is forbidden is not. */
+static bool node_is_available(const machine *host, const node_info *node)
+{
+    id_mask cpus = topology_node_cpus(host, node->id);
+    return node->memory_node == node->id || (node->memory_bytes == 0 && mask_count(&cpus) > 0);
+}
+
+static bool take_named_node(const machine *host, const rank_setting *setting, int *node, faults *found)
+{
+    const node_info *named = topology_find_node(host, setting->number);
+    if (named && node_is_available(host, named)) {
+        *node = named->memory_node;
+        return true;
+    }
+    id_mask available = {0};
+    for (size_t i = 0; i < host->node_count; i++)
+        if (node_is_available(host, &host->nodes[i]))
+            mask_add(&available, host->nodes[i].id);
+    faults_add(found, setting->origin, "NUMA node %d is not available; this job may use node%s %s", setting->number,
+               mask_count(&available) == 1 ? "" : "s", mask_text(&available).text);
+    return false;
+}
+
+static int memory_node_of(const machine *host, int node)
+{
+    const node_info *found = topology_find_node(host, node);
+    return found ? found->memory_node : -1;
+}
+
+/* Binds a rank as far as its own settings say, and adds the cores that it names to `named_cores`. */
+static bool take_wish(const machine *host, const binding_wish *wish, binding *result, id_mask *named_cores,
+                      faults *found)
+{
+    *result = (binding){.node = -1};
+    bool is_sound = true;
+    if (wish->cpus) {
+        is_sound = take_named_cpus(host, wish->cpus, &result->cpus, found);
+        id_mask cores = topology_cores_of(host, &result->cpus);
+        for (int core = mask_next(&cores, 0); core >= 0; core = mask_next(&cores, core + 1))
+            mask_add(named_cores, core);
+        result->core_count = mask_count(&cores);
+        result->node = memory_node_of(host, topology_common_node(host, &result->cpus));
+    }
+    if (wish->numa_node && !take_named_node(host, wish->numa_node, &result->node, found))
+        is_sound = false;
+    return is_sound;
+}
+
+/* Returns the number of cores in all pools. */
+static int fill_pools(planner *self, const id_mask *withheld_cores)
+{
+    int total = 0;
+    for (size_t i = 0; i < self->host->node_count; i++) {
+        node_pool *pool = &self->pools[i];
+        *pool = (node_pool){.cpus = topology_node_cpus(self->host, self->host->nodes[i].id)};
+        id_mask cores = topology_cores_of(self->host, &pool->cpus);
+        for (int core = mask_next(&cores, 0); core >= 0; core = mask_next(&cores, core + 1))
+            if (!mask_has(withheld_cores, core))
+                mask_add(&pool->cores, core);
+        pool->core_count = mask_count(&pool->cores);
+        total += pool->core_count;
+    }
+    return total;
+}
+
+/* The pool of a node that has CPUs for the job, or else `otherwise`. */
+static int find_pool(const planner *self, int node, int otherwise)
+{
+    for (size_t i = 0; i < self->host->node_count; i++)
+        if (self->host->nodes[i].id == node && mask_count(&self->pools[i].cpus) > 0)
+            return (int)i;
+    return otherwise;
+}
+
+static int wished_home(const planner *self, const binding_wish *wish)
+{
+    if (wish->cpus)
+        return HOME_NONE;
+    int home = self->mode == BIND_NONE ? HOME_NONE : HOME_ANY;
+    if (home == HOME_ANY && wish->gpu >= 0 && wish->gpu < self->host->gpus.count)
+        home = find_pool(self, self->host->gpu_nodes[wish->gpu], home);
+    return wish->numa_node ? find_pool(self, wish->numa_node->number, home) : home;
+}
+
+/* The pool where one more rank would have the most cores. */
+static node_pool *roomiest_pool(const planner *self)
+{
+    node_pool *best = &self->pools[0];
+    for (size_t i = 1; i < self->host->node_count; i++) {
+        node_pool *pool = &self->pools[i];
+        if (pool->core_count * (best->rank_count + 1) > best->core_count * (pool->rank_count + 1))
+            best = pool;
+    }
+    return best;
+}
+
+/* Counts the places first and hands them out in order, so that neighbouring ranks share a node. */
+static void choose_homes(planner *self, const binding_wish *wishes)
+{
+    size_t undecided_count = 0;
+    for (size_t rank = 0; rank < self->rank_count; rank++) {
+        int home = self->homes[rank] = wished_home(self, &wishes[rank]);
+        if (home >= 0)
+            self->pools[home].rank_count++;
+        undecided_count += home == HOME_ANY;
+    }
+    for (size_t i = 0; i < undecided_count; i++) {
+        node_pool *pool = roomiest_pool(self);
+        pool->rank_count++;
+        pool->unclaimed_count++;
+    }
+    int next = 0;
+    for (size_t rank = 0; rank < self->rank_count; rank++) {
+        if (self->homes[rank] != HOME_ANY)
+            continue;
+        while (self->pools[next].unclaimed_count == 0)
+            next++;
+        self->pools[next].unclaimed_count--;
+        self->homes[rank] = next;
+    }
+}
+
+/* Gives the pool's next rank its run of cores. With more ranks than cores, neighbours share one. */
+static void serve_rank(const planner *self, node_pool *pool, binding *result)
+{
+    if (pool->core_count == 0) { /* other ranks named them all, and this one must be here */
+        pool->cores = topology_cores_of(self->host, &pool->cpus);
+        pool->core_count = mask_count(&pool->cores);
+    }
+    int first = pool->served_count * pool->core_count / pool->rank_count;
+    pool->served_count++;
+    int end = pool->served_count * pool->core_count / pool->rank_count;
+    result->core_count = end > first ? end - first : 1;
+
+    id_mask share = {0};
+    int core = -1;
+    for (int i = 0; i < first + result->core_count; i++) {
+        core = mask_next(&pool->cores, core + 1);
+        if (i >= first)
+            mask_add(&share, core);
+    }
+    result->cpus = self->mode == BIND_CORES ? topology_cpus_of(self->host, &share) : pool->cpus;
+}
+
+static void divide_nodes(planner *self, const binding_wish *wishes, const id_mask *named_cores, binding *results)
+{
+    if (fill_pools(self, named_cores) == 0)
+        fill_pools(self, &(id_mask){0});
+    choose_homes(self, wishes);
+    for (size_t rank = 0; rank < self->rank_count; rank++) {
+        int home = self->homes[rank];
+        if (home == HOME_NONE)
+            continue;
+        serve_rank(self, &self->pools[home], &results[rank]);
+        if (!wishes[rank].numa_node)
+            results[rank].node = self->host->nodes[home].memory_node;
+    }
+}
+
+rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_wish *wishes, size_t count,
+                            binding *results, faults *found)
+{
+    bool is_sound = true;
+    id_mask named_cores = {0};
+    for (size_t rank = 0; rank < count; rank++)
+        if (!take_wish(host, &wishes[rank], &results[rank], &named_cores, found))
+            is_sound = false;
+    if (!is_sound)
+        return error_set(RANKRUN_E_INVALID, "a rank asks for a CPU or NUMA node that is not available");
+    if (host->node_count == 0 || count == 0)
+        return RANKRUN_OK;
+
+    planner self = {.host = host, .mode = mode, .rank_count = count};
+    self.pools = calloc(host->node_count, sizeof *self.pools);
+    self.homes = calloc(count, sizeof *self.homes);
+    rankrun_status status = self.pools && self.homes ? RANKRUN_OK : error_no_memory();
+    if (status == RANKRUN_OK)
+        divide_nodes(&self, wishes, &named_cores, results);
+    free(self.pools);
+    free(self.homes);
+    return status;
+}
+
+phrase binding_text(const binding *self)
+{
+    phrase result = {"not bound"};
+    int cpu_count = mask_count(&self->cpus);
+    int length = 0;
+    if (cpu_count > 0)
+        length = snprintf(result.text, sizeof result.text, "CPU%s %.360s", cpu_count == 1 ? "" : "s",
+                          mask_text(&self->cpus).text);
+    if (self->node >= 0)
+        snprintf(result.text + length, sizeof result.text - (size_t)length, "%snode %d", length > 0 ? ", " : "",
+                 self->node);
+    return result;
+}

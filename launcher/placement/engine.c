@@ -1,0 +1,163 @@
+/* What Slurm, Open MPI, MPICH and torchrun say in the environment. */
+#include "placement/engine.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_NODES = INT_MAX / CONFIG_MAX_RANKS /* so that the world's size is an int */
+};
+
+static const struct {
+    const char *name;
+    const char *title;
+} engines[] = {
+    [ENGINE_NONE] = {"none", "flags"},
+    [ENGINE_SLURM] = {"slurm", "Slurm"},
+    [ENGINE_OPENMPI] = {"openmpi", "Open MPI"},
+    [ENGINE_MPICH] = {"mpich", "MPICH"},
+    [ENGINE_TORCHRUN] = {"torchrun", "torchrun"},
+};
+
+const char *engine_title(cluster_engine engine)
+{
+    return engines[engine].title;
+}
+
+const char *engine_name(cluster_engine engine)
+{
+    return engines[engine].name;
+}
+
+const char *engine_variable(char *const *envp, const char *name)
+{
+    size_t length = strlen(name);
+    for (; *envp; envp++)
+        if (strncmp(*envp, name, length) == 0 && (*envp)[length] == '=')
+            return (*envp)[length + 1] ? *envp + length + 1 : NULL;
+    return NULL;
+}
+
+int engine_number(char *const *envp, const char *name, int least, int most, int otherwise, faults *found)
+{
+    const char *text = engine_variable(envp, name);
+    if (!text)
+        return otherwise;
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (isdigit((unsigned char)text[0]) && *end == '\0' && number >= least && number <= most)
+        return (int)number;
+    faults_add(found, (origin){ORIGIN_VARIABLE, 0, name},
+               "%s is not a number from %d to %d; correct it, or use --standalone for a job of this node alone",
+               text_quote(text).text, least, most);
+    return otherwise;
+}
+
+bool engine_first_host(const char *list, char *host, size_t capacity_bytes)
+{
+    size_t length = 0;
+    while (*list && *list != ',') {
+        const char *part = list;
+        size_t part_bytes = strcspn(list, "[],");
+        list += part_bytes;
+        if (*part == '[') { /* the first number inside, with its leading zeros */
+            part_bytes = strspn(++part, "0123456789");
+            list = part + strspn(part, "0123456789,-");
+            if (*list++ != ']')
+                return false;
+        }
+        if (part_bytes == 0 || length + part_bytes >= capacity_bytes)
+            return false;
+        memcpy(host + length, part, part_bytes);
+        length += part_bytes;
+    }
+    host[length] = '\0';
+    return length > 0;
+}
+
+static engine_view read_tasks(cluster_engine engine, char *const *envp, const char *count_name, const char *rank_name,
+                              faults *found)
+{
+    engine_view view = {.engine = engine};
+    view.task_count = engine_number(envp, count_name, 1, MAX_NODES, 0, found);
+    if (view.task_count == 0)
+        view.task_count = 1;
+    else
+        view.task_rank = engine_number(envp, rank_name, 0, view.task_count - 1, 0, found);
+    return view;
+}
+
+/* Neither MPI launcher tells where its task 0 is, so that is known only if all tasks are here. */
+static engine_view read_mpi(cluster_engine engine, char *const *envp, const char *count_name, const char *rank_name,
+                            const char *local_count_name, faults *found)
+{
+    engine_view view = read_tasks(engine, envp, count_name, rank_name, found);
+    if (engine_number(envp, local_count_name, 1, INT_MAX, 0, found) == view.task_count)
+        snprintf(view.first_host, sizeof view.first_host, "127.0.0.1");
+    return view;
+}
+
+static const char *first_set(char *const *envp, const char *name, const char *other_name)
+{
+    return engine_variable(envp, name) ? name : other_name;
+}
+
+/* An sbatch script has SLURM_PROCID and SLURM_NTASKS, but no step. salloc's shell may have a step with a reserved id.
+ */
+static bool is_slurm_step(char *const *envp)
+{
+    const unsigned long first_reserved_step = 0xfffffff0;
+    const char *step = engine_variable(envp, first_set(envp, "SLURM_STEP_ID", "SLURM_STEPID"));
+    if (!engine_variable(envp, "SLURM_PROCID"))
+        return false;
+    if (!step)
+        return engine_variable(envp, "SLURM_STEP_NODELIST") != NULL;
+    return isdigit((unsigned char)step[0]) && strtoul(step, NULL, 10) < first_reserved_step;
+}
+
+static engine_view read_slurm(char *const *envp, faults *found)
+{
+    engine_view view =
+        read_tasks(ENGINE_SLURM, envp, first_set(envp, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), "SLURM_PROCID", found);
+    view.host_count =
+        engine_number(envp, first_set(envp, "SLURM_STEP_NUM_NODES", "SLURM_NNODES"), 1, INT_MAX, 0, found);
+
+    const char *list = engine_variable(envp, first_set(envp, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"));
+    if (!list || !engine_first_host(list, view.first_host, sizeof view.first_host))
+        view.first_host[0] = '\0';
+
+    const char *job = engine_variable(envp, "SLURM_JOB_ID");
+    const char *step = engine_variable(envp, "SLURM_STEP_ID");
+    if (job && step)
+        snprintf(view.run_id, sizeof view.run_id, "slurm-%s.%s", job, step);
+    return view;
+}
+
+static engine_view read_torchrun(char *const *envp, faults *found)
+{
+    engine_view view = read_tasks(ENGINE_TORCHRUN, envp, "WORLD_SIZE", "RANK", found);
+    snprintf(view.run_id, sizeof view.run_id, "%s", engine_variable(envp, "TORCHELASTIC_RUN_ID"));
+    return view;
+}
+
+static bool has_both(char *const *envp, const char *name, const char *other_name)
+{
+    return engine_variable(envp, name) && engine_variable(envp, other_name);
+}
+
+engine_view engine_read(char *const *envp, faults *found)
+{
+    /* Our own ranks have torchrun's variables. They have no other engine's, so those that are here are newer. */
+    if (has_both(envp, "TORCHELASTIC_RUN_ID", "RANK") && !engine_variable(envp, ENGINE_VARIABLE))
+        return read_torchrun(envp, found);
+    if (has_both(envp, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"))
+        return read_mpi(ENGINE_OPENMPI, envp, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
+                        "OMPI_COMM_WORLD_LOCAL_SIZE", found);
+    /* srun --mpi=pmi2 sets PMI_RANK too, but only MPICH's launcher sets MPI_LOCALNRANKS. */
+    if (has_both(envp, "PMI_SIZE", "PMI_RANK") && (engine_variable(envp, "MPI_LOCALNRANKS") || !is_slurm_step(envp)))
+        return read_mpi(ENGINE_MPICH, envp, "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", found);
+    if (is_slurm_step(envp))
+        return read_slurm(envp, found);
+    return (engine_view){.engine = ENGINE_NONE, .task_count = 1};
+}

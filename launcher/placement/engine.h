@@ -1,0 +1,35 @@
+/* What the engine that started rankrun says in the environment. Pure. */
+#pragma once
+
+#include "placement/cluster.h"
+
+/* Set for every rank, so that a rankrun which a rank starts does not take that rank's place for its own. */
+#define ENGINE_VARIABLE "RANKRUN_ENGINE"
+
+typedef struct {
+    cluster_engine engine;
+    int task_count;       /* how many rankruns it started */
+    int task_rank;        /* which of them this is */
+    int host_count;       /* on how many hosts; 0 if it does not say */
+    char first_host[256]; /* the address of task 0; empty if it does not say */
+    char run_id[256];
+} engine_view;
+
+/* The innermost engine wins: torchrun may be started by mpirun, and mpirun by Slurm. With none, it is task 0 of 1. */
+engine_view engine_read(char *const *envp, faults *found);
+
+/* For messages: "Slurm". For variables: "slurm". */
+const char *engine_title(cluster_engine engine);
+const char *engine_name(cluster_engine engine);
+
+/* A variable's value; NULL if it is unset or empty. */
+const char *engine_variable(char *const *envp, const char *name);
+
+/* A variable as a number from `least` to `most`. If it is unset, or anything else, which is a fault, `otherwise`. */
+int engine_number(char *const *envp, const char *name, int least, int most, int otherwise, faults *found);
+
+/* The first name of a Slurm host list, such as "gpu08" of "gpu[08-11,14],cpu1". False if the list is malformed. */
+bool engine_first_host(const char *list, char *host, size_t capacity_bytes);
+
+/* Fills in the edits of a cluster whose place is settled. */
+rankrun_status engine_plan_edits(char *const *envp, cluster *place);

@@ -1,0 +1,83 @@
+/* Hides the outer engine's variables from the ranks.
+ *
+ * They describe rankrun's place among the engine's tasks. A framework in a rank would take them for the rank's own,
+ * and every rank would join MPI as the same task. Local rank 0 keeps them under another name, for the collectives. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/scoped.h"
+#include "placement/engine.h"
+
+#define OUTER_PREFIX "RANKRUN_OUTER_"
+#define MPI_VARIABLE "RANKRUN_MPI"
+
+/* Those of the job and the node, such as SLURM_JOB_ID and SLURM_NODEID, are as true of a rank, and stay. */
+static const char *const slurm_task_prefixes[] = {
+    "SLURM_PROCID=",         "SLURM_LOCALID=",         "SLURM_GTIDS=",
+    "SLURM_TASK_PID=",       "SLURM_NTASKS=",          "SLURM_NPROCS=",
+    "SLURM_TASKS_PER_NODE=", "SLURM_NTASKS_PER_NODE=", "SLURM_STEP_TASKS_PER_NODE=",
+    "SLURM_STEP_NUM_TASKS=",
+};
+
+static const char *const mpi_prefixes[] = {
+    "OMPI_", "PMI_", "PMIX_", "MPI_LOCALNRANKS=", "MPI_LOCALRANKID=", "MV2_COMM_WORLD_",
+};
+
+static const char *const earlier_edit_prefixes[] = {OUTER_PREFIX, MPI_VARIABLE "="};
+
+static bool starts_with_any(const char *entry, const char *const *prefixes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(entry, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
+/* `name` may go on with "=VALUE", which is left out. */
+static bool add_edit(env_edit *edits, size_t *count, const char *prefix, const char *name, const char *value)
+{
+    char *whole_name;
+    if (asprintf(&whole_name, "%s%.*s", prefix, (int)strcspn(name, "="), name) < 0)
+        return false;
+    edits[(*count)++] = (env_edit){whole_name, value};
+    return true;
+}
+
+static bool hide_variable(cluster *place, const char *entry, bool in_mpi_task)
+{
+    const char *equals = strchr(entry, '=');
+    if (!equals)
+        return true;
+    if (starts_with_any(entry, earlier_edit_prefixes, COUNT_OF(earlier_edit_prefixes)))
+        return add_edit(place->edits, &place->edit_count, "", entry, NULL);
+    if (!starts_with_any(entry, slurm_task_prefixes, COUNT_OF(slurm_task_prefixes)) &&
+        !(in_mpi_task && starts_with_any(entry, mpi_prefixes, COUNT_OF(mpi_prefixes))))
+        return true;
+    return add_edit(place->edits, &place->edit_count, "", entry, NULL) &&
+           add_edit(place->leader_edits, &place->leader_edit_count, OUTER_PREFIX, entry, equals + 1);
+}
+
+rankrun_status engine_plan_edits(char *const *envp, cluster *place)
+{
+    size_t capacity = 2;
+    for (char *const *entry = envp; *entry; entry++)
+        capacity++;
+    place->edits = calloc(capacity, sizeof *place->edits);
+    place->leader_edits = calloc(capacity, sizeof *place->leader_edits);
+    if (!place->edits || !place->leader_edits)
+        return error_no_memory();
+
+    /* Outside an MPI launcher's task, OMPI_MCA_btl and the like are the user's own settings. */
+    bool in_mpi_task = engine_variable(envp, "OMPI_COMM_WORLD_RANK") || engine_variable(envp, "PMI_RANK") ||
+                       engine_variable(envp, "PMIX_RANK");
+    for (char *const *entry = envp; *entry; entry++)
+        if (!hide_variable(place, *entry, in_mpi_task))
+            return error_no_memory();
+
+    const char *name = engine_name(place->engine);
+    bool spans_by_mpi = place->node_count > 1 && (place->engine == ENGINE_OPENMPI || place->engine == ENGINE_MPICH);
+    if (!add_edit(place->edits, &place->edit_count, "", ENGINE_VARIABLE, name) ||
+        (spans_by_mpi && !add_edit(place->edits, &place->edit_count, "", MPI_VARIABLE, name)))
+        return error_no_memory();
+    return RANKRUN_OK;
+}

@@ -1,0 +1,66 @@
+/* Reads values from the files under /proc and /sys. */
+#include "placement/kernel_file.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LINE_BYTES = 16384 /* holds a list of every other one of MASK_BITS CPUs */
+};
+
+kernel_path kernel_path_format(const char *format, ...)
+{
+    kernel_path path;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    /* A path that was cut could name another file. This one names none, whatever is appended to it. */
+    if (length < 0 || (size_t)length >= sizeof path.text)
+        return (kernel_path){"/dev/null/"};
+    return path;
+}
+
+FILE *kernel_file_open(const char *folder, const char *name)
+{
+    return fopen(kernel_path_format("%s/%s", folder, name).text, "re");
+}
+
+bool kernel_file_text(const char *folder, const char *name, const char *key, char *text, size_t capacity_bytes)
+{
+    FILE *file = kernel_file_open(folder, name);
+    if (!file)
+        return false;
+    char line[LINE_BYTES];
+    const char *value = NULL;
+    while (!value && fgets(line, sizeof line, file))
+        value = strstr(line, key);
+    fclose(file);
+    if (!value)
+        return false;
+    value += strlen(key);
+    value += strspn(value, " \t");
+    snprintf(text, capacity_bytes, "%.*s", (int)strcspn(value, "\n"), value);
+    return true;
+}
+
+bool kernel_file_number(const char *folder, const char *name, const char *key, uint64_t *number)
+{
+    char text[32];
+    if (!kernel_file_text(folder, name, key, text, sizeof text) || !isdigit((unsigned char)text[0]))
+        return false;
+    *number = strtoull(text, NULL, 10);
+    return true;
+}
+
+bool kernel_file_mask(const char *folder, const char *name, const char *key, id_mask *mask)
+{
+    char text[LINE_BYTES];
+    id_mask parsed;
+    if (!kernel_file_text(folder, name, key, text, sizeof text) || !mask_parse(text, &parsed))
+        return false;
+    *mask = parsed;
+    return true;
+}

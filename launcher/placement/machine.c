@@ -1,0 +1,139 @@
+/* Finds out what this machine has. Whatever sysfs does not show is taken to be one node of one-thread cores. */
+#include "placement/machine.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "placement/kernel_file.h"
+#include "placement/limits.h"
+
+static kernel_path node_folder(const char *root, int id)
+{
+    return kernel_path_format("%s/sys/devices/system/node/node%d", root, id);
+}
+
+static cpu_info probe_cpu(const char *root, int id)
+{
+    kernel_path folder = kernel_path_format("%s/sys/devices/system/cpu/cpu%d/topology", root, id);
+    id_mask siblings = {0};
+    uint64_t package = 0;
+    kernel_file_mask(folder.text, "thread_siblings_list", "", &siblings);
+    kernel_file_number(folder.text, "physical_package_id", "", &package);
+    mask_add(&siblings, id);
+    return (cpu_info){.id = id, .core = mask_next(&siblings, 0), .package = (int)package};
+}
+
+/* A node's distances are listed in the order of the nodes that are online. */
+static int nearest_usable_node(const char *root, const machine *self, int from, const id_mask *usable)
+{
+    char distances[4096] = "";
+    kernel_file_text(node_folder(root, from).text, "distance", "", distances, sizeof distances);
+    char *next = distances;
+    int nearest = from;
+    long least = LONG_MAX;
+    for (size_t i = 0; i < self->node_count; i++) {
+        long distance = strtol(next, &next, 10);
+        if (mask_has(usable, self->nodes[i].id) && distance < least) {
+            nearest = self->nodes[i].id;
+            least = distance;
+        }
+    }
+    return nearest;
+}
+
+static void probe_node(const char *root, int id, machine *self)
+{
+    kernel_path folder = node_folder(root, id);
+    uint64_t memory_kib = 0;
+    if (!kernel_file_number(folder.text, "meminfo", "MemTotal:", &memory_kib))
+        kernel_file_number(root, "proc/meminfo", "MemTotal:", &memory_kib);
+    self->nodes[self->node_count++] = (node_info){.id = id, .memory_bytes = memory_kib * KIB, .memory_node = id};
+
+    id_mask cpus = {0};
+    kernel_file_mask(folder.text, "cpulist", "", &cpus);
+    for (size_t i = 0; i < self->cpu_count; i++)
+        if (self->node_count == 1 || mask_has(&cpus, self->cpus[i].id))
+            self->cpus[i].node = id;
+}
+
+static void find_memory_nodes(const char *root, machine *self)
+{
+    id_mask allowed = {0}, usable = {0};
+    bool has_cpuset = kernel_file_mask(root, "proc/self/status", "Mems_allowed_list:", &allowed);
+    for (size_t i = 0; i < self->node_count; i++)
+        if (self->nodes[i].memory_bytes > 0 && (!has_cpuset || mask_has(&allowed, self->nodes[i].id)))
+            mask_add(&usable, self->nodes[i].id);
+    for (size_t i = 0; i < self->node_count; i++)
+        if (!mask_has(&usable, self->nodes[i].id))
+            self->nodes[i].memory_node = nearest_usable_node(root, self, self->nodes[i].id, &usable);
+}
+
+static rankrun_status probe_topology(const char *root, machine *self)
+{
+    id_mask online = {0};
+    kernel_file_mask(root, "sys/devices/system/node/online", "", &online);
+    if (mask_count(&online) == 0)
+        mask_add(&online, 0);
+    self->cpus = calloc((size_t)mask_count(&self->allowed_cpus), sizeof *self->cpus);
+    self->nodes = calloc((size_t)mask_count(&online), sizeof *self->nodes);
+    if (!self->cpus || !self->nodes)
+        return error_no_memory();
+    for (int id = mask_next(&self->allowed_cpus, 0); id >= 0; id = mask_next(&self->allowed_cpus, id + 1))
+        self->cpus[self->cpu_count++] = probe_cpu(root, id);
+    for (int id = mask_next(&online, 0); id >= 0; id = mask_next(&online, id + 1))
+        probe_node(root, id, self);
+    find_memory_nodes(root, self);
+    return RANKRUN_OK;
+}
+
+static void probe_gpus(const char *root, machine *self)
+{
+    if (cuda_list_gpus(&self->gpus) != RANKRUN_OK) {
+        self->gpus.count = 0;
+        snprintf(self->no_gpu_reason.text, sizeof self->no_gpu_reason.text, "%s", rankrun_last_error());
+    }
+    for (int i = 0; i < self->gpus.count; i++) {
+        kernel_path folder = kernel_path_format("%s/sys/bus/pci/devices/%s", root, self->gpus.gpus[i].pci_address);
+        uint64_t node;
+        self->gpu_nodes[i] = kernel_file_number(folder.text, "numa_node", "", &node) ? (int)node : -1;
+    }
+}
+
+rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts, machine *result)
+{
+    *result = (machine){.allowed_cpus = *allowed_cpus};
+    if (parts & MACHINE_QUOTA)
+        result->quota_cpus = limits_quota_cpus(root);
+    if (parts & MACHINE_MEMORY)
+        limits_probe_memory(root, result);
+    if (parts & MACHINE_GPUS)
+        probe_gpus(root, result);
+    return parts & MACHINE_TOPOLOGY ? probe_topology(root, result) : RANKRUN_OK;
+}
+
+rankrun_status machine_probe(unsigned parts, machine *result)
+{
+    /* The kernel refuses a buffer with fewer bits than it has possible CPUs, which is at most 8,192. */
+    id_mask allowed[8192 / MASK_BITS] = {0};
+    if (sched_getaffinity(0, sizeof allowed, (cpu_set_t *)allowed) < 0) {
+        *result = (machine){0};
+        return error_system("cannot find out which CPUs rankrun may use");
+    }
+    return machine_probe_under("", &allowed[0], parts, result);
+}
+
+void machine_free(machine *self)
+{
+    free(self->cpus);
+    free(self->nodes);
+    self->cpus = NULL;
+    self->nodes = NULL;
+    self->cpu_count = self->node_count = 0;
+}
+
+int64_t machine_count_oom_kills(void)
+{
+    return limits_count_oom_kills("");
+}
