@@ -1,0 +1,100 @@
+/* Adds up the memory that the plan takes, and refuses a plan that cannot fit. */
+#include "plan/stages.h"
+
+/* CUDA hands out memory that can be shared in blocks of this size. */
+#define GPU_BLOCK_BYTES (2 * MIB)
+
+/* Sums stop at INT64_MAX, which no memory reaches and JSON can hold. */
+static uint64_t bytes_add_times(uint64_t sum, uint64_t bytes, uint64_t times)
+{
+    uint64_t product = 0;
+    if (!size_multiply(bytes, times, &product) || !size_add(sum, product, &sum))
+        return INT64_MAX;
+    return size_min(sum, INT64_MAX);
+}
+
+static plan_memory *memory_of(plan *job, int ordinal)
+{
+    return ordinal == RANKRUN_CPU ? &job->host_memory : &job->gpu_memory[ordinal];
+}
+
+static uint64_t allocated_bytes(int ordinal, uint64_t size_bytes)
+{
+    return ordinal == RANKRUN_CPU ? size_bytes : size_round_up(size_bytes, GPU_BLOCK_BYTES);
+}
+
+static void count_segment(plan *job, const plan_segment *counted)
+{
+    plan_memory *memory = memory_of(job, counted->ordinal);
+    uint64_t *total = counted->policy == RANKRUN_SHARED ? &memory->live_bytes : &memory->snapshot_bytes;
+    *total = bytes_add_times(*total, allocated_bytes(counted->ordinal, counted->size_bytes), 1);
+}
+
+static void count_class(plan *job, plan_class *holder)
+{
+    plan_memory *memory = memory_of(job, holder->ordinal);
+    uint64_t rank_count = (uint64_t)holder->rank_count, copied_bytes = 0;
+    for (size_t group = 0; group < job->group_count; group++) {
+        rankrun_policy policy = plan_policy(job, holder, group);
+        holder->bytes[policy] += job->table.group_bytes[group];
+        if (policy == RANKRUN_CLONE || (policy == RANKRUN_COW && holder->ordinal != RANKRUN_CPU))
+            copied_bytes += allocated_bytes(holder->ordinal, job->table.group_bytes[group]);
+    }
+    memory->rank_count += holder->rank_count;
+    memory->clone_bytes = bytes_add_times(memory->clone_bytes, copied_bytes, rank_count);
+    if (holder->ordinal == RANKRUN_CPU)
+        memory->cow_worst_bytes = bytes_add_times(memory->cow_worst_bytes, holder->bytes[RANKRUN_COW], rank_count);
+}
+
+/* Completes the figures, and tells whether they fit. */
+static bool settle(plan_memory *memory, uint64_t available_bytes)
+{
+    memory->available_bytes = size_min(available_bytes, INT64_MAX);
+    memory->needed_bytes = bytes_add_times(memory->snapshot_bytes, memory->live_bytes, 1);
+    memory->needed_bytes = bytes_add_times(memory->needed_bytes, memory->clone_bytes, 1);
+    return memory->needed_bytes <= memory->available_bytes;
+}
+
+static void check_host(planner *self)
+{
+    plan_memory *memory = &self->plan->host_memory;
+    if (settle(memory, self->host->memory_limit_bytes) || memory->available_bytes == 0)
+        return;
+    planner_refuse(self, NO_ORIGIN,
+                   "not enough memory: the plan needs %s (snapshot %s, live segment %s, clones %s), and %s is %s; %s",
+                   text_bytes(memory->needed_bytes).text, text_bytes(memory->snapshot_bytes).text,
+                   text_bytes(memory->live_bytes).text, text_bytes(memory->clone_bytes).text,
+                   self->host->memory_limit_source.text, text_bytes(memory->available_bytes).text,
+                   memory->clone_bytes > 0 ? "use cow or readonly in place of clone, or start fewer ranks"
+                                           : "give the job more memory, or use a smaller model");
+}
+
+static void check_gpu(planner *self, int ordinal)
+{
+    plan_memory *memory = &self->plan->gpu_memory[ordinal];
+    const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
+    if (settle(memory, gpu->free_bytes))
+        return;
+    planner_refuse(self, NO_ORIGIN,
+                   "not enough memory on cuda:%d (%s): the plan needs %s (readonly copies and clone sources %s, shared "
+                   "%s, clones %s), and %s of its %s are free; %s",
+                   ordinal, gpu->name, text_bytes(memory->needed_bytes).text, text_bytes(memory->snapshot_bytes).text,
+                   text_bytes(memory->live_bytes).text, text_bytes(memory->clone_bytes).text,
+                   text_bytes(gpu->free_bytes).text, text_bytes(gpu->total_bytes).text,
+                   memory->clone_bytes > 0 ? "use readonly for frozen tensors, or put fewer ranks on it"
+                                           : "end what else runs on it, or use a smaller model");
+}
+
+void budget_plan(planner *self)
+{
+    plan *job = self->plan;
+    for (size_t i = 0; i < job->segment_count; i++)
+        count_segment(job, &job->segments[i]);
+    for (size_t i = 0; i < job->class_count; i++)
+        count_class(job, &job->classes[i]);
+    /* A rank whose GPU is missing was put on the CPU, where the figures say nothing about what was asked for. */
+    if (self->gpus_are_sound)
+        check_host(self);
+    for (int ordinal = 0; ordinal < job->gpu_count; ordinal++)
+        check_gpu(self, ordinal);
+}

@@ -1,0 +1,155 @@
+/* The variables that ranks get: torchrun's, the user's and the cluster's. */
+#include "plan/launch_env.h"
+
+#include <string.h>
+
+#include "base/scoped.h"
+
+/* What the launcher sets. A template must not inherit one that differs between ranks or attempts. */
+static const struct {
+    const char *name;
+    const char *setting; /* that chooses its value, if one does */
+} own_variables[] = {
+    {"RANK", NULL},
+    {"LOCAL_RANK", NULL},
+    {"ROLE_RANK", NULL},
+    {"GROUP_RANK", "node_rank"},
+    {"WORLD_SIZE", "ranks"},
+    {"LOCAL_WORLD_SIZE", "ranks"},
+    {"ROLE_WORLD_SIZE", "ranks"},
+    {"GROUP_WORLD_SIZE", "nnodes"},
+    {"ROLE_NAME", "role"},
+    {"MASTER_ADDR", "master_addr"},
+    {"MASTER_PORT", "master_port"},
+    {"TORCHELASTIC_RUN_ID", "rdzv_id"},
+    {"TORCHELASTIC_RESTART_COUNT", NULL},
+    {"TORCHELASTIC_MAX_RESTARTS", "max_restarts"},
+    {"TORCHELASTIC_USE_AGENT_STORE", NULL},
+};
+
+static void check_name(const char *name, origin where, faults *found)
+{
+    for (size_t i = 0; i < COUNT_OF(own_variables); i++) {
+        if (strcmp(name, own_variables[i].name) != 0)
+            continue;
+        if (own_variables[i].setting)
+            faults_add(found, where, "rankrun sets %s itself; set %s under [job] instead", name,
+                       own_variables[i].setting);
+        else
+            faults_add(found, where, "rankrun sets %s itself; remove this line", name);
+    }
+}
+
+void launch_env_check(const config *settings, faults *found)
+{
+    for (size_t i = 0; i < settings->env_count; i++)
+        check_name(settings->env[i].name, settings->env[i].origin, found);
+    for (size_t i = 0; i < settings->rank_setting_count; i++) {
+        const rank_setting *setting = &settings->rank_settings[i];
+        if (setting->kind == RANK_ENV)
+            check_name(setting->name, setting->origin, found);
+    }
+}
+
+static void apply_edits(env_list *env, const env_edit *edits, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        env_list_set(env, edits[i].name, edits[i].value);
+}
+
+static void set_job_variables(env_list *env, const plan *job)
+{
+    for (size_t i = 0; i < COUNT_OF(own_variables); i++)
+        env_list_set(env, own_variables[i].name, NULL);
+    env_list_set_number(env, "GROUP_RANK", job->place->node_rank);
+    env_list_set_number(env, "WORLD_SIZE", job->world_size);
+    env_list_set_number(env, "LOCAL_WORLD_SIZE", job->local_size);
+    env_list_set_number(env, "ROLE_WORLD_SIZE", job->world_size);
+    env_list_set_number(env, "GROUP_WORLD_SIZE", job->place->node_count);
+    env_list_set(env, "ROLE_NAME", job->settings->role.value);
+    env_list_set(env, "MASTER_ADDR", job->place->master_addr);
+    env_list_set_number(env, "TORCHELASTIC_MAX_RESTARTS", job->place->max_restarts);
+    env_list_set(env, "TORCHELASTIC_USE_AGENT_STORE", job->place->use_agent_store);
+}
+
+/* What CUDA_VISIBLE_DEVICES is for a rank under --virtual-local-rank: the entry of the job's list that is its GPU. */
+static rankrun_status find_visible_device(const launch *self, int local_rank, phrase *device)
+{
+    int ordinal = plan_class_of(self->plan, local_rank)->ordinal;
+    int index = ordinal == RANKRUN_CPU ? local_rank : ordinal;
+    const char *list = env_list_get(&self->common_env, "CUDA_VISIBLE_DEVICES");
+    if (!list) {
+        snprintf(device->text, sizeof device->text, "%d", index);
+        return RANKRUN_OK;
+    }
+    const char *entry = list;
+    for (int i = 0; i < index; i++) {
+        entry = strchr(entry, ',');
+        if (!entry++)
+            return error_set(RANKRUN_E_INVALID,
+                             "--virtual-local-rank has no GPU for local rank %d in CUDA_VISIBLE_DEVICES=%s; list more "
+                             "GPUs, or start fewer ranks",
+                             local_rank, text_quote(list).text);
+    }
+    entry += strspn(entry, " ");
+    snprintf(device->text, sizeof device->text, "%.*s", (int)strcspn(entry, ", "), entry);
+    return RANKRUN_OK;
+}
+
+rankrun_status launch_env_prepare(launch *self, char *const *envp)
+{
+    const plan *job = self->plan;
+    const config *settings = job->settings;
+    env_list *env = &self->common_env;
+    env_list_set(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    env_list_set_all(env, envp);
+    apply_edits(env, job->place->edits, job->place->edit_count);
+    for (size_t i = 0; i < settings->env_count; i++)
+        env_list_set(env, settings->env[i].name, settings->env[i].value);
+    set_job_variables(env, job);
+    rankrun_status status = env_list_settle(env);
+    if (status != RANKRUN_OK)
+        return status;
+
+    self->threads_given = env_list_get(env, "OMP_NUM_THREADS") != NULL;
+    if (!self->threads_given && job->local_size > 1) {
+        env_list_set(env, "OMP_NUM_THREADS", "1");
+        status = env_list_settle(env);
+    }
+    phrase device;
+    for (int rank = 0; settings->virtual_local_rank.value && rank < job->local_size && status == RANKRUN_OK; rank++)
+        status = find_visible_device(self, rank, &device);
+    return status;
+}
+
+rankrun_status launch_rank_env(const launch *self, int local_rank, const launch_attempt *attempt, env_list *env)
+{
+    const plan *job = self->plan;
+    const config *settings = job->settings;
+    int rank = job->first_rank + local_rank;
+    if (local_rank == 0)
+        apply_edits(env, job->place->leader_edits, job->place->leader_edit_count);
+    const binding *bound = plan_binding_of(job, local_rank);
+    if (bound && bound->core_count > 0 && !self->threads_given)
+        env_list_set_number(env, "OMP_NUM_THREADS", bound->core_count);
+    if (settings->virtual_local_rank.value) {
+        phrase device;
+        rankrun_status status = find_visible_device(self, local_rank, &device);
+        if (status != RANKRUN_OK)
+            return status;
+        env_list_set(env, "CUDA_VISIBLE_DEVICES", device.text);
+    }
+    for (size_t i = 0; i < settings->rank_setting_count; i++) {
+        const rank_setting *setting = &settings->rank_settings[i];
+        if (setting->kind == RANK_ENV && rank_selector_matches(&setting->ranks, rank, local_rank))
+            env_list_set(env, setting->name, setting->value);
+    }
+    env_list_set_number(env, "RANK", rank);
+    env_list_set_number(env, "ROLE_RANK", rank);
+    env_list_set_number(env, "LOCAL_RANK", settings->virtual_local_rank.value ? 0 : local_rank);
+    env_list_set_number(env, "MASTER_PORT", attempt->master_port);
+    env_list_set(env, "TORCHELASTIC_RUN_ID", attempt->run_id);
+    env_list_set_number(env, "TORCHELASTIC_RESTART_COUNT",
+                        (long)job->place->first_restart_count + attempt->restart_count);
+    return env_list_settle(env);
+}

@@ -1,0 +1,139 @@
+/* Matches each pattern against the model once, and suggests a better one where it matches nothing. */
+#include <string.h>
+
+#include "base/rules.h"
+#include "plan/stages.h"
+
+enum {
+    SUGGESTION_NAMES = 4096, /* compared with a bad pattern: those nearest to it in sorted order */
+    SUGGESTION_BYTES = 256
+};
+
+static const char glob_characters[] = "*?[\\";
+
+/* The first tensor whose name does not sort before the pattern's literal start. */
+static size_t first_candidate(const checkpoint *model, const char *pattern)
+{
+    size_t literal_bytes = strcspn(pattern, glob_characters), low = 0, high = model->tensor_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strncmp(model->tensors[middle].name, pattern, literal_bytes) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static bool mark_matches(const checkpoint *model, const char *pattern, partition *tensors)
+{
+    size_t literal_bytes = strcspn(pattern, glob_characters);
+    bool has_match = false;
+    for (size_t i = first_candidate(model, pattern); i < model->tensor_count; i++) {
+        const tensor_info *tensor = &model->tensors[i];
+        if (strncmp(tensor->name, pattern, literal_bytes) != 0)
+            break;
+        if (rules_match(pattern, tensor->name)) {
+            partition_mark(tensors, tensor->owner);
+            has_match = true;
+        }
+        if (pattern[literal_bytes] == '\0')
+            break;
+    }
+    return has_match;
+}
+
+typedef struct {
+    spelling search;
+    char best[SUGGESTION_BYTES];
+} suggestion;
+
+/* Offers the first `head_bytes` of `head` followed by `tail`, if that pattern would match `name`. */
+static void offer_joined(suggestion *self, const char *name, const char *head, size_t head_bytes, const char *tail)
+{
+    char joined[SUGGESTION_BYTES];
+    if (head_bytes + strlen(tail) >= sizeof joined)
+        return;
+    stpcpy(mempcpy(joined, head, head_bytes), tail);
+    if (!rules_match(joined, name))
+        return;
+    spelling trial = self->search;
+    spelling_offer(&trial, joined);
+    if (trial.best == joined) {
+        stpcpy(self->best, joined);
+        self->search.best = self->best;
+        self->search.distance = trial.distance;
+    }
+}
+
+/* Offers the name's leading parts in place of the pattern's, with its wildcards kept: "ln_f.*" for "ln_g.*". */
+static void offer_respellings(suggestion *self, const char *pattern, const char *name)
+{
+    offer_joined(self, name, name, strlen(name), "");
+    const char *wildcard = strpbrk(pattern, glob_characters);
+    const char *tail = wildcard ? memrchr(pattern, '.', (size_t)(wildcard - pattern)) : NULL;
+    for (const char *dot = strchr(name, '.'); tail && dot; dot = strchr(dot + 1, '.'))
+        offer_joined(self, name, name, (size_t)(dot - name), tail);
+}
+
+/* Whether the pattern is right but for its ends: it has or lacks a prefix such as "transformer.", or it names a layer.
+ * The repair is then in `result`. */
+static bool repair_ends(const char *pattern, const char *name, char result[SUGGESTION_BYTES])
+{
+    const char *dot = strchr(pattern, '.');
+    const char *repairs[][2] = {{pattern, ".*"}, {"*.", pattern}, {"", dot ? dot + 1 : pattern}};
+    for (size_t i = 0; i < sizeof repairs / sizeof repairs[0]; i++) {
+        int length = snprintf(result, SUGGESTION_BYTES, "%s%s", repairs[i][0], repairs[i][1]);
+        /* Without its first part a pattern may be wildcards or a layer's number alone, which match by chance. */
+        bool is_vague = i == 2 && strcspn(result, glob_characters) < 3;
+        if (length < SUGGESTION_BYTES && !is_vague && rules_match(result, name))
+            return true;
+    }
+    return false;
+}
+
+static phrase suggest_pattern(const checkpoint *model, const char *pattern)
+{
+    size_t middle = first_candidate(model, pattern);
+    size_t start = middle - size_min(middle, SUGGESTION_NAMES / 2);
+    size_t end = size_min(start + SUGGESTION_NAMES, model->tensor_count);
+    suggestion nearest = {.search = {.word = pattern}};
+    char repaired[SUGGESTION_BYTES];
+    for (size_t i = start; i < end; i++) {
+        if (repair_ends(pattern, model->tensors[i].name, repaired))
+            return faults_suggestion(&(spelling){.word = pattern, .best = repaired});
+        offer_respellings(&nearest, pattern, model->tensors[i].name);
+    }
+    return faults_suggestion(&nearest.search);
+}
+
+static void refuse_pattern(planner *self, const policy_rule *rule)
+{
+    const checkpoint *model = self->model;
+    phrase pattern = text_quote(rule->pattern);
+    /* Faults past those that are kept are only counted, so they are not worth a search. */
+    phrase hint = self->found->count < FAULTS_KEPT ? suggest_pattern(model, rule->pattern) : (phrase){""};
+    if (model->tensor_count == 0)
+        planner_refuse(self, rule->origin, "pattern %s matches no tensor; the model has none", pattern.text);
+    else if (hint.text[0])
+        planner_refuse(self, rule->origin, "pattern %s matches no tensor%s", pattern.text, hint.text);
+    else
+        planner_refuse(self, rule->origin, "pattern %s matches no tensor; it must match a whole name, such as %s",
+                       pattern.text, text_quote(model->tensors[0].name).text);
+}
+
+void patterns_split_tensors(planner *self, partition *tensors)
+{
+    const config *settings = self->plan->settings;
+    const char *last_matched = "";
+    for (size_t i = 0; i < settings->rule_count; i++) {
+        const policy_rule *rule = &settings->rules[i];
+        if (!rule->pattern || (last_matched[0] && strcmp(rule->pattern, last_matched) == 0))
+            continue;
+        if (mark_matches(self->model, rule->pattern, tensors))
+            last_matched = rule->pattern;
+        else
+            refuse_pattern(self, rule);
+        partition_split(tensors);
+    }
+}

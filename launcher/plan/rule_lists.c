@@ -1,0 +1,158 @@
+/* Writes each rank's rule list, once for all the ranks that have the same one. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/stages.h"
+
+/* The list of some ranks that the same rules apply to. */
+typedef struct {
+    char *text; /* NULL while it is only measured */
+    size_t size_bytes;
+    bool is_complete; /* it has a rule for every tensor, so weaker ones cannot matter */
+    size_t cohort;
+} draft;
+
+/* Rules that name the same ranks tend to be neighbours. This finds the first of those that end before `end`. */
+static size_t stretch_start(const policy_rule *rules, size_t end)
+{
+    const rank_selector *ranks = &rules[end - 1].ranks;
+    size_t start = end - 1;
+    while (start > 0 && rules[start - 1].ranks.local == ranks->local &&
+           rank_set_compare(&rules[start - 1].ranks.set, &ranks->set) == 0)
+        start--;
+    return start;
+}
+
+static void split_ranks(const plan *job, partition *cohorts)
+{
+    const policy_rule *rules = job->settings->rules;
+    for (size_t end = job->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
+        const rank_selector *ranks = &rules[end - 1].ranks;
+        for (size_t index = 0; index < selector_run_count(ranks); index++) {
+            rank_range run = selector_run(job, ranks, index);
+            for (int rank = run.first; rank <= run.last; rank++)
+                partition_mark(cohorts, (size_t)rank);
+        }
+        partition_split(cohorts);
+    }
+    partition_finish(cohorts);
+}
+
+static void draft_append(draft *self, const policy_rule *rules, size_t start, size_t end)
+{
+    for (; end > start && !self->is_complete; end--) {
+        const policy_rule *rule = &rules[end - 1];
+        const char *pattern = rule->pattern ? rule->pattern : "*";
+        size_t pattern_bytes = strlen(pattern) + 1;
+        if (self->text) {
+            self->text[self->size_bytes] = (char)rule->policy;
+            memcpy(self->text + self->size_bytes + 1, pattern, pattern_bytes);
+        }
+        self->size_bytes += 1 + pattern_bytes;
+        self->is_complete = strcmp(pattern, "*") == 0;
+    }
+}
+
+static void write_drafts(const plan *job, const partition *cohorts, draft *drafts)
+{
+    const policy_rule *rules = job->settings->rules;
+    for (size_t end = job->settings->rule_count; end > 0;) {
+        size_t start = stretch_start(rules, end);
+        const rank_selector *ranks = &rules[start].ranks;
+        for (size_t index = 0; index < selector_run_count(ranks); index++) {
+            rank_range run = selector_run(job, ranks, index);
+            for (int rank = run.first; rank <= run.last; rank++) {
+                uint32_t cohort = cohorts->part_of[rank];
+                if (cohorts->first_item[cohort] == (uint32_t)rank)
+                    draft_append(&drafts[cohort], rules, start, end);
+            }
+        }
+        end = start;
+    }
+}
+
+/* Fills in the drafts, whose texts then lie in `*block`. Its zeros end each list. */
+static rankrun_status make_drafts(planner *self, const partition *cohorts, draft *drafts, char **block)
+{
+    write_drafts(self->plan, cohorts, drafts);
+    size_t total_bytes = 0;
+    for (size_t i = 0; i < cohorts->part_count; i++)
+        total_bytes += drafts[i].size_bytes + 1;
+    if (total_bytes > PLAN_MAX_RULES_BYTES) {
+        planner_refuse(self, NO_ORIGIN,
+                       "too many rules: those of %zu kinds of rank take %s, and the limit is %s; use wider patterns, "
+                       "or give more ranks the same rules",
+                       cohorts->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
+        return RANKRUN_E_INVALID;
+    }
+    char *next = *block = calloc(total_bytes + 1, 1);
+    if (!next)
+        return error_no_memory();
+    for (size_t i = 0; i < cohorts->part_count; i++) {
+        size_t size_bytes = drafts[i].size_bytes + 1;
+        drafts[i] = (draft){.text = next, .cohort = i};
+        next += size_bytes;
+    }
+    write_drafts(self->plan, cohorts, drafts);
+    return RANKRUN_OK;
+}
+
+static int compare_drafts(const void *left, const void *right)
+{
+    const draft *a = left, *b = right;
+    if (a->size_bytes != b->size_bytes)
+        return a->size_bytes < b->size_bytes ? -1 : 1;
+    return memcmp(a->text, b->text, a->size_bytes);
+}
+
+static bool repeats_previous(const draft *sorted, size_t index)
+{
+    return index > 0 && compare_drafts(&sorted[index - 1], &sorted[index]) == 0;
+}
+
+static rankrun_status keep_distinct(planner *self, const partition *cohorts, draft *drafts)
+{
+    plan *job = self->plan;
+    qsort(drafts, cohorts->part_count, sizeof *drafts, compare_drafts);
+    for (size_t i = 0; i < cohorts->part_count; i++)
+        job->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
+    job->rules = malloc(job->rules_bytes + 1);
+    self->list_offsets = calloc(cohorts->item_count + 1, sizeof *self->list_offsets);
+    self->rule_list_of = calloc(cohorts->item_count + 1, sizeof *self->rule_list_of);
+    if (!job->rules || !self->list_offsets || !self->rule_list_of)
+        return error_no_memory();
+
+    char *next = job->rules;
+    for (size_t i = 0; i < cohorts->part_count; i++) {
+        if (!repeats_previous(drafts, i)) {
+            self->list_offsets[job->rule_list_count++] = (uint64_t)(next - job->rules);
+            next = mempcpy(next, drafts[i].text, drafts[i].size_bytes + 1);
+        }
+        self->rule_list_of[cohorts->first_item[drafts[i].cohort]] = (uint32_t)job->rule_list_count - 1;
+    }
+    for (size_t rank = 0; rank < cohorts->item_count; rank++)
+        self->rule_list_of[rank] = self->rule_list_of[cohorts->first_item[cohorts->part_of[rank]]];
+    return RANKRUN_OK;
+}
+
+rankrun_status rule_lists_plan(planner *self)
+{
+    partition cohorts;
+    rankrun_status status = partition_create((size_t)self->plan->local_size, &cohorts);
+    if (status != RANKRUN_OK)
+        return status;
+    split_ranks(self->plan, &cohorts);
+
+    char *block = NULL;
+    draft *drafts = calloc(cohorts.part_count, sizeof *drafts);
+    if (drafts)
+        status = make_drafts(self, &cohorts, drafts, &block);
+    else
+        status = error_no_memory();
+    if (status == RANKRUN_OK)
+        status = keep_distinct(self, &cohorts, drafts);
+    free(block);
+    free(drafts);
+    partition_free(&cohorts);
+    return status;
+}

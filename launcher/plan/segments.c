@@ -1,0 +1,262 @@
+/* Decides which segments hold each group, on the host and on the GPUs. */
+#include <stdlib.h>
+
+#include "plan/stages.h"
+
+/* Who holds one group. The sets of GPUs have a bit for each ordinal. */
+typedef struct {
+    const plan_class *cpu_sharer; /* the first, or NULL */
+    const plan_class *gpu_sharer;
+    bool reads_snapshot; /* some rank gets its values from there, itself or through an upload */
+    uint64_t sharing_gpus;
+    uint64_t readonly_gpus;
+    uint64_t cloning_gpus;
+} holders;
+
+static bool has_gpu(uint64_t gpus, int ordinal)
+{
+    return gpus >> ordinal & 1;
+}
+
+static holders find_holders(const plan *job, size_t group)
+{
+    holders found = {0};
+    for (size_t i = job->class_count; i-- > 0;) {
+        const plan_class *holder = &job->classes[i];
+        rankrun_policy policy = plan_policy(job, holder, group);
+        if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
+            found.cpu_sharer = holder;
+        else
+            found.reads_snapshot = true;
+        if (holder->ordinal == RANKRUN_CPU)
+            continue;
+        uint64_t gpu = (uint64_t)1 << holder->ordinal;
+        if (policy == RANKRUN_SHARED) {
+            found.gpu_sharer = holder;
+            found.sharing_gpus |= gpu;
+        } else if (policy == RANKRUN_READONLY) {
+            found.readonly_gpus |= gpu;
+        } else {
+            found.cloning_gpus |= gpu;
+        }
+    }
+    return found;
+}
+
+/* Returns its index, or PLAN_NO_SEGMENT if memory ran out. There is room for it in the plan's array. */
+static int add_segment(planner *self, int ordinal, rankrun_policy policy, size_t most_members)
+{
+    plan *job = self->plan;
+    plan_segment *added = &job->segments[job->segment_count];
+    *added = (plan_segment){.ordinal = ordinal, .policy = policy, .members = calloc(most_members, sizeof(plan_member))};
+    if (!added->members)
+        return PLAN_NO_SEGMENT;
+    if (ordinal != RANKRUN_CPU)
+        added->device = self->host->gpus.gpus[ordinal].device;
+    return (int)job->segment_count++;
+}
+
+/* Returns the group's offset. */
+static uint64_t add_member(plan *job, int segment_index, size_t group)
+{
+    plan_segment *into = &job->segments[segment_index];
+    uint64_t group_bytes = job->table.group_bytes[group];
+    uint64_t offset_bytes = segment_place_group(into->size_bytes, group_bytes);
+    into->members[into->member_count++] = (plan_member){(uint32_t)group, offset_bytes};
+    into->size_bytes = offset_bytes + group_bytes;
+    return offset_bytes;
+}
+
+static rankrun_status place_in_host_segment(planner *self, int *segment_index, rankrun_policy policy, size_t group,
+                                            uint64_t *offset_bytes)
+{
+    if (*segment_index == PLAN_NO_SEGMENT)
+        *segment_index = add_segment(self, RANKRUN_CPU, policy, self->plan->group_count - group);
+    if (*segment_index == PLAN_NO_SEGMENT)
+        return error_no_memory();
+    *offset_bytes = add_member(self->plan, *segment_index, group);
+    return RANKRUN_OK;
+}
+
+static rankrun_status place_on_host(planner *self, size_t group, const holders *who)
+{
+    plan *job = self->plan;
+    plan_group *placed = &job->groups[group];
+    placed->in_snapshot = who->reads_snapshot || job->settings->max_restarts.value > 0;
+    placed->in_live = who->cpu_sharer != NULL;
+    rankrun_status status = RANKRUN_OK;
+    if (placed->in_snapshot)
+        status = place_in_host_segment(self, &job->snapshot_segment, RANKRUN_READONLY, group,
+                                       &placed->snapshot_offset_bytes);
+    if (placed->in_live && status == RANKRUN_OK)
+        status = place_in_host_segment(self, &job->live_segment, RANKRUN_SHARED, group, &placed->live_offset_bytes);
+    return status;
+}
+
+static rankrun_status add_gpu_segment(planner *self, int ordinal, rankrun_policy policy, size_t group, int *index)
+{
+    *index = add_segment(self, ordinal, policy, 1);
+    if (*index == PLAN_NO_SEGMENT)
+        return error_no_memory();
+    add_member(self->plan, *index, group);
+    return RANKRUN_OK;
+}
+
+static bool gpu_reaches(const planner *self, int ordinal, int other)
+{
+    if (self->plan->settings->virtual_local_rank.value)
+        return ordinal == other;
+    return ordinal == other || has_gpu(self->host->gpus.gpus[ordinal].peers, other);
+}
+
+/* A clone source of an earlier GPU that this one can copy from. */
+static int find_clone_source(const planner *self, const struct plan_gpu_sources *sources, int ordinal)
+{
+    for (int earlier = 0; earlier < ordinal; earlier++) {
+        int index = sources[earlier].clone;
+        if (index != PLAN_NO_SEGMENT && gpu_reaches(self, ordinal, self->plan->segments[index].ordinal))
+            return index;
+    }
+    return PLAN_NO_SEGMENT;
+}
+
+static rankrun_status place_on_gpus(planner *self, size_t group, const holders *who)
+{
+    struct plan_gpu_sources *sources = &self->plan->gpu_sources[group * (size_t)self->plan->gpu_count];
+    rankrun_status status = RANKRUN_OK;
+    int live = PLAN_NO_SEGMENT;
+    if (who->gpu_sharer)
+        status = add_gpu_segment(self, who->gpu_sharer->ordinal, RANKRUN_SHARED, group, &live);
+    for (int ordinal = 0; ordinal < self->plan->gpu_count && status == RANKRUN_OK; ordinal++) {
+        struct plan_gpu_sources *own = &sources[ordinal];
+        *own = (struct plan_gpu_sources){.live = live, .readonly = PLAN_NO_SEGMENT, .clone = PLAN_NO_SEGMENT};
+        if (has_gpu(who->readonly_gpus, ordinal))
+            status = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group, &own->readonly);
+        if (!has_gpu(who->cloning_gpus, ordinal) || status != RANKRUN_OK)
+            continue;
+        own->clone = find_clone_source(self, sources, ordinal);
+        if (own->clone == PLAN_NO_SEGMENT)
+            status = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group, &own->clone);
+    }
+    return status;
+}
+
+static void check_sharing(planner *self, size_t group, const holders *who)
+{
+    const plan *job = self->plan;
+    int home = who->gpu_sharer->ordinal;
+    if (who->cpu_sharer && self->gpus_are_sound)
+        planner_refuse(self, NO_ORIGIN,
+                       "tensor %s is shared by rank %d on the CPU and rank %d on cuda:%d; put the ranks that share it "
+                       "all on the CPU or all on GPUs, or give one side another policy",
+                       group_first_name(job, group).text, job->first_rank + who->cpu_sharer->first_local_rank,
+                       job->first_rank + who->gpu_sharer->first_local_rank, home);
+    for (int ordinal = 0; ordinal < job->gpu_count; ordinal++) {
+        if (!has_gpu(who->sharing_gpus, ordinal) || gpu_reaches(self, ordinal, home))
+            continue;
+        planner_refuse(self, NO_ORIGIN,
+                       "tensor %s is shared between cuda:%d and cuda:%d, but %s; put the ranks that share it on one "
+                       "GPU, or use clone",
+                       group_first_name(job, group).text, home, ordinal,
+                       job->settings->virtual_local_rank.value ? "--virtual-local-rank hides each from the other"
+                                                               : "there is no peer access between them");
+        return;
+    }
+}
+
+static void check_readonly(planner *self, const holders *who)
+{
+    for (int ordinal = 0; ordinal < self->plan->gpu_count; ordinal++) {
+        const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
+        if (has_gpu(who->readonly_gpus, ordinal) && !gpu->has_vmm)
+            planner_refuse(self, NO_ORIGIN,
+                           "readonly needs CUDA's virtual memory API, which cuda:%d (%s) does not offer; use clone or "
+                           "shared there",
+                           ordinal, gpu->name);
+    }
+}
+
+/* The nodes of one class's ranks; empty if one of them is not bound to a node. */
+static id_mask class_nodes(const plan *job, const plan_class *holder)
+{
+    id_mask nodes = {0};
+    for (int rank = holder->first_local_rank, seen = 0; seen < holder->rank_count; rank++) {
+        if (plan_class_of(job, rank) != holder)
+            continue;
+        if (job->bindings[rank].node < 0)
+            return (id_mask){0};
+        mask_add(&nodes, job->bindings[rank].node);
+        seen++;
+    }
+    return nodes;
+}
+
+static rankrun_status gather_nodes(plan *job)
+{
+    struct {
+        const plan_class *last_user;
+        bool has_unbound_user;
+    } *uses = calloc(job->segment_count + 1, sizeof *uses);
+    if (!uses)
+        return error_no_memory();
+    for (const plan_class *holder = job->classes; holder < job->classes + job->class_count; holder++) {
+        id_mask nodes = class_nodes(job, holder);
+        for (size_t group = 0; group < job->group_count; group++) {
+            int index = plan_grant_of(job, holder, group).segment;
+            if (index == PLAN_NO_SEGMENT || uses[index].last_user == holder)
+                continue;
+            uses[index].last_user = holder;
+            uses[index].has_unbound_user |= mask_count(&nodes) == 0;
+            for (size_t word = 0; word < MASK_BITS / MASK_WORD_BITS; word++)
+                job->segments[index].nodes.words[word] |= nodes.words[word];
+        }
+    }
+    for (size_t i = 0; i < job->segment_count; i++) {
+        if (uses[i].has_unbound_user)
+            job->segments[i].nodes = (id_mask){0};
+    }
+    free(uses);
+    return RANKRUN_OK;
+}
+
+static rankrun_status make_room(planner *self)
+{
+    plan *job = self->plan;
+    size_t filled_count = 0, gpu_count = (size_t)job->gpu_count;
+    for (size_t group = 0; group < job->group_count; group++)
+        filled_count += job->table.group_bytes[group] > 0;
+    if (gpu_count > 0 && filled_count > PLAN_MAX_RANK_SEGMENTS) {
+        planner_refuse(self, NO_ORIGIN,
+                       "too many groups: the ranks' policies tell %zu kinds of tensor apart, and a rank on a GPU can "
+                       "hold %d; give more ranks the same rules",
+                       filled_count, PLAN_MAX_RANK_SEGMENTS);
+        return RANKRUN_E_INVALID;
+    }
+    /* On each GPU a group has at most a live copy, a readonly one and a clone source. */
+    job->segments = calloc(2 + filled_count * gpu_count * 3, sizeof *job->segments);
+    job->groups = calloc(job->group_count + 1, sizeof *job->groups);
+    job->gpu_sources = calloc(job->group_count * gpu_count + 1, sizeof *job->gpu_sources);
+    return job->segments && job->groups && job->gpu_sources ? RANKRUN_OK : error_no_memory();
+}
+
+rankrun_status segments_plan(planner *self)
+{
+    plan *job = self->plan;
+    rankrun_status status = make_room(self);
+    for (size_t group = 0; group < job->group_count && status == RANKRUN_OK; group++) {
+        if (job->table.group_bytes[group] == 0)
+            continue;
+        holders who = find_holders(job, group);
+        status = place_on_host(self, group, &who);
+    }
+    for (size_t group = 0; job->gpu_count > 0 && group < job->group_count && status == RANKRUN_OK; group++) {
+        if (job->table.group_bytes[group] == 0)
+            continue;
+        holders who = find_holders(job, group);
+        if (who.gpu_sharer)
+            check_sharing(self, group, &who);
+        check_readonly(self, &who);
+        status = place_on_gpus(self, group, &who);
+    }
+    return status == RANKRUN_OK && job->bindings ? gather_nodes(job) : status;
+}
