@@ -8,13 +8,13 @@
 #define PRINTF_LIKE(format_index, first_index) __attribute__((format(printf, format_index, first_index)))
 
 /* Sets the message and evaluates to `status`. */
-#define error_set(status, ...) (error_format(__VA_ARGS__), (status))
+#define error_set(status, ...) (error_format(__VA_ARGS__), (rankrun_status)(status))
 
 /* Sets the message to "MESSAGE: what errno means", and evaluates to the status that fits errno. */
 #define error_system(...) error_status_of(error_format_errno(__VA_ARGS__))
 
 /* Turns the current message into "CONTEXT: message", and evaluates to `status`. */
-#define error_wrap(status, ...) (error_prefix(__VA_ARGS__), (status))
+#define error_wrap(status, ...) (error_prefix(__VA_ARGS__), (rankrun_status)(status))
 
 #define error_no_memory() error_set(RANKRUN_E_LIMIT, "out of memory")
 

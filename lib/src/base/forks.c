@@ -2,6 +2,7 @@
 #include "base/forks.h"
 
 #include <pthread.h>
+#include <time.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t generation;
@@ -9,6 +10,14 @@ static uint32_t generation;
 void process_lock(void)
 {
     pthread_mutex_lock(&lock);
+}
+
+bool process_lock_briefly(void)
+{
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    return pthread_mutex_timedlock(&lock, &limit) == 0;
 }
 
 void process_unlock(void)

@@ -16,6 +16,10 @@ enum {
     INTERRUPT_CHECK_MS = 200
 };
 
+enum {
+    LONGEST_BACKOFF_MS = 64
+};
+
 static _Thread_local struct {
     bool (*should_stop)(void *context);
     void *context;
@@ -70,4 +74,15 @@ rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns)
     if (unrung && interrupt.should_stop && interrupt.should_stop(interrupt.context))
         return error_set(RANKRUN_E_INTERRUPTED, "the wait was interrupted");
     return RANKRUN_OK;
+}
+
+rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, backoff *pause)
+{
+    if (pause->interval_ms < LONGEST_BACKOFF_MS)
+        pause->interval_ms = pause->interval_ms * 2 + 1;
+    int64_t retry_ns = deadline_after_ms(pause->interval_ms);
+    if (deadline_ns <= retry_ns)
+        return bell_wait(self, heard, deadline_ns);
+    rankrun_status status = bell_wait(self, heard, retry_ns);
+    return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
 }

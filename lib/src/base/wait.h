@@ -30,6 +30,14 @@ void bell_ring(bell *self);
  * deadline has passed, or RANKRUN_E_INTERRUPTED. */
 rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns);
 
+/* The kernel has no event for room among descriptors in flight, so that one wait also wakes at growing intervals.
+ * Start from {0}. */
+typedef struct {
+    int64_t interval_ms;
+} backoff;
+
+rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, backoff *pause);
+
 /* For language bindings: while this thread sleeps in bell_wait(), call `should_stop` after each signal and a few
  * times a second, and end the wait if it returns true. NULL turns that off. */
 void wait_set_interrupt(bool (*should_stop)(void *context), void *context);

@@ -57,7 +57,7 @@ typedef struct {
     size_t size_bytes;
     board_shape shape;
     board_seat *seats;
-    _Atomic uint8_t *taken; /* [receiver * local_size + sender]: bundles received so far, modulo 256 */
+    _Atomic uint8_t *taken; /* see board_taken() */
     char *rules;
     void *collective_area; /* page-aligned, and zeros at first */
 } board;
@@ -81,4 +81,10 @@ static inline bool board_is_gone(const board *self, int local_rank)
 static inline int board_global_rank(const board *self, int local_rank)
 {
     return self->shape.node_rank * self->shape.local_size + local_rank;
+}
+
+/* How many of the sender's bundles the receiver has taken, modulo 256. */
+static inline _Atomic uint8_t *board_taken(const board *self, int local_receiver, int local_sender)
+{
+    return &self->taken[(size_t)local_receiver * (size_t)self->shape.local_size + (size_t)local_sender];
 }

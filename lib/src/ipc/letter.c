@@ -1,8 +1,9 @@
 /* Receives protocol messages. */
 #include "ipc/letter.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
+
+#include "base/scoped.h"
 
 rankrun_status letter_peek(int socket_fd, int flags, letter *result)
 {
@@ -31,6 +32,14 @@ rankrun_status letter_take(int socket_fd, int flags, letter *result)
     if (status == RANKRUN_OK && result->head)
         message_discard(socket_fd);
     return status;
+}
+
+rankrun_status letter_take_fd(letter *self, int *fd)
+{
+    if (self->fds.count != 1)
+        return protocol_mismatch();
+    *fd = fd_take(&self->fds.fds[0]);
+    return RANKRUN_OK;
 }
 
 void letter_close(letter *self)

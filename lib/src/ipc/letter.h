@@ -18,4 +18,7 @@ rankrun_status letter_peek(int socket_fd, int flags, letter *result);
 /* The same, and it takes the message off the queue if it succeeds. */
 rankrun_status letter_take(int socket_fd, int flags, letter *result);
 
+/* Takes the one descriptor that the letter should have. */
+rankrun_status letter_take_fd(letter *self, int *fd);
+
 void letter_close(letter *self);

@@ -26,23 +26,24 @@ typedef enum {
     /* A rank tells. */
     MESSAGE_MODEL_TAKEN = 6,
     MESSAGE_FINALIZED = 7,
-    MESSAGE_FAULT = 8, /* a fault_message */
+    MESSAGE_FAULT = 8,   /* a fault_message */
+    MESSAGE_UNBOUND = 9, /* value: the errno with which the system refused a forked rank's memory policy */
 
     /* The launcher tells a rank. */
-    MESSAGE_INBOX = 9, /* value: which inbox. Its socket comes along */
-    MESSAGE_GO = 10,   /* a forked rank is now the supervisor's child, and may run */
+    MESSAGE_INBOX = 10, /* value: which inbox. Its socket comes along */
+    MESSAGE_GO = 11,    /* a forked rank is now the supervisor's child, and may run. value: its NUMA node or -1 */
 
     /* One rank to another. */
-    MESSAGE_BUNDLE = 11, /* value: the sender's local rank. A parcel */
+    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. A parcel */
 
     /* The launcher to a template. */
-    MESSAGE_FORK = 12,      /* a fork_message */
-    MESSAGE_FORKS_END = 13, /* no more ranks in this attempt */
+    MESSAGE_FORK = 13,      /* value: a local rank. Its variables follow, each NAME=VALUE and a NUL */
+    MESSAGE_FORKS_END = 14, /* no more ranks in this attempt */
 
     /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */
-    MESSAGE_READY = 14,     /* value: its pid */
-    MESSAGE_BORN = 15,      /* value: the new rank's pid */
-    MESSAGE_FORKS_DONE = 16 /* the ranks have been handed over. value: the threads that the template runs */
+    MESSAGE_READY = 15,     /* value: its pid */
+    MESSAGE_BORN = 16,      /* value: the new rank's pid */
+    MESSAGE_FORKS_DONE = 17 /* the ranks have been handed over. value: the threads that the template runs */
 } message_kind;
 
 /* Every message starts with this. */
@@ -66,7 +67,7 @@ typedef struct {
     phrase name; /* quoted */
 } fault_message;
 
-/* The descriptors of a fork_message, in order. */
+/* The descriptors of a MESSAGE_FORK, in order. */
 enum {
     FORK_FD_STDIN,
     FORK_FD_STDOUT,

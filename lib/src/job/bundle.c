@@ -1,0 +1,196 @@
+/* Opens, looks into and releases bundles. */
+#include "job/bundle.h"
+
+#include <string.h>
+
+#include "base/forks.h"
+#include "base/scoped.h"
+#include "cuda/cuda.h"
+#include "job/guard.h"
+
+const backend *backend_for(const device_id *device)
+{
+    return device_is_host(device) ? &host_backend : &cuda_backend;
+}
+
+static void bundle_free(rankrun_bundle *self)
+{
+    guard_remove(self);
+    for (size_t i = 0; self->groups && i < self->table.group_count; i++) {
+        if (self->groups[i].memory.base)
+            self->backend->detach(&self->groups[i].memory);
+    }
+    for (size_t i = 0; i < self->segment_count; i++)
+        fd_close(&self->segments[i].fd);
+    table_free(&self->table);
+    free(self->segments);
+    free(self->groups);
+    free(self->tensors);
+    free(self);
+}
+
+/* Takes the table. Returns NULL if memory runs out. */
+static rankrun_bundle *bundle_new(table *layout, size_t segment_count, const device_id *device)
+{
+    rankrun_bundle *self = malloc(sizeof *self);
+    if (!self) {
+        table_free(layout);
+        return NULL;
+    }
+    *self = (rankrun_bundle){
+        .table = *layout,
+        .tensors = calloc(layout->tensor_count + 1, sizeof *self->tensors),
+        .groups = calloc(layout->group_count + 1, sizeof *self->groups),
+        .segments = calloc(segment_count + 1, sizeof *self->segments),
+        .backend = backend_for(device),
+        .device = *device,
+        .sender = -1,
+        .references = 1,
+    };
+    *layout = (table){0};
+    if (!self->tensors || !self->groups || !self->segments) {
+        bundle_free(self);
+        return NULL;
+    }
+    for (; self->segment_count < segment_count; self->segment_count++)
+        self->segments[self->segment_count].fd = -1;
+    return self;
+}
+
+/* The last step of opening a bundle whose groups are in place, unless `status` says that they are not. */
+static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status, rankrun_bundle **result)
+{
+    int ordinal = RANKRUN_CPU;
+    if (status == RANKRUN_OK)
+        status = self->backend->locate(&self->device, &ordinal);
+    if (status != RANKRUN_OK) {
+        bundle_free(self);
+        return status;
+    }
+    bool has_readonly = false;
+    for (size_t i = 0; i < self->table.tensor_count; i++) {
+        const table_entry *entry = &self->table.entries[i];
+        const bundle_group *group = &self->groups[entry->group];
+        self->tensors[i] = (rankrun_tensor){
+            .name = self->table.names + entry->name_index,
+            .data = entry->nbytes > 0 ? (char *)group->memory.base + entry->offset_bytes : NULL,
+            .nbytes = entry->nbytes,
+            .dtype = entry->dtype,
+            .ndim = entry->ndim,
+            .shape = self->table.dims + entry->shape_index,
+            .policy = group->grant.policy,
+            .device = ordinal,
+        };
+        has_readonly |= group->grant.policy == RANKRUN_READONLY;
+    }
+    if (has_readonly && ordinal == RANKRUN_CPU)
+        guard_add(self);
+    *result = self;
+    return RANKRUN_OK;
+}
+
+static rankrun_status attach_group(rankrun_bundle *self, size_t index, const parcel *from)
+{
+    const parcel_grant *grant = &from->grants[index];
+    uint64_t size_bytes = self->table.group_bytes[index];
+    self->groups[index].grant = (parcel_grant){.segment = GRANT_NO_SEGMENT, .policy = grant->policy};
+    if (size_bytes == 0)
+        return RANKRUN_OK;
+    /* Only shared may touch live memory: any other policy would show other ranks' writes. */
+    const segment *source = grant->segment == GRANT_NO_SEGMENT ? NULL : &from->segments[grant->segment];
+    if (!source || !size_within(grant->offset_bytes, size_bytes, source->info.size_bytes) ||
+        (source->info.is_live != 0) != (grant->policy == RANKRUN_SHARED))
+        return error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+    return self->backend->attach(source, grant->offset_bytes, size_bytes, grant->policy, &self->device,
+                                 &self->groups[index].memory);
+}
+
+static void keep_segments(rankrun_bundle *self, parcel *from, bool keep_readonly)
+{
+    for (size_t i = 0; i < self->table.group_count; i++) {
+        parcel_grant grant = from->grants[i];
+        bool is_kept = grant.policy == RANKRUN_SHARED || (grant.policy == RANKRUN_READONLY && keep_readonly);
+        if (!is_kept || !self->groups[i].memory.base)
+            continue;
+        self->groups[i].grant = grant;
+        segment *source = &from->segments[grant.segment];
+        if (source->fd >= 0)
+            self->segments[grant.segment] = (segment){fd_take(&source->fd), source->info};
+    }
+}
+
+rankrun_status bundle_attach(table *layout, parcel *from, const device_id *device, bool keep_readonly,
+                             rankrun_bundle **result)
+{
+    rankrun_bundle *self = bundle_new(layout, from->segment_count, device);
+    if (!self)
+        return error_no_memory();
+    rankrun_status status = RANKRUN_OK;
+    if (from->grant_count != self->table.group_count)
+        status = error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+    for (size_t i = 0; status == RANKRUN_OK && i < self->table.group_count; i++)
+        status = attach_group(self, i, from);
+    if (status == RANKRUN_OK)
+        keep_segments(self, from, keep_readonly);
+    return bundle_finish(self, status, result);
+}
+
+rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
+                            rankrun_bundle **result)
+{
+    rankrun_bundle *self = bundle_new(layout, 0, device);
+    if (!self) {
+        if (memory.base)
+            backend_for(device)->detach(&memory);
+        return error_no_memory();
+    }
+    self->groups[0] = (bundle_group){memory, {.segment = GRANT_NO_SEGMENT, .policy = policy}};
+    return bundle_finish(self, RANKRUN_OK, result);
+}
+
+rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bundle **result)
+{
+    table layout;
+    rankrun_status status = table_import(from->table_fd, &layout);
+    return status == RANKRUN_OK ? bundle_attach(&layout, from, device, false, result) : status;
+}
+
+size_t rankrun_bundle_count(const rankrun_bundle *bundle)
+{
+    return bundle ? bundle->table.tensor_count : 0;
+}
+
+const rankrun_tensor *rankrun_bundle_at(const rankrun_bundle *bundle, size_t index)
+{
+    return index < rankrun_bundle_count(bundle) ? &bundle->tensors[index] : NULL;
+}
+
+static int compare_name(const void *name, const void *tensor)
+{
+    return strcmp(name, ((const rankrun_tensor *)tensor)->name);
+}
+
+const rankrun_tensor *rankrun_bundle_find(const rankrun_bundle *bundle, const char *name)
+{
+    if (!bundle || !name)
+        return NULL;
+    return bsearch(name, bundle->tensors, bundle->table.tensor_count, sizeof *bundle->tensors, compare_name);
+}
+
+int rankrun_bundle_sender(const rankrun_bundle *bundle)
+{
+    return bundle ? bundle->sender : -1;
+}
+
+void rankrun_bundle_release(rankrun_bundle *bundle)
+{
+    if (!bundle)
+        return;
+    process_lock();
+    bool is_last = --bundle->references == 0;
+    if (is_last && bundle->cache)
+        *bundle->cache = NULL;
+    process_unlock();
+    if (is_last)
+        bundle_free(bundle);
+}

@@ -1,0 +1,43 @@
+/* A bundle as one process holds it. Its reference count is in private memory, so a release, in a forked child too,
+ * never affects another process. */
+#pragma once
+
+#include "format/table.h"
+#include "ipc/parcel.h"
+
+typedef struct {
+    region memory;
+    parcel_grant grant; /* its segment is GRANT_NO_SEGMENT unless the group can be passed on without a copy */
+} bundle_group;
+
+struct rankrun_bundle {
+    table table;
+    rankrun_tensor *tensors;
+    bundle_group *groups;
+    segment *segments; /* those that are kept; the others' descriptors are -1 */
+    size_t segment_count;
+    const backend *backend;
+    device_id device;
+    int sender;
+    bool is_model;
+
+    /* Under process_lock(). */
+    size_t references;
+    rankrun_bundle **cache;                          /* a pointer to this bundle, which its last release clears */
+    rankrun_bundle *next_guarded, **link_of_guarded; /* its place in the guard's list */
+};
+
+const backend *backend_for(const device_id *device);
+
+/* Both take the table, whatever the result. */
+
+/* Attaches each group as granted. It takes the parcel's live segments, and with `keep_readonly` the readonly ones. */
+rankrun_status bundle_attach(table *layout, parcel *from, const device_id *device, bool keep_readonly,
+                             rankrun_bundle **result);
+
+/* Makes a bundle of one group from private memory, which it takes too. */
+rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
+                            rankrun_bundle **result);
+
+/* Opens a parcel from another process on `device`. */
+rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bundle **result);

@@ -1,0 +1,124 @@
+/* Names the readonly tensor behind a SIGSEGV to the launcher, then passes the signal on. */
+#include "job/guard.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "base/forks.h"
+#include "job/bundle.h"
+
+/* All under process_lock(). */
+static rankrun_bundle *guarded;
+static int report_fd = -1;
+static bool is_installed;
+static struct sigaction previous;
+
+/* A handler installed after ours, such as Python's faulthandler, passes the signal on with raise(), which has no
+ * address. The thread's context still has that of its last fault. */
+static uintptr_t fault_address(const siginfo_t *info, const ucontext_t *context)
+{
+    if (info->si_code > 0)
+        return (uintptr_t)info->si_addr;
+    if (info->si_code != SI_TKILL || info->si_pid != getpid())
+        return 0;
+#if defined(__x86_64__)
+    return (uintptr_t)context->uc_mcontext.gregs[REG_CR2];
+#elif defined(__aarch64__)
+    return (uintptr_t)context->uc_mcontext.fault_address;
+#else
+    (void)context;
+    return 0;
+#endif
+}
+
+static bool report_if_inside(const rankrun_bundle *bundle, uintptr_t address)
+{
+    for (size_t i = 0; i < bundle->table.tensor_count; i++) {
+        const rankrun_tensor *tensor = &bundle->tensors[i];
+        if (tensor->policy == RANKRUN_READONLY && address - (uintptr_t)tensor->data < tensor->nbytes) {
+            fault_message fault = {message_head_of(MESSAGE_FAULT, getpid()), address, bundle->is_model,
+                                   text_quote(tensor->name)};
+            send(report_fd, &fault, sizeof fault, MSG_DONTWAIT | MSG_NOSIGNAL);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void pass_on(int number, siginfo_t *info, void *context)
+{
+    struct sigaction handler = previous;
+    bool is_fault = info->si_code > 0;
+    if (handler.sa_handler == SIG_IGN && !is_fault)
+        return;
+    if (handler.sa_handler == SIG_DFL || handler.sa_handler == SIG_IGN) {
+        signal(number, SIG_DFL);
+        if (!is_fault) /* a fault happens again on return, and leaves a core that points at it */
+            raise(number);
+        return;
+    }
+    if ((unsigned)handler.sa_flags & SA_RESETHAND)
+        signal(number, SIG_DFL);
+    if (handler.sa_flags & SA_SIGINFO)
+        handler.sa_sigaction(number, info, context);
+    else
+        handler.sa_handler(number);
+}
+
+static void on_segv(int number, siginfo_t *info, void *context)
+{
+    int saved = errno;
+    uintptr_t address = fault_address(info, context);
+    if (address != 0 && process_lock_briefly()) {
+        const rankrun_bundle *bundle = guarded;
+        while (bundle && !report_if_inside(bundle, address))
+            bundle = bundle->next_guarded;
+        process_unlock();
+    }
+    errno = saved;
+    pass_on(number, info, context);
+}
+
+static void install_if_needed(void)
+{
+    if (is_installed || !guarded || report_fd < 0 || sigaction(SIGSEGV, NULL, &previous) < 0)
+        return;
+    struct sigaction ours = {
+        .sa_sigaction = on_segv,
+        .sa_mask = previous.sa_mask,
+        .sa_flags = SA_SIGINFO | SA_ONSTACK | (previous.sa_flags & (SA_NODEFER | SA_RESTART)),
+    };
+    is_installed = sigaction(SIGSEGV, &ours, NULL) == 0;
+}
+
+void guard_report_to(int control_fd)
+{
+    process_lock();
+    report_fd = control_fd;
+    install_if_needed();
+    process_unlock();
+}
+
+void guard_add(rankrun_bundle *bundle)
+{
+    process_lock();
+    bundle->next_guarded = guarded;
+    bundle->link_of_guarded = &guarded;
+    if (guarded)
+        guarded->link_of_guarded = &bundle->next_guarded;
+    guarded = bundle;
+    install_if_needed();
+    process_unlock();
+}
+
+void guard_remove(rankrun_bundle *bundle)
+{
+    process_lock();
+    if (bundle->link_of_guarded)
+        *bundle->link_of_guarded = bundle->next_guarded;
+    if (bundle->next_guarded)
+        bundle->next_guarded->link_of_guarded = bundle->link_of_guarded;
+    process_unlock();
+}

@@ -1,0 +1,233 @@
+/* Joins and leaves the job. */
+#include "job/job.h"
+
+#include <fcntl.h>
+
+#include "base/forks.h"
+#include "base/scoped.h"
+#include "cuda/cuda.h"
+#include "job/guard.h"
+#include "job/template.h"
+
+enum {
+    BUSY_PATIENCE_MS = 30000
+};
+
+/* It is never freed, so a stale pointer to it gets an error and not a crash. */
+static rankrun_job the_job = {.model_lock = PTHREAD_MUTEX_INITIALIZER};
+
+static rankrun_status error_forked(const char *call)
+{
+    return error_set(RANKRUN_E_INVALID,
+                     "%s was called in a forked child of a rank. A child may use and release the bundles that it "
+                     "inherited, but only the rank itself may make job calls",
+                     call);
+}
+
+rankrun_status job_check(const rankrun_job *job, const char *call)
+{
+    if (job != &the_job)
+        return error_set(RANKRUN_E_INVALID, "%s needs the job that rankrun_init() gives", call);
+    if (job->generation != process_generation())
+        return error_forked(call);
+    if (!atomic_load(&job->is_open))
+        return error_set(RANKRUN_E_INVALID, "%s was called after rankrun_finalize()", call);
+    return RANKRUN_OK;
+}
+
+rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank)
+{
+    int first = board_global_rank(&job->board, 0), last = first + job->shape.local_size - 1;
+    if (rank < 0 || rank >= rankrun_world_size(job))
+        return error_set(RANKRUN_E_INVALID, "there is no rank %d in a job of %d", rank, rankrun_world_size(job));
+    if (rank < first || rank > last)
+        return error_set(RANKRUN_E_UNSUPPORTED,
+                         "rank %d is on another node; bundles travel only within this one, among ranks %d to %d", rank,
+                         first, last);
+    *local_rank = rank - first;
+    return RANKRUN_OK;
+}
+
+rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer)
+{
+    int64_t deadline_ns = deadline_after_ms(BUSY_PATIENCE_MS);
+    bell *own = &job->board.seats[job->local_rank].mail;
+    for (backoff pause = {0};;) {
+        rankrun_status status = control_ask(&job->control, kind, 0, answer);
+        if (status != RANKRUN_OK || answer->head->kind != MESSAGE_BUSY)
+            return status;
+        letter_close(answer);
+        inbox_make_room(job);
+        status = bell_back_off(own, bell_listen(own), deadline_ns, &pause);
+        if (status == RANKRUN_E_TIMEOUT)
+            return error_set(RANKRUN_E_LIMIT, "the launcher cannot answer while so many bundles wait to be received; "
+                                              "raise the limit on descriptors with \"ulimit -n\"");
+        if (status != RANKRUN_OK)
+            return status;
+    }
+}
+
+static rankrun_status open_door(void *context, int *door_fd)
+{
+    rankrun_status status = job_check(context, "a call that shares GPU memory");
+    if (status != RANKRUN_OK)
+        return status;
+    scoped(letter_close) letter answer;
+    status = job_request(context, MESSAGE_DOOR, &answer);
+    return status == RANKRUN_OK ? letter_take_fd(&answer, door_fd) : status;
+}
+
+static rankrun_status open_private_board(board *result)
+{
+    const char *world_size = getenv("WORLD_SIZE");
+    if (world_size && strtol(world_size, NULL, 10) > 1)
+        return error_set(RANKRUN_E_UNSUPPORTED,
+                         "WORLD_SIZE is %s, but another launcher started this process; start it with rankrun, or unset "
+                         "WORLD_SIZE to run it as a job of one rank",
+                         text_quote(world_size).text);
+    board_shape alone = {.local_size = 1, .node_count = 1, .rules_bytes = 1};
+    alone.collective_bytes = collectives_area_bytes(1);
+    scoped_fd fd = -1;
+    return board_create(&alone, result, &fd);
+}
+
+static rankrun_status take_seat(rankrun_job *job, const launcher_link *link)
+{
+    if (link->local_rank < 0 || link->local_rank >= job->board.shape.local_size)
+        return protocol_mismatch();
+    rankrun_status status = collectives_open(&job->board, link->local_rank, &job->collectives);
+    uint32_t empty = SEAT_EMPTY;
+    if (status == RANKRUN_OK &&
+        !atomic_compare_exchange_strong(&job->board.seats[link->local_rank].state, &empty, SEAT_JOINED))
+        return error_set(RANKRUN_E_INVALID,
+                         "another process has already joined the job as rank %d; only one program in each rank may "
+                         "call rankrun_init()",
+                         board_global_rank(&job->board, link->local_rank));
+    return status;
+}
+
+static rankrun_status join(rankrun_job *job)
+{
+    if (job->control.has_launcher)
+        return error_set(RANKRUN_E_INVALID, "this rank has called rankrun_finalize(), and cannot join the job again");
+    launcher_link link;
+    rankrun_status status = link_read(&link);
+    if (status == RANKRUN_OK && link.role != ROLE_NONE && link.role != ROLE_RANK)
+        status = error_set(RANKRUN_E_INVALID, "rankrun_init() was called in the fork server's template; do not preload "
+                                              "a module that joins the job when it is imported");
+    if (status == RANKRUN_OK)
+        status = link.role == ROLE_NONE ? open_private_board(&job->board) : board_open(link.board_fd, &job->board);
+    if (status == RANKRUN_OK)
+        status = take_seat(job, &link);
+    if (status != RANKRUN_OK) {
+        collectives_close(memory_take(&job->collectives));
+        board_close(&job->board);
+        return status;
+    }
+    /* From here on, programs that the rank starts are not the rank. */
+    fd_close(&link.board_fd);
+    if (link.socket_fd >= 0)
+        fcntl(link.socket_fd, F_SETFD, FD_CLOEXEC);
+    job->local_rank = link.local_rank;
+    job->shape = job->board.shape;
+    job->generation = process_generation();
+    control_open(&job->control, link.socket_fd);
+    inbox_open(&job->inbox);
+    outbox_open(&job->outbox);
+    atomic_store(&job->is_open, true);
+    return RANKRUN_OK;
+}
+
+rankrun_status rankrun_init(rankrun_job **job)
+{
+    if (!job)
+        return error_set(RANKRUN_E_INVALID, "the pointer for the job is NULL");
+    *job = NULL;
+    rankrun_status status = template_is_pending(ROLE_FORK_AT_INIT) ? template_serve() : RANKRUN_OK;
+    if (status != RANKRUN_OK)
+        return status;
+
+    process_lock();
+    bool is_first = the_job.references == 0;
+    if (is_first)
+        status = join(&the_job);
+    else if (the_job.generation != process_generation())
+        status = error_forked("rankrun_init()");
+    the_job.references += status == RANKRUN_OK;
+    process_unlock();
+    if (status != RANKRUN_OK)
+        return status;
+
+    if (is_first && the_job.control.has_launcher) {
+        guard_report_to(the_job.control.fd);
+        cuda_set_door(open_door, &the_job);
+    }
+    *job = &the_job;
+    return RANKRUN_OK;
+}
+
+static void leave(rankrun_job *job)
+{
+    atomic_store(&job->is_open, false);
+    board_depart(&job->board, job->local_rank, SEAT_FINALIZED);
+    control_tell(&job->control, MESSAGE_FINALIZED);
+    inbox_close(&job->inbox);
+    outbox_close(&job->outbox);
+    control_close(&job->control);
+    collectives_close(memory_take(&job->collectives));
+    board_close(&job->board);
+}
+
+void rankrun_finalize(rankrun_job *job)
+{
+    if (job != &the_job)
+        return;
+    process_lock();
+    bool is_last = job->generation == process_generation() && job->references > 0 && --job->references == 0;
+    process_unlock();
+    if (is_last)
+        leave(job);
+}
+
+int rankrun_rank(const rankrun_job *job)
+{
+    return job ? job->shape.node_rank * job->shape.local_size + job->local_rank : -1;
+}
+
+int rankrun_world_size(const rankrun_job *job)
+{
+    return job ? job->shape.node_count * job->shape.local_size : -1;
+}
+
+int rankrun_local_rank(const rankrun_job *job)
+{
+    return job ? job->local_rank : -1;
+}
+
+int rankrun_local_size(const rankrun_job *job)
+{
+    return job ? job->shape.local_size : -1;
+}
+
+int rankrun_restart_count(const rankrun_job *job)
+{
+    return job ? job->shape.restart_count : -1;
+}
+
+rankrun_status rankrun_barrier(rankrun_job *job)
+{
+    rankrun_status status = job_check(job, "rankrun_barrier()");
+    return status == RANKRUN_OK ? collectives_barrier(job->collectives) : status;
+}
+
+rankrun_status rankrun_broadcast(rankrun_job *job, void *data, size_t nbytes, int root)
+{
+    rankrun_status status = job_check(job, "rankrun_broadcast()");
+    return status == RANKRUN_OK ? collectives_broadcast(job->collectives, data, nbytes, root) : status;
+}
+
+rankrun_status rankrun_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
+{
+    rankrun_status status = job_check(job, "rankrun_allreduce()");
+    return status == RANKRUN_OK ? collectives_allreduce(job->collectives, data, count, dtype, op) : status;
+}

@@ -1,0 +1,38 @@
+/* This process's part in the job. There is at most one. */
+#pragma once
+
+#include <pthread.h>
+
+#include "collectives/collectives.h"
+#include "job/control.h"
+#include "job/inbox.h"
+#include "job/outbox.h"
+
+struct rankrun_job {
+    int local_rank;
+    uint32_t generation; /* of the process that joined */
+    _Atomic bool is_open;
+    board_shape shape;
+    board board;
+    control control;
+    inbox inbox;
+    outbox outbox;
+    collectives *collectives;
+
+    pthread_mutex_t model_lock; /* held while the model is fetched */
+    bool has_taken_model;
+
+    /* Under process_lock(). */
+    size_t references;
+    rankrun_bundle *model;
+};
+
+/* Whether `call` may use the job: it is open, and this is the process that opened it. */
+rankrun_status job_check(const rankrun_job *job, const char *call);
+
+/* Checks that a rank of the job is on this node, and gives its local rank. */
+rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank);
+
+/* Asks the launcher for the model or the GPU owner's door, and waits out a shortage of descriptors in flight. The
+ * letter must be closed whatever the result. */
+rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer);

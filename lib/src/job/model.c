@@ -1,0 +1,73 @@
+/* Gets the model from the launcher. */
+#include "base/forks.h"
+#include "base/scoped.h"
+#include "job/bundle.h"
+#include "job/job.h"
+
+static rankrun_status wait_for_load(board_header *header)
+{
+    for (;;) {
+        uint32_t heard = bell_listen(&header->news), state = atomic_load(&header->model);
+        if (state == MODEL_READY)
+            return RANKRUN_OK;
+        if (state == MODEL_NONE)
+            return error_set(RANKRUN_E_NO_MODEL,
+                             "this job has no model; start it with \"rankrun --model PATH\", or set "
+                             "\"path\" under [model]");
+        if (state == MODEL_FAILED)
+            return error_set(RANKRUN_E_NO_MODEL, "the launcher could not load the model, and says why");
+        rankrun_status status = bell_wait(&header->news, heard, NO_DEADLINE);
+        if (status != RANKRUN_OK)
+            return status;
+    }
+}
+
+static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
+{
+    scoped(letter_close) letter answer;
+    scoped(parcel_close) parcel received = PARCEL_EMPTY;
+    rankrun_status status = job_request(job, MESSAGE_MODEL, &answer);
+    if (status == RANKRUN_OK)
+        status = parcel_unwrap(&answer, &received);
+    if (status == RANKRUN_OK)
+        status = bundle_unpack(&received, &job->board.seats[job->local_rank].device, model);
+    if (status != RANKRUN_OK)
+        return error_wrap(status, "cannot get the model");
+
+    process_lock();
+    (*model)->is_model = true;
+    (*model)->cache = &job->model;
+    job->model = *model;
+    process_unlock();
+    job->has_taken_model = true;
+    control_tell(&job->control, MESSAGE_MODEL_TAKEN);
+    return RANKRUN_OK;
+}
+
+static rankrun_status share_model(rankrun_job *job, rankrun_bundle **model)
+{
+    process_lock();
+    *model = job->model;
+    if (*model)
+        (*model)->references++;
+    process_unlock();
+    if (!*model)
+        return error_set(RANKRUN_E_NO_MODEL, "this rank has released the model; keep a reference while it is needed");
+    return RANKRUN_OK;
+}
+
+rankrun_status rankrun_model(rankrun_job *job, rankrun_bundle **model)
+{
+    if (!model)
+        return error_set(RANKRUN_E_INVALID, "the pointer for the model is NULL");
+    *model = NULL;
+    rankrun_status status = job_check(job, "rankrun_model()");
+    if (status == RANKRUN_OK)
+        status = wait_for_load(job->board.header);
+    if (status != RANKRUN_OK)
+        return status;
+    pthread_mutex_lock(&job->model_lock);
+    status = job->has_taken_model ? share_model(job, model) : fetch_model(job, model);
+    pthread_mutex_unlock(&job->model_lock);
+    return status;
+}

@@ -1,0 +1,155 @@
+/* Makes the parcel that gives a bundle to another rank. A tensor is lent where it lies if the receiver is to share it,
+ * or if it is in a segment that can never change. Any other is copied, so that the receiver sees it as of the send. */
+#include "job/pack.h"
+
+#include <stdlib.h>
+
+#include "base/rules.h"
+
+enum {
+    POLICY_SLOTS = RANKRUN_SHARED + 1,
+    LENT_ALIGNMENT = 1 << 16 /* a multiple of every page size */
+};
+
+/* A group of the parcel: the tensors with one policy that are lent from one of the bundle's groups, or copied. */
+typedef struct {
+    const bundle_group *lender; /* or NULL */
+    rankrun_policy policy;
+    uint64_t skip_bytes; /* how much of the lender's group lies before them */
+} packed_group;
+
+typedef struct {
+    const rankrun_bundle *bundle;
+    tensor_info *tensors;
+    uint8_t *policies;
+    uint32_t *group_of;
+    uint64_t *offsets;
+    uint32_t *group_by_key; /* 1 + the index in `groups`, for each lender or none, and each policy */
+    packed_group *groups;
+    size_t group_count;
+    piece *pieces;
+    table layout;
+} packing;
+
+static bool packing_open(packing *self, const rankrun_bundle *bundle)
+{
+    size_t tensors = bundle->table.tensor_count + 1, keys = (bundle->table.group_count + 1) * POLICY_SLOTS;
+    *self = (packing){
+        .bundle = bundle,
+        .tensors = table_tensors(&bundle->table),
+        .policies = calloc(tensors, sizeof *self->policies),
+        .group_of = calloc(tensors, sizeof *self->group_of),
+        .offsets = calloc(tensors, sizeof *self->offsets),
+        .group_by_key = calloc(keys, sizeof *self->group_by_key),
+        .groups = calloc(keys, sizeof *self->groups),
+        .pieces = calloc(tensors, sizeof *self->pieces),
+    };
+    return self->tensors && self->policies && self->group_of && self->offsets && self->group_by_key && self->groups &&
+           self->pieces;
+}
+
+static void packing_close(packing *self)
+{
+    table_free(&self->layout);
+    free(self->pieces);
+    free(self->groups);
+    free(self->group_by_key);
+    free(self->offsets);
+    free(self->group_of);
+    free(self->policies);
+    free(self->tensors);
+}
+
+static rankrun_status assign_group(packing *self, size_t index)
+{
+    const table_entry *entry = &self->bundle->table.entries[index];
+    const bundle_group *held = &self->bundle->groups[entry->group];
+    rankrun_policy policy = self->policies[index];
+    if (policy == RANKRUN_SHARED && held->grant.policy != RANKRUN_SHARED)
+        return error_set(RANKRUN_E_INVALID,
+                         "tensor %s cannot be sent as shared, because the sender holds it as %s; make the bundle "
+                         "shared, or send it under another policy",
+                         text_quote(self->tensors[index].name).text, rankrun_policy_name(held->grant.policy));
+    bool is_lent = held->grant.segment != GRANT_NO_SEGMENT && entry->nbytes > 0 &&
+                   (policy == RANKRUN_SHARED || held->grant.policy == RANKRUN_READONLY);
+    uint32_t *slot = &self->group_by_key[(is_lent ? entry->group + 1 : 0) * POLICY_SLOTS + policy];
+    if (*slot == 0) {
+        self->groups[self->group_count++] = (packed_group){is_lent ? held : NULL, policy, UINT64_MAX};
+        *slot = (uint32_t)self->group_count;
+    }
+    packed_group *group = &self->groups[*slot - 1];
+    group->skip_bytes = size_min(group->skip_bytes, entry->offset_bytes / LENT_ALIGNMENT * LENT_ALIGNMENT);
+    self->group_of[index] = *slot - 1;
+    return RANKRUN_OK;
+}
+
+static rankrun_status lay_out(packing *self, const char *rules)
+{
+    const table *held = &self->bundle->table;
+    rules_resolve(rules, self->tensors, held->tensor_count, self->policies);
+    for (size_t i = 0; i < held->tensor_count; i++) {
+        rankrun_status status = assign_group(self, i);
+        if (status != RANKRUN_OK)
+            return status;
+    }
+    for (size_t i = 0; i < held->tensor_count; i++) {
+        const packed_group *group = &self->groups[self->group_of[i]];
+        self->offsets[i] = group->lender ? held->entries[i].offset_bytes - group->skip_bytes : TABLE_ANYWHERE;
+    }
+    return table_build_at(self->tensors, held->tensor_count, self->group_of, self->group_count, self->offsets,
+                          &self->layout);
+}
+
+static rankrun_status copy_group(packing *self, uint32_t index, parcel *result)
+{
+    contents source = {.size_bytes = self->layout.group_bytes[index], .pieces = self->pieces};
+    for (size_t i = 0; i < self->layout.tensor_count; i++) {
+        const table_entry *entry = &self->layout.entries[i];
+        if (entry->group == index && entry->owner == i && entry->nbytes > 0)
+            self->pieces[source.piece_count++] =
+                (piece){entry->offset_bytes, entry->nbytes, .memory = self->bundle->tensors[i].data};
+    }
+    rankrun_status status = self->bundle->backend->publish(&source, self->groups[index].policy, &self->bundle->device,
+                                                           &result->segments[result->segment_count]);
+    if (status == RANKRUN_OK)
+        result->grants[index].segment = (int32_t)result->segment_count++;
+    return status;
+}
+
+static rankrun_status lend_group(const packing *self, uint32_t index, parcel *result)
+{
+    const packed_group *group = &self->groups[index];
+    parcel_grant *grant = &result->grants[index];
+    grant->offset_bytes = group->lender->grant.offset_bytes + group->skip_bytes;
+    for (uint32_t earlier = 0; earlier < index; earlier++) {
+        const bundle_group *lender = self->groups[earlier].lender;
+        if (lender && lender->grant.segment == group->lender->grant.segment) {
+            grant->segment = result->grants[earlier].segment;
+            return RANKRUN_OK;
+        }
+    }
+    return parcel_add_segment(result, &self->bundle->segments[group->lender->grant.segment], &grant->segment);
+}
+
+static rankrun_status fill_parcel(packing *self, parcel *result)
+{
+    rankrun_status status = parcel_open(result, self->group_count, self->group_count);
+    result->device = self->bundle->device;
+    for (uint32_t i = 0; status == RANKRUN_OK && i < self->group_count; i++) {
+        result->grants[i] = (parcel_grant){.segment = GRANT_NO_SEGMENT, .policy = self->groups[i].policy};
+        if (self->layout.group_bytes[i] > 0)
+            status = self->groups[i].lender ? lend_group(self, i, result) : copy_group(self, i, result);
+    }
+    return status == RANKRUN_OK ? table_export(&self->layout, &result->table_fd) : status;
+}
+
+rankrun_status bundle_pack(const rankrun_bundle *bundle, const char *rules, parcel *result)
+{
+    *result = PARCEL_EMPTY;
+    packing work;
+    rankrun_status status = packing_open(&work, bundle) ? lay_out(&work, rules) : error_no_memory();
+    if (status == RANKRUN_OK)
+        status = fill_parcel(&work, result);
+    packing_close(&work);
+    return status;
+}

@@ -1,0 +1,195 @@
+/* The template process, which forks ranks when the launcher asks.
+ *
+ * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks a midwife,
+ * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. */
+#include "job/template.h"
+
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/argument.h"
+#include "base/scoped.h"
+#include "cuda/cuda.h"
+#include "ipc/letter.h"
+
+enum {
+    EXIT_LAUNCHER_FAILED = 125,
+    MAX_NUMA_NODES = 1024
+};
+
+typedef struct {
+    int socket_fd;
+    sigset_t mask; /* as the program had it, like its handling of SIGCHLD */
+    struct sigaction on_child;
+} template_state;
+
+bool template_is_pending(link_role role)
+{
+    launcher_link link;
+    return link_read(&link) == RANKRUN_OK && link.role == role;
+}
+
+static void tell(int socket_fd, message_kind kind, int32_t value)
+{
+    message_head news = message_head_of(kind, value);
+    if (!message_send(socket_fd, &news, sizeof news, NULL, 0))
+        _exit(EXIT_LAUNCHER_FAILED);
+}
+
+/* The template ends with _exit(): the program's exit handlers are for its ranks. */
+static _Noreturn void give_up(const template_state *self, rankrun_status status)
+{
+    error_message failure = protocol_error(status);
+    message_send(self->socket_fd, &failure, sizeof failure, NULL, 0);
+    _exit(EXIT_LAUNCHER_FAILED);
+}
+
+static bool set_variables(const letter *request)
+{
+    char *next = (char *)(request->head + 1), *end = (char *)request->head + request->size_bytes;
+    if (next < end && end[-1] != '\0')
+        return false;
+    while (next < end) {
+        char *name = next, *equals = strchr(name, '=');
+        next += strlen(next) + 1;
+        if (equals)
+            *equals = '\0';
+        if (equals ? setenv(name, equals + 1, 1) < 0 : unsetenv(name) < 0)
+            return false;
+    }
+    return true;
+}
+
+/* The link's descriptors outlive an exec, as a spawned rank's do. */
+static bool take_descriptors(letter *request, launcher_link *link)
+{
+    int *fds = request->fds.fds;
+    for (int i = 0; i < FORK_FD_COUNT; i++) {
+        if (fds[i] <= STDERR_FILENO) /* the program had closed that stream */
+            fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    }
+    *link =
+        (launcher_link){ROLE_RANK, request->head->value, fd_take(&fds[FORK_FD_CONTROL]), fd_take(&fds[FORK_FD_BOARD])};
+    return dup2(fds[FORK_FD_STDIN], STDIN_FILENO) >= 0 && dup2(fds[FORK_FD_STDOUT], STDOUT_FILENO) >= 0 &&
+           dup2(fds[FORK_FD_STDERR], STDERR_FILENO) >= 0 && fcntl(link->socket_fd, F_SETFD, 0) == 0 &&
+           fcntl(link->board_fd, F_SETFD, 0) == 0;
+}
+
+static void prefer_node(int control_fd, int node)
+{
+    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))] = {0};
+    if (node < 0 || node >= MAX_NUMA_NODES)
+        return;
+    nodes[(size_t)node / (8 * sizeof *nodes)] = 1UL << (size_t)node % (8 * sizeof *nodes);
+    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1) < 0)
+        tell(control_fd, MESSAGE_UNBOUND, errno);
+}
+
+static void become_rank(template_state *self, letter *request)
+{
+    launcher_link link;
+    if (setsid() < 0 || !take_descriptors(request, &link) || !set_variables(request) ||
+        setenv(LINK_VARIABLE, link_format(&link).text, 1) < 0)
+        give_up(self, error_system("cannot set up local rank %d", request->head->value));
+    fd_close(&self->socket_fd);
+
+    message_head go;
+    if (message_receive(link.socket_fd, &go, sizeof go, NULL, 0) != sizeof go || go.kind != MESSAGE_GO)
+        _exit(EXIT_LAUNCHER_FAILED);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prefer_node(link.socket_fd, go.value);
+    sigaction(SIGCHLD, &self->on_child, NULL);
+    pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
+}
+
+/* The midwife. It returns only in the ranks. */
+static void fork_ranks(template_state *self)
+{
+    for (;;) {
+        scoped(letter_close) letter request;
+        rankrun_status status = letter_take(self->socket_fd, 0, &request);
+        if (status == RANKRUN_OK && request.head->kind == MESSAGE_FORKS_END)
+            _exit(EXIT_SUCCESS);
+        if (status == RANKRUN_OK && (request.head->kind != MESSAGE_FORK || request.fds.count != FORK_FD_COUNT))
+            status = protocol_mismatch();
+        if (status != RANKRUN_OK)
+            give_up(self, status);
+        pid_t pid = fork();
+        if (pid < 0)
+            give_up(self, error_system("cannot fork local rank %d", request.head->value));
+        if (pid == 0) {
+            become_rank(self, &request);
+            return;
+        }
+        tell(self->socket_fd, MESSAGE_BORN, pid);
+    }
+}
+
+/* Counted after a fork, because libraries that are ready for one stop their threads then. */
+static int count_threads(void)
+{
+    struct stat tasks;
+    return stat("/proc/self/task", &tasks) == 0 ? (int)tasks.st_nlink - 2 : 1;
+}
+
+static void serve_attempts(template_state *self)
+{
+    while (message_next_size(self->socket_fd, 0) > 0) {
+        pid_t midwife = fork();
+        if (midwife < 0)
+            give_up(self, error_system("cannot fork the ranks"));
+        if (midwife == 0) {
+            fork_ranks(self);
+            return;
+        }
+        int status = 0;
+        if (TEMP_FAILURE_RETRY(waitpid(midwife, &status, 0)) < 0 || status != 0)
+            give_up(self, error_set(RANKRUN_E_SYSTEM, "the process that forks the ranks was killed"));
+        tell(self->socket_fd, MESSAGE_FORKS_DONE, count_threads());
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+rankrun_status template_serve(void)
+{
+    launcher_link link;
+    rankrun_status status = link_read(&link);
+    if (status != RANKRUN_OK)
+        return status;
+    if (link.role == ROLE_NONE || link.role == ROLE_RANK)
+        return error_set(RANKRUN_E_INVALID, "rankrun did not start this process as a template");
+
+    fflush(NULL);
+    template_state self = {.socket_fd = link.socket_fd};
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &self.mask);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &self.on_child);
+    if (cuda_is_initialised())
+        give_up(&self, error_set(RANKRUN_E_INVALID,
+                                 "the program initialised CUDA before it forked its ranks, which then could not use "
+                                 "it; make no CUDA call before rankrun_init() or in a preloaded module, or use "
+                                 "--start-method spawn"));
+    tell(self.socket_fd, MESSAGE_READY, getpid());
+    serve_attempts(&self);
+    return RANKRUN_OK;
+}
+
+/* The fork server of a native program. It runs before the program's own constructors, and after the library's. */
+__attribute__((constructor(102))) static void fork_at_load(int argc, char **argv)
+{
+    launcher_link link;
+    if (!template_is_pending(ROLE_FORK_AT_LOAD) || template_serve() != RANKRUN_OK || link_read(&link) != RANKRUN_OK)
+        return;
+    for (int i = 1; i < argc; i++) {
+        if (strstr(argv[i], LOCAL_RANK_MACRO) && !(argv[i] = argument_expand(argv[i], link.local_rank)))
+            _exit(EXIT_LAUNCHER_FAILED);
+    }
+}
