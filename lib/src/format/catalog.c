@@ -1,0 +1,87 @@
+/* The lists that are gathered from a model's headers. */
+#include "format/catalog.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+rankrun_status catalog_add_entry(catalog *self, const catalog_entry *entry)
+{
+    if (self->entries.count == TENSOR_MAX_COUNT)
+        return error_set(RANKRUN_E_LIMIT, "the model has more tensors than the limit of %d", TENSOR_MAX_COUNT);
+    catalog_entry *added = array_extend(&self->entries, 1, sizeof *added);
+    if (!added)
+        return error_no_memory();
+    *added = *entry;
+    return RANKRUN_OK;
+}
+
+rankrun_status catalog_add_file(catalog *self, const checkpoint_file *file)
+{
+    checkpoint_file *added = array_extend(&self->files, 1, sizeof *added);
+    if (!added)
+        return error_no_memory();
+    *added = *file;
+    return RANKRUN_OK;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return strcmp(((const catalog_entry *)a)->tensor.name, ((const catalog_entry *)b)->tensor.name);
+}
+
+rankrun_status catalog_sort(catalog *self)
+{
+    catalog_entry *entries = self->entries.items;
+    const checkpoint_file *files = self->files.items;
+    sort_items(entries, self->entries.count, sizeof *entries, compare_entries);
+    for (size_t i = 1; i < self->entries.count; i++) {
+        if (compare_entries(&entries[i - 1], &entries[i]) != 0)
+            continue;
+        phrase name = text_quote(entries[i].tensor.name);
+        uint32_t one = entries[i - 1].place.file, other = entries[i].place.file;
+        if (one == other)
+            return error_set(RANKRUN_E_INVALID, "tensor %s appears twice", name.text);
+        return error_set(RANKRUN_E_INVALID, "tensor %s is in both %s and %s", name.text,
+                         text_quote(files[one].path).text, text_quote(files[other].path).text);
+    }
+    return RANKRUN_OK;
+}
+
+long catalog_find(const catalog *self, size_t count, const char *name)
+{
+    const catalog_entry wanted = {.tensor.name = name}, *entries = self->entries.items;
+    const catalog_entry *found = count ? bsearch(&wanted, entries, count, sizeof wanted, compare_entries) : NULL;
+    return found ? found - entries : -1;
+}
+
+rankrun_status pairs_add(array *pairs, const char *key, const char *value, const char *what)
+{
+    if (pairs->count == TENSOR_MAX_COUNT)
+        return error_set(RANKRUN_E_LIMIT, "%s has more entries than the limit of %d", what, TENSOR_MAX_COUNT);
+    text_pair *added = array_extend(pairs, 1, sizeof *added);
+    if (!added)
+        return error_no_memory();
+    *added = (text_pair){key, value};
+    return RANKRUN_OK;
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(((const text_pair *)a)->key, ((const text_pair *)b)->key);
+}
+
+rankrun_status pairs_sort(array *pairs, size_t first, const char *what)
+{
+    if (first == pairs->count)
+        return RANKRUN_OK;
+    text_pair *items = pairs->items;
+    sort_items(items + first, pairs->count - first, sizeof *items, compare_keys);
+    for (size_t i = first + 1; i < pairs->count; i++) {
+        if (compare_keys(&items[i - 1], &items[i]) == 0)
+            return error_set(RANKRUN_E_INVALID, "%s appears twice in %s", text_quote(items[i].key).text, what);
+    }
+    return RANKRUN_OK;
+}

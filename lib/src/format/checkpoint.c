@@ -1,0 +1,131 @@
+/* Opens a model on disk: finds its files, reads their headers into a catalog, and resolves ties. */
+#include "format/checkpoint.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/scoped.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "format/files.h"
+#include "format/header.h"
+#include "format/locate.h"
+#include "format/shards.h"
+#include "format/ties.h"
+
+static rankrun_status read_headers(catalog *into, const char *path)
+{
+    scoped_fd fd = -1;
+    file_kind kind;
+    rankrun_status status = file_open(path, &into->root, &fd);
+    if (status == RANKRUN_OK)
+        status = file_classify(&into->root, fd, &kind);
+    if (status != RANKRUN_OK)
+        return status;
+    if (kind == FILE_JSON)
+        return shards_read(into, &into->root, fd);
+    status = header_read(into, &into->root, fd);
+    return status == RANKRUN_OK ? catalog_sort(into) : status;
+}
+
+static rankrun_status fill_catalog(catalog *into, const char *request)
+{
+    file_path found;
+    rankrun_status status = locate_model(request, &found);
+    if (status != RANKRUN_OK)
+        return error_wrap(status, "model %s", text_quote(request).text);
+    const char *path = pool_copy_text(&into->memory, found.text, strlen(found.text));
+    into->request = pool_copy_text(&into->memory, request, strlen(request));
+    if (!path || !into->request)
+        return error_no_memory();
+    status = read_headers(into, path);
+    return status == RANKRUN_OK ? status : error_wrap(status, "model %s", text_quote(path).text);
+}
+
+static rankrun_status publish(catalog *from, checkpoint *result)
+{
+    const catalog_entry *entries = from->entries.items;
+    size_t count = from->entries.count;
+    tensor_info *tensors = pool_take(&from->memory, count * sizeof *tensors);
+    checkpoint_place *places = pool_take(&from->memory, count * sizeof *places);
+    if (!tensors || !places)
+        return error_no_memory();
+    uint64_t data_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = entries[i].tensor;
+        places[i] = entries[i].place;
+        if (tensors[i].owner == i && !size_add(data_bytes, tensors[i].nbytes, &data_bytes))
+            return error_set(RANKRUN_E_LIMIT, "model %s is too large for any memory", text_quote(from->request).text);
+    }
+    *result = (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, -1, from};
+    return RANKRUN_OK;
+}
+
+rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, size_t tie_count, checkpoint *result)
+{
+    *result = (checkpoint){.failed_tie = -1};
+    if (!path || !path[0])
+        return error_set(RANKRUN_E_INVALID, "the model's path is empty");
+    catalog *gathered = result->catalog = calloc(1, sizeof *gathered);
+    if (!gathered)
+        return error_no_memory();
+
+    long failed_tie = -1;
+    rankrun_status status = fill_catalog(gathered, path);
+    if (status == RANKRUN_OK)
+        status = ties_resolve(gathered, ties, tie_count, &failed_tie);
+    if (status == RANKRUN_OK)
+        status = publish(gathered, result);
+    array_free(&gathered->entries);
+    array_free(&gathered->metadata);
+    if (status != RANKRUN_OK)
+        checkpoint_close(result);
+    result->failed_tie = failed_tie;
+    return status;
+}
+
+static rankrun_status explain_changed(const checkpoint_file *file)
+{
+    return error_set(RANKRUN_E_INVALID, "model %s changed while it was being loaded; try again once it is written",
+                     text_quote(file->path).text);
+}
+
+rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *fd)
+{
+    const checkpoint_file *file = &self->files[index];
+    checkpoint_file now;
+    scoped_fd opened = -1;
+    rankrun_status status = file_open(file->path, &now, &opened);
+    if (status != RANKRUN_OK)
+        return error_wrap(status, "model %s", text_quote(file->path).text);
+    if (!file_is_same(file, &now))
+        return explain_changed(file);
+    *fd = fd_take(&opened);
+    return RANKRUN_OK;
+}
+
+rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int fd)
+{
+    return file_is_unchanged(&self->files[index], fd) ? RANKRUN_OK : explain_changed(&self->files[index]);
+}
+
+bool checkpoint_is_current(const checkpoint *self)
+{
+    file_path found;
+    if (!self->catalog || locate_model(self->catalog->request, &found) != RANKRUN_OK)
+        return false;
+    bool current = strcmp(found.text, self->catalog->root.path) == 0 && file_is_unchanged(&self->catalog->root, -1);
+    for (size_t i = 0; i < self->file_count && current; i++)
+        current = file_is_unchanged(&self->files[i], -1);
+    return current;
+}
+
+void checkpoint_close(checkpoint *self)
+{
+    if (self->catalog) {
+        array_free(&self->catalog->files);
+        pool_free(&self->catalog->memory);
+        free(self->catalog);
+    }
+    *self = (checkpoint){0};
+}

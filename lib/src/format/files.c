@@ -1,0 +1,122 @@
+/* Opens a model's files, tells what kind each is, and notices when one has changed. */
+#include "format/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/size.h"
+#include "format/safetensors.h"
+
+static checkpoint_file describe(const char *path, const struct stat *status)
+{
+    /* Unsigned, since a file's time can be set to any year. */
+    uint64_t modified_ns = (uint64_t)status->st_mtim.tv_sec * 1000000000 + (uint64_t)status->st_mtim.tv_nsec;
+    return (checkpoint_file){path, status->st_dev, status->st_ino, (uint64_t)status->st_size, (int64_t)modified_ns};
+}
+
+bool file_is_same(const checkpoint_file *a, const checkpoint_file *b)
+{
+    return a->device == b->device && a->inode == b->inode && a->size_bytes == b->size_bytes &&
+           a->modified_ns == b->modified_ns;
+}
+
+bool file_is_unchanged(const checkpoint_file *file, int fd)
+{
+    struct stat status;
+    if ((fd >= 0 ? fstat(fd, &status) : stat(file->path, &status)) < 0)
+        return false;
+    checkpoint_file now = describe(file->path, &status);
+    return file_is_same(file, &now);
+}
+
+static rankrun_status require_regular(const struct stat *status)
+{
+    if (S_ISREG(status->st_mode))
+        return RANKRUN_OK;
+    if (S_ISDIR(status->st_mode))
+        return error_set(RANKRUN_E_INVALID, "it is a folder, not a file");
+    const char *kind = S_ISFIFO(status->st_mode) ? "pipe" : S_ISSOCK(status->st_mode) ? "socket" : "device";
+    return error_set(RANKRUN_E_INVALID, "it is a %s; save the model to a regular file, and name that", kind);
+}
+
+static rankrun_status explain_missing(const char *path)
+{
+    struct stat link;
+    if (lstat(path, &link) == 0)
+        return error_set(RANKRUN_E_INVALID, "it is a link to a file that does not exist; " FIX_DAMAGED);
+    return error_set(RANKRUN_E_INVALID, "no such file or folder");
+}
+
+rankrun_status file_open(const char *path, checkpoint_file *file, int *fd)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return errno == ENOENT || errno == ENOTDIR ? explain_missing(path) : error_system("cannot open it");
+    if (!S_ISREG(status.st_mode))
+        return require_regular(&status);
+
+    /* The path may name something else by now. */
+    scoped_fd opened = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+    if (opened < 0 || fstat(opened, &status) < 0)
+        return error_system("cannot open it");
+    if (!S_ISREG(status.st_mode))
+        return require_regular(&status);
+    *file = describe(path, &status);
+    *fd = fd_take(&opened);
+    return RANKRUN_OK;
+}
+
+static const struct {
+    const char *start;
+    const char *explanation;
+} impostors[] = {
+    {"version https://git-lfs", "it is a Git LFS pointer, not the weights; run \"git lfs pull\" in its repository"},
+    {"<", "it is an HTML page, as a failed download leaves; download the file itself, logging in if need be"},
+    {"PK\x03\x04", "it is a zip archive, as torch.save() writes for .pt and .bin; " FIX_PYTORCH},
+    {"\x80\x02", "it is a pickle, as older .pt and .bin files are; " FIX_PYTORCH},
+    {"\x80\x03", "it is a pickle, as older .pt and .bin files are; " FIX_PYTORCH},
+    {"\x80\x04", "it is a pickle, as older .pt and .bin files are; " FIX_PYTORCH},
+    {"\x80\x05", "it is a pickle, as older .pt and .bin files are; " FIX_PYTORCH},
+    {"GGUF", "it is a GGUF file; " FIX_GGUF},
+    {"\x1f\x8b", "it is compressed with gzip; unpack it first"},
+};
+
+static const char *skip_space(const char *text)
+{
+    return text + strspn(text, " \t\r\n");
+}
+
+rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kind)
+{
+    char start[512] = {0};
+    if (!io_read_at(fd, start, size_min(file->size_bytes, sizeof start - 1), 0))
+        return error_system("cannot read it");
+
+    /* A header's length can begin with any of the marks below, so a likely header is looked for first. */
+    uint64_t header_bytes;
+    memcpy(&header_bytes, start, sizeof header_bytes);
+    char first = *skip_space(start + SAFETENSORS_LENGTH_BYTES);
+    bool has_length = file->size_bytes >= SAFETENSORS_LENGTH_BYTES && header_bytes <= UINT32_MAX;
+    *kind = FILE_SAFETENSORS;
+    if (has_length && first == '{')
+        return RANKRUN_OK;
+
+    const char *text = skip_space(start + (strncmp(start, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0));
+    for (size_t i = 0; i < COUNT_OF(impostors); i++) {
+        /* Of these only zip and GGUF have zeros where a length does. The others may start a damaged header. */
+        bool can_match = !has_length || strlen(impostors[i].start) >= 4;
+        if (can_match && strncmp(text, impostors[i].start, strlen(impostors[i].start)) == 0)
+            return error_set(RANKRUN_E_INVALID, "%s", impostors[i].explanation);
+    }
+    if (has_length)
+        return RANKRUN_OK;
+    *kind = FILE_JSON;
+    if (*text == '{')
+        return RANKRUN_OK;
+    if (file->size_bytes < SAFETENSORS_LENGTH_BYTES)
+        return error_set(RANKRUN_E_INVALID, "it is %s; " FIX_DAMAGED, file->size_bytes ? "cut off" : "empty");
+    return error_set(RANKRUN_E_INVALID, "it is not a safetensors file or a shard index");
+}

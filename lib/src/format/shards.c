@@ -1,0 +1,163 @@
+/* Reads a shard index and its shards' headers, and checks each against the other. */
+#include "format/shards.h"
+
+#include "base/error.h"
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/text.h"
+#include "format/files.h"
+#include "format/header.h"
+#include "format/members.h"
+#include "format/safetensors.h"
+
+#define WEIGHT_MAP "\"weight_map\""
+#define FIX_MIXED "download the index and its shards again, from one revision"
+
+typedef struct {
+    catalog *into;
+    pool scratch;
+    array weight_map; /* of text_pair: a tensor's name, and its shard's */
+    bool has_weight_map;
+    const char *index_path;
+    size_t folder_length; /* of the start of `index_path`, with its slash */
+} index_reader;
+
+static rankrun_status visit_weight(json_cursor *cursor, const char *key, void *context)
+{
+    index_reader *self = context;
+    const char *shard = NULL;
+    rankrun_status status = cursor_peek(cursor) == '"' ? cursor_take_string(cursor, &shard) : RANKRUN_OK;
+    if (status != RANKRUN_OK)
+        return status;
+    if (!shard || !shard[0])
+        return error_set(RANKRUN_E_INVALID, WEIGHT_MAP " gives no file name for tensor %s", text_quote(key).text);
+    return pairs_add(&self->weight_map, key, shard, WEIGHT_MAP);
+}
+
+/* For a sharded model, huggingface_hub records the tied names that it drops here, not in the shards. */
+static rankrun_status visit_metadata(json_cursor *cursor, const char *key, void *context)
+{
+    catalog *into = context;
+    if (cursor_peek(cursor) != '"')
+        return cursor_skip_value(cursor);
+    const char *value;
+    rankrun_status status = cursor_take_string(cursor, &value);
+    return status == RANKRUN_OK ? pairs_add(&into->metadata, key, value, "\"metadata\"") : status;
+}
+
+static rankrun_status visit_index(json_cursor *cursor, const char *key, void *context)
+{
+    index_reader *self = context;
+    if (strcmp(key, "weight_map") == 0) {
+        if (self->has_weight_map)
+            return error_set(RANKRUN_E_INVALID, WEIGHT_MAP " appears twice");
+        self->has_weight_map = true;
+        return cursor_take_object(cursor, visit_weight, self);
+    }
+    if (strcmp(key, "metadata") != 0 || cursor_peek(cursor) != '{')
+        return cursor_skip_value(cursor);
+    cursor->strings = &self->into->memory;
+    rankrun_status status = cursor_take_object(cursor, visit_metadata, self->into);
+    cursor->strings = &self->scratch;
+    return status;
+}
+
+static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_bytes)
+{
+    if (size_bytes > SAFETENSORS_MAX_HEADER_BYTES)
+        return error_set(RANKRUN_E_LIMIT, "it is %s of JSON, and the limit for a shard index is 100 MB",
+                         text_bytes(size_bytes).text);
+    scoped(pool_free) pool memory = {0};
+    char *text = pool_take(&memory, size_bytes + 1);
+    if (!text)
+        return error_no_memory();
+    if (!io_read_at(fd, text, size_bytes, 0))
+        return error_system("cannot read it");
+    json_cursor cursor = {text, size_bytes, strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0, &self->scratch};
+    rankrun_status status = cursor_take_document(&cursor, visit_index, self);
+    if (status == RANKRUN_OK && !self->has_weight_map)
+        return error_set(RANKRUN_E_INVALID, "it is JSON with no " WEIGHT_MAP ", so not a shard index; name a "
+                                            ".safetensors file, a .safetensors.index.json file or their folder");
+    return status;
+}
+
+static rankrun_status read_shard(index_reader *self, const char *name)
+{
+    /* The index's path is not resolved: in the hub cache it is a link into a folder where files have other names. */
+    char *path = pool_take(&self->into->memory, self->folder_length + strlen(name) + 1);
+    if (!path)
+        return error_no_memory();
+    stpcpy(mempcpy(path, self->index_path, self->folder_length), name);
+
+    checkpoint_file file;
+    file_kind kind;
+    scoped_fd fd = -1;
+    rankrun_status status = file_open(path, &file, &fd);
+    if (status == RANKRUN_OK)
+        status = file_classify(&file, fd, &kind);
+    if (status == RANKRUN_OK && kind == FILE_JSON)
+        status = error_set(RANKRUN_E_INVALID, "it is JSON, not weights; " FIX_DAMAGED);
+    if (status == RANKRUN_OK)
+        status = header_read(self->into, &file, fd);
+    return status == RANKRUN_OK ? status : error_wrap(status, "shard %s", text_quote(name).text);
+}
+
+static int compare_values(const void *a, const void *b)
+{
+    return strcmp(((const text_pair *)a)->value, ((const text_pair *)b)->value);
+}
+
+static rankrun_status read_each_shard(index_reader *self)
+{
+    text_pair *weights = self->weight_map.items;
+    sort_items(weights, self->weight_map.count, sizeof *weights, compare_values);
+    rankrun_status status = RANKRUN_OK;
+    for (size_t i = 0; i < self->weight_map.count && status == RANKRUN_OK; i++) {
+        if (i == 0 || compare_values(&weights[i - 1], &weights[i]) != 0)
+            status = read_shard(self, weights[i].value);
+    }
+    return status;
+}
+
+static const char *shard_of(const index_reader *self, const catalog_entry *entry)
+{
+    const checkpoint_file *files = self->into->files.items;
+    return files[entry->place.file].path + self->folder_length;
+}
+
+/* Both lists are sorted by name, so where they first differ, the smaller name is missing from the other. */
+static rankrun_status check_agreement(const index_reader *self)
+{
+    const text_pair *listed = self->weight_map.items;
+    const catalog_entry *stored = self->into->entries.items;
+    size_t listed_count = self->weight_map.count, stored_count = self->into->entries.count;
+    for (size_t i = 0; i < listed_count || i < stored_count; i++) {
+        int order = i == listed_count ? 1 : i == stored_count ? -1 : strcmp(listed[i].key, stored[i].tensor.name);
+        if (order > 0)
+            return error_set(RANKRUN_E_INVALID, "shard %s has tensor %s, which the index does not list; " FIX_MIXED,
+                             text_quote(shard_of(self, &stored[i])).text, text_quote(stored[i].tensor.name).text);
+        if (order < 0 || strcmp(listed[i].value, shard_of(self, &stored[i])) != 0)
+            return error_set(RANKRUN_E_INVALID, "the index puts tensor %s in shard %s, which lacks it; " FIX_MIXED,
+                             text_quote(listed[i].key).text, text_quote(listed[i].value).text);
+    }
+    return RANKRUN_OK;
+}
+
+rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd)
+{
+    const char *slash = strrchr(index->path, '/');
+    index_reader self = {into, .index_path = index->path,
+                         .folder_length = slash ? (size_t)(slash + 1 - index->path) : 0};
+    rankrun_status status = parse_index(&self, fd, index->size_bytes);
+    if (status == RANKRUN_OK)
+        status = read_each_shard(&self);
+    if (status == RANKRUN_OK)
+        status = pairs_sort(&self.weight_map, 0, WEIGHT_MAP);
+    if (status == RANKRUN_OK)
+        status = catalog_sort(into);
+    if (status == RANKRUN_OK)
+        status = check_agreement(&self);
+    array_free(&self.weight_map);
+    pool_free(&self.scratch);
+    return status;
+}

@@ -1,0 +1,7 @@
+/* Reads a shard index, and the header of each shard that it names. */
+#pragma once
+
+#include "format/catalog.h"
+
+/* Fills the catalog and sorts it. It opens one shard at a time. A message does not name the index. */
+rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd);
