@@ -214,3 +214,22 @@ TEST(a_long_wait_sleeps_and_a_second_thread_is_refused_meanwhile)
     close(go_ahead[0]);
     close(go_ahead[1]);
 }
+
+static bool finalise_now(void *context)
+{
+    (void)context;
+    board_depart(&node, rank, SEAT_FINALIZED);
+    require(!collectives_close(memory_take(&group)));
+    return false;
+}
+
+static void finalise_during_a_wait(void)
+{
+    if (rank == 0) {
+        wait_set_interrupt(finalise_now, NULL);
+        require_fails(collectives_barrier(group), RANKRUN_E_INVALID, "rankrun_finalize() was called during");
+    }
+    wait_until_gone(0);
+}
+
+TEST_BOTH_SIZES(finalising_ends_the_ranks_own_wait, finalise_during_a_wait)

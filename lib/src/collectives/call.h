@@ -31,7 +31,8 @@ typedef struct {
 typedef struct {
     call first, other;
     int32_t first_rank, other_rank;
-    uint64_t disputed;
+    int32_t rank_count; /* on the node */
+    uint32_t disputed;
 } verdict;
 
 call call_broadcast(const void *data, size_t nbytes, int root);

@@ -5,12 +5,20 @@
 
 #include "base/error.h"
 #include "collectives/node.h"
+#include "collectives/span.h"
+#include "collectives/uplink.h"
 #include "ipc/protocol.h"
+
+enum {
+    USE_IDLE = 0,
+    USE_BUSY,
+    USE_CLOSED
+};
 
 struct collectives {
     meeting ranks;
     vector_path path;
-    atomic_bool busy;
+    _Atomic int use;
 };
 
 uint64_t collectives_area_bytes(int local_size)
@@ -31,24 +39,36 @@ rankrun_status collectives_open(board *shared, int local_rank, collectives **res
     return RANKRUN_OK;
 }
 
-void collectives_close(collectives *self)
+static void destroy(collectives *self)
 {
+    uplink_say_farewell(&self->ranks);
     free(self);
+}
+
+bool collectives_close(collectives *self)
+{
+    if (self && atomic_exchange(&self->use, USE_CLOSED) == USE_BUSY)
+        return false;
+    if (self)
+        destroy(self);
+    return true;
 }
 
 static rankrun_status run(collectives *self, call own, void *data)
 {
-    if (atomic_exchange_explicit(&self->busy, true, memory_order_acquire))
+    int idle = USE_IDLE;
+    if (!atomic_compare_exchange_strong(&self->use, &idle, USE_BUSY))
         return error_set(RANKRUN_E_INVALID,
                          "this rank is already in a collective; call them from one thread at a time");
     rankrun_status status;
     if (self->ranks.halted)
         status = meeting_report_halt(&self->ranks);
     else if (self->ranks.board->shape.node_count > 1)
-        status = error_set(RANKRUN_E_UNSUPPORTED, "collectives between nodes need MPI");
+        status = span_run(&self->ranks, self->path, &own, data);
     else
         status = node_run(&self->ranks, self->path, &own, data);
-    atomic_store_explicit(&self->busy, false, memory_order_release);
+    if (atomic_exchange(&self->use, USE_IDLE) == USE_CLOSED)
+        destroy(self);
     return status;
 }
 

@@ -13,8 +13,8 @@ uint64_t collectives_area_bytes(int local_size);
 rankrun_status collectives_open(board *shared, int local_rank, collectives **result);
 
 /* Call it after this rank's board_depart() and before board_close(). In a forked child it only frees memory. NULL is
- * ignored. */
-void collectives_close(collectives *self);
+ * ignored. False means that a thread is still in a collective, which will end promptly: leave the board open. */
+bool collectives_close(collectives *self);
 
 /* These check every argument after `self`, and tell the other ranks of a bad one: pass them on unchecked. Any thread
  * may call them; one that finds another at it gets an error. `root` is a rank of the whole job. */

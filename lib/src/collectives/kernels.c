@@ -16,6 +16,7 @@
 typedef uint16_t u16;
 typedef uint32_t u32;
 typedef uint64_t u64;
+typedef unsigned __int128 u128;
 typedef int32_t i32;
 typedef int64_t i64;
 typedef __int128 i128;
@@ -77,7 +78,7 @@ COMBINE(max_f64, f64, a > b ? a : b > a ? b : a == b ? f64_of_bits(bits_of_f64(a
 /* Unsigned, so that overflow wraps. */
 COMBINE(sum_i32, u32, a + b)
 COMBINE(sum_i64, u64, a + b)
-COMBINE(sum_i128, i128, a + b)
+COMBINE(sum_i128, u128, a + b)
 COMBINE(min_i32, i32, a < b ? a : b)
 COMBINE(min_i64, i64, a < b ? a : b)
 COMBINE(max_i32, i32, a > b ? a : b)

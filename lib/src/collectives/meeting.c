@@ -130,7 +130,9 @@ rankrun_status meeting_report_halt(meeting *self)
         return error_set(why.cause == HALT_NO_MPI ? RANKRUN_E_UNSUPPORTED : RANKRUN_E_SYSTEM, "%.*s",
                          (int)sizeof self->area->halt_message, self->area->halt_message);
     if (is_local && culprit == self->rank)
-        return error_set(RANKRUN_E_INVALID, "an earlier collective was interrupted, so this job can run no more");
+        return error_set(RANKRUN_E_INVALID, why.cause == HALT_GONE
+                                                ? "rankrun_finalize() was called during a collective"
+                                                : "an earlier collective was interrupted, so this job can run no more");
 
     /* An interrupted peer goes on record too, so that this rank's failure counts as a consequence. */
     if (is_local)
@@ -176,7 +178,9 @@ static bool left_too_soon(const meeting *self, int peer, uint32_t round)
 {
     if (!board_is_gone(self->board, peer))
         return false;
-    return is_small(self) ? atomic_load(&note_of(self, peer, round)->round) != round : !round_is_over(self, round);
+    if (is_small(self) && peer != self->rank) /* else another of this rank's threads has finalised */
+        return atomic_load(&note_of(self, peer, round)->round) != round;
+    return !round_is_over(self, round);
 }
 
 /* The first rank to find a departure records it, so the others name the same rank and need not search. */
@@ -237,7 +241,7 @@ static rankrun_status wait_until_over(meeting *self)
 static verdict judge_calls(const meeting *self)
 {
     int first_rank = board_global_rank(self->board, 0);
-    verdict result = {.first = note_of(self, 0, self->round)->call, .first_rank = first_rank};
+    verdict result = {.first = note_of(self, 0, self->round)->call, .first_rank = first_rank, .rank_count = self->size};
     for (int peer = 1; peer < self->size; peer++)
         verdict_hear(&result, &note_of(self, peer, self->round)->call, first_rank + peer);
     return result;

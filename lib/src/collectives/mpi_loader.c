@@ -1,0 +1,142 @@
+/* Loads the MPI plug-in, and starts it under the variables that the launcher hid from the program. */
+#include "collectives/mpi_loader.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/scoped.h"
+#include "base/text.h"
+
+static const char outer_prefix[] = "RANKRUN_OUTER_";
+
+/* MPI libraries take these over, some as they are loaded, to print traces or to wait for a debugger. */
+static const int kept_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGHUP};
+
+/* NULL unless it is one that has a plug-in. */
+static const char *mpi_name(void)
+{
+    const char *name = getenv("RANKRUN_MPI");
+    return !name ? NULL : strcmp(name, "openmpi") == 0 ? "openmpi" : strcmp(name, "mpich") == 0 ? "mpich" : NULL;
+}
+
+rankrun_status mpi_check_launcher(void)
+{
+    if (mpi_name())
+        return RANKRUN_OK;
+    return error_set(RANKRUN_E_UNSUPPORTED,
+                     "collectives cross nodes over MPI, and no MPI launcher placed these nodes; start one rankrun on "
+                     "each with the mpirun of Open MPI or MPICH, or use your framework's collectives");
+}
+
+/* ---- Finding the plug-in ---- */
+
+static bool plugin_is_in(const char *folder, const char *below, char path[PATH_MAX])
+{
+    return folder && snprintf(path, PATH_MAX, "%s/%s/librankrun-%s.so", folder, below, mpi_name()) < PATH_MAX &&
+           access(path, F_OK) == 0;
+}
+
+/* It lies beside the shared library or the Python extension. A static link has neither, and goes by the launcher. */
+static bool find_plugin(char path[PATH_MAX])
+{
+    Dl_info self;
+    char folder[PATH_MAX];
+    char *slash = dladdr(outer_prefix, &self) && realpath(self.dli_fname, folder) ? strrchr(folder, '/') : NULL;
+    if (slash)
+        *slash = '\0';
+    const char *launcher_folder = getenv("RANKRUN_LAUNCHER_DIR");
+    return (slash && plugin_is_in(folder, ".", path)) || plugin_is_in(launcher_folder, LIBDIR_FROM_BINDIR, path) ||
+           plugin_is_in(launcher_folder, "../lib", path);
+}
+
+static rankrun_status load_plugin(const mpi_plugin **result)
+{
+    char path[PATH_MAX];
+    if (!find_plugin(path))
+        return error_set(RANKRUN_E_UNSUPPORTED,
+                         "collectives between nodes need librankrun-%s.so, which is not installed beside librankrun; "
+                         "install lib%s-dev (Debian, Ubuntu) or %s-devel (Fedora, RHEL), and build rankrun again",
+                         mpi_name(), mpi_name(), mpi_name());
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    *result = module ? dlsym(module, MPI_PLUGIN_SYMBOL) : NULL;
+    if (!*result)
+        return error_set(RANKRUN_E_UNSUPPORTED, "cannot load %s; build rankrun again on this machine: %s",
+                         text_quote(path).text, dlerror());
+    return RANKRUN_OK;
+}
+
+/* ---- The outer launcher's variables ---- */
+
+typedef struct {
+    char *name;     /* its value follows it, in the same allocation */
+    char *previous; /* NULL if it was not set */
+} outer_variable;
+
+typedef struct {
+    outer_variable *items;
+    size_t count;
+} outer_variables;
+
+/* They are copied first, because setenv() may move the environment. */
+static bool outer_variables_show(outer_variables *self)
+{
+    size_t capacity = 0;
+    while (environ[capacity])
+        capacity++;
+    self->items = calloc(capacity + 1, sizeof *self->items);
+    for (size_t i = 0; self->items && i < capacity; i++) {
+        if (strncmp(environ[i], outer_prefix, strlen(outer_prefix)) != 0 || !strchr(environ[i], '='))
+            continue;
+        char *name = strdup(environ[i] + strlen(outer_prefix));
+        if (!name)
+            return false;
+        name[strcspn(name, "=")] = '\0';
+        const char *value = getenv(name);
+        char *previous = value ? strdup(value) : NULL;
+        if (value && !previous) {
+            free(name);
+            return false;
+        }
+        self->items[self->count++] = (outer_variable){name, previous};
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        const char *name = self->items[i].name;
+        if (setenv(name, name + strlen(name) + 1, true) < 0 && errno == ENOMEM)
+            return false;
+    }
+    return self->items != NULL;
+}
+
+static void outer_variables_hide(outer_variables *self)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        if (self->items[i].previous)
+            setenv(self->items[i].name, self->items[i].previous, true);
+        else
+            unsetenv(self->items[i].name);
+        free(self->items[i].name);
+        free(self->items[i].previous);
+    }
+    free(self->items);
+}
+
+rankrun_status mpi_start(int node_rank, int node_count, int ticket_count, const mpi_plugin **result)
+{
+    struct sigaction actions[COUNT_OF(kept_signals)];
+    for (size_t i = 0; i < COUNT_OF(kept_signals); i++)
+        sigaction(kept_signals[i], NULL, &actions[i]);
+    outer_variables outer = {0};
+    const mpi_plugin *plugin = NULL;
+    rankrun_status status = outer_variables_show(&outer) ? load_plugin(&plugin) : error_no_memory();
+    if (status == RANKRUN_OK && !plugin->start(node_rank, node_count, ticket_count))
+        status = error_set(RANKRUN_E_UNSUPPORTED, "cannot start MPI: %s", plugin->last_error());
+    outer_variables_hide(&outer);
+    for (size_t i = 0; i < COUNT_OF(kept_signals); i++)
+        sigaction(kept_signals[i], &actions[i], NULL);
+    *result = status == RANKRUN_OK ? plugin : NULL;
+    return status;
+}
