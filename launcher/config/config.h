@@ -170,6 +170,7 @@ typedef struct config {
     int verbosity;       /* a say_level */
     text_setting file;   /* --config */
     text_setting report; /* --report */
+    bool_setting json;   /* --json, which `action` has taken in */
 
     /* [job] */
     command_setting command;

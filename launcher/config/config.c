@@ -1,0 +1,126 @@
+/* Reads a config from its three sources, and checks what no one setting can show. */
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/say.h"
+#include "config/pool.h"
+#include "config/precedence.h"
+#include "config/reader.h"
+
+static void defaults_set(reader *self)
+{
+    *self->config =
+        (config){.verbosity = SAY_NOTICE, .master_port.value = CONFIG_NONE, .rdzv_endpoint.port = CONFIG_NONE};
+    for (size_t i = 0; setting_at(i); i++) {
+        const setting *each = setting_at(i);
+        if (each->fallback && each->offset) {
+            assignment given = reader_assignment(self, each, each->fallback, NO_ORIGIN);
+            reader_assign(self, &given);
+        }
+    }
+}
+
+static bool describes_job(config_action action)
+{
+    return action == ACTION_RUN || action == ACTION_CHECK || action == ACTION_DRY_RUN ||
+           action == ACTION_DRY_RUN_JSON || action == ACTION_PRINT_CONFIG;
+}
+
+static void json_take(reader *self)
+{
+    config *result = self->config;
+    if (result->json.value && result->action == ACTION_DRY_RUN)
+        result->action = ACTION_DRY_RUN_JSON;
+    else if (result->json.value)
+        faults_add(self->faults, result->json.origin,
+                   "this option goes with --dry-run; for a job's outcome as JSON, "
+                   "use --report FILE");
+}
+
+static void command_check(reader *self)
+{
+    const config *result = self->config;
+    if (result->module.value && result->no_python.value && !result->run_path.value)
+        faults_add(self->faults, result->no_python.origin,
+                   "a module (%s) cannot run without Python; drop one of the two",
+                   origin_text(result->module.origin).text);
+    if (result->action != ACTION_RUN || result->command.argv || self->may_lack_command)
+        return;
+    if (result->file.value)
+        faults_add(self->faults, NO_ORIGIN,
+                   "no program to run; name one after the options, or add \"command = ...\" "
+                   "under [job] in %s",
+                   text_quote(result->file.value).text);
+    else
+        faults_add(self->faults, NO_ORIGIN, "no program to run; try \"rankrun -n 4 PROGRAM\" or \"rankrun --help\"");
+}
+
+static rankrun_status node_range_refuse(reader *self)
+{
+    char *command = NULL;
+    size_t size_bytes;
+    FILE *out = open_memstream(&command, &size_bytes);
+    if (!out)
+        return error_no_memory();
+    flags_print_under_torchrun(self, out);
+    bool is_whole = !ferror(out);
+    is_whole = fclose(out) == 0 && is_whole && command;
+    if (is_whole)
+        faults_add(self->faults, self->node_range.origin,
+                   "rankrun cannot run a changing number of nodes (%s); %slet torchrun start it on each:\n  %s",
+                   self->node_range.value, self->node_range.origin.kind == ORIGIN_FILE ? "remove this key, and " : "",
+                   command);
+    free(command);
+    return is_whole ? RANKRUN_OK : error_no_memory();
+}
+
+/* Without this, a mistyped number of ranks would also put every rank that is named outside the job. */
+static void ranks_assume(config *result)
+{
+    int highest = result->stdin_rank.value > 0 ? result->stdin_rank.value : 0;
+    for (size_t i = 0; i < result->selector_count; i++) {
+        if (result->selectors[i].set.highest_named > highest)
+            highest = result->selectors[i].set.highest_named;
+    }
+    result->ranks.value = highest < CONFIG_MAX_RANKS ? highest + 1 : CONFIG_MAX_RANKS;
+}
+
+static void job_read(reader *self)
+{
+    config *result = self->config;
+    variables_read(self);
+    if (result->file.value)
+        file_read(self, result->file.value);
+    command_check(self);
+    if (self->node_range.value)
+        reader_check(self, NO_ORIGIN, node_range_refuse(self));
+    if (self->ranks_refused)
+        ranks_assume(result);
+    reader_check(self, NO_ORIGIN, precedence_settle(result));
+}
+
+rankrun_status config_read(int argc, char **argv, char **envp, config *result, faults *found)
+{
+    size_t faults_before = found->count;
+    reader self = {.config = result, .faults = found, .envp = envp};
+    defaults_set(&self);
+    flags_read(&self, argc, argv);
+    if (result->action == ACTION_HELP || result->action == ACTION_VERSION) {
+        found->count = faults_before;
+        return RANKRUN_OK;
+    }
+    json_take(&self);
+    if (describes_job(result->action))
+        job_read(&self);
+    if (self.out_of_memory)
+        return error_no_memory();
+    return found->count > faults_before ? error_set(RANKRUN_E_INVALID, "the settings have faults") : RANKRUN_OK;
+}
+
+void config_free(config *self)
+{
+    pool_free(&self->pool);
+    *self = (config){0};
+}

@@ -1,0 +1,240 @@
+/* Reads the command line, in every form that torchrun's argparse takes. */
+#include <string.h>
+
+#include "config/reader.h"
+#include "config/values.h"
+#include "config/words.h"
+
+/* The words that are left. */
+typedef struct {
+    char **next;
+    char **end;
+} arguments;
+
+static bool prints_text(config_action action)
+{
+    return action == ACTION_HELP || action == ACTION_VERSION;
+}
+
+static rankrun_status action_read(const assignment *given, void *field)
+{
+    (void)field;
+    config_action *action = &given->config->action, wanted = (config_action)given->setting->constant;
+    if (prints_text(*action))
+        return RANKRUN_OK;
+    if (*action != ACTION_RUN && *action != wanted && !prints_text(wanted))
+        return error_set(RANKRUN_E_INVALID, "give only one of --check, --dry-run, --print-config, --init and --doctor");
+    *action = wanted;
+    return RANKRUN_OK;
+}
+
+const value_type type_action = {.read = action_read};
+
+static rankrun_status verbosity_read(const assignment *given, void *field)
+{
+    (void)field;
+    given->config->verbosity = given->setting->constant;
+    return RANKRUN_OK;
+}
+
+const value_type type_verbosity = {.read = verbosity_read};
+
+/* The flag's own origin: in full, since a short or shortened one says less. Each --policy and --tie has its value. */
+static const char *origin_name(reader *self, const setting *flag, const char *value)
+{
+    if (flag->type->repeatable && value && *value)
+        return pool_format(&self->config->pool, "%s %s", setting_flag(flag).text, value);
+    return pool_format(&self->config->pool, "%s", setting_flag(flag).text);
+}
+
+/* `value` is what was attached to the flag, or NULL. */
+static void flag_apply(reader *self, const setting *flag, const char *value, arguments *rest)
+{
+    if (flag->argument && !value && rest->next < rest->end && strncmp(*rest->next, "--", 2) != 0)
+        value = *rest->next++;
+    origin where = {.kind = ORIGIN_FLAG, .name = origin_name(self, flag, value)};
+    flag_use *uses = pool_grow(&self->config->pool, self->flags, self->flag_count, sizeof *uses);
+    if (!where.name || !uses) {
+        reader_check(self, NO_ORIGIN, error_no_memory());
+        return;
+    }
+    uses[self->flag_count++] = (flag_use){flag, value};
+    self->flags = uses;
+
+    if (flag->argument && !value) {
+        faults_add(self->faults, where, "a value is missing; write %s %s", where.name, flag->argument);
+        self->may_lack_command = true;
+    } else if (!flag->argument && value && flag->type != &type_switch) {
+        faults_add(self->faults, where, "this option takes no value");
+    } else if (flag->offset == offsetof(config, file) && self->config->file.value) {
+        faults_add(self->faults, where, "a job has one config file; give this option once");
+    } else {
+        assignment given = reader_assignment(self, flag, value ? value : "yes", where);
+        reader_assign(self, &given);
+    }
+}
+
+/* Only torchrun's flags may be cut short, and only they compete: a new flag of ours breaks no command line. */
+static size_t shortened_find(const char *name, const setting *matches[2])
+{
+    size_t length = strlen(name), count = 0;
+    for (size_t i = 0; setting_at(i) && length > 0 && count < 2; i++) {
+        const setting *each = setting_at(i);
+        phrase start;
+        snprintf(start.text, sizeof start.text, "%.*s", (int)length, each->name);
+        if ((each->places & AS_TORCHRUN) && words_match(name, start.text))
+            matches[count++] = each;
+    }
+    return count;
+}
+
+static const setting *nearest_flag(const char *name)
+{
+    const setting *nearest = NULL;
+    spelling search = {.word = name};
+    for (size_t i = 0; setting_at(i); i++) {
+        const setting *each = setting_at(i);
+        const char *own = each->flag ? each->flag : each->name;
+        if (each->places & AS_FLAG)
+            spelling_offer(&search, own);
+        if ((each->places & AS_FLAG) && search.best == own)
+            nearest = each;
+    }
+    return nearest;
+}
+
+/* Passes over what was likely meant as its value, so that the options after it are checked too. */
+static void unknown_report(reader *self, const char *typed, const setting *meant, bool has_value, arguments *rest)
+{
+    phrase flag = meant ? setting_flag(meant) : (phrase){""};
+    faults_add(self->faults, NO_ORIGIN, "unknown option %s%s", text_quote(typed).text,
+               meant ? faults_suggestion(&(spelling){.best = flag.text}).text
+                     : "; see rankrun --help. The program's own options go after its name");
+    if (meant && meant->argument && !has_value && rest->next < rest->end && **rest->next != '-')
+        rest->next++;
+    self->may_lack_command = true;
+}
+
+/* The word up to its "=", with "_" for "-" after the leading dashes, as the table has names. */
+static phrase word_name(const char *word)
+{
+    phrase name;
+    word += word[1] == '-' ? 2 : 1;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(word, "="), word);
+    for (char *mark = strchr(name.text, '-'); mark; mark = strchr(mark, '-'))
+        *mark = '_';
+    return name;
+}
+
+static void long_flag_read(reader *self, const char *word, arguments *rest)
+{
+    const char *equals = strchr(word, '=');
+    phrase name = word_name(word);
+    const setting *matches[2] = {setting_find(name.text, AS_FLAG)};
+    size_t count = matches[0] ? 1 : shortened_find(name.text, matches);
+    if (count == 1) {
+        flag_apply(self, matches[0], equals ? equals + 1 : NULL, rest);
+    } else if (count == 2) {
+        faults_add(self->faults, NO_ORIGIN, "the option %s could be %s or %s; write it out", text_quote(word).text,
+                   setting_flag(matches[0]).text, setting_flag(matches[1]).text);
+        self->may_lack_command = true;
+    } else {
+        unknown_report(self, word, nearest_flag(name.text), equals != NULL, rest);
+    }
+}
+
+static const setting *letter_find(char letter)
+{
+    for (size_t i = 0; setting_at(i); i++) {
+        if (setting_at(i)->letter == letter)
+            return setting_at(i);
+    }
+    return NULL;
+}
+
+/* "-v", "-vq", "-n 4", "-n4" and "-n=4" */
+static void short_flags_read(reader *self, const char *word, arguments *rest)
+{
+    /* With one dash too few, "-config" would otherwise be -c with the value "onfig". */
+    phrase name = word_name(word);
+    const setting *meant = strcmp(name.text, "np") == 0 ? letter_find('n') : setting_find(name.text, AS_FLAG);
+    if (meant) {
+        unknown_report(self, word, meant, strchr(word, '=') != NULL, rest);
+        return;
+    }
+    for (const char *letter = word + 1; *letter; letter++) {
+        const setting *flag = letter_find(*letter);
+        if (!flag) {
+            unknown_report(self, word, word[2] ? nearest_flag(name.text) : NULL, true, rest);
+            return;
+        }
+        if (flag->argument) {
+            flag_apply(self, flag, letter[1] ? letter + (letter[1] == '=' ? 2 : 1) : NULL, rest);
+            return;
+        }
+        flag_apply(self, flag, NULL, rest);
+    }
+}
+
+static rankrun_status command_keep(config *result, arguments words)
+{
+    size_t count = (size_t)(words.end - words.next);
+    if (**words.next == '\0')
+        return error_set(RANKRUN_E_INVALID, "the program's name is empty");
+    char **argv = pool_allocate(&result->pool, (count + 1) * sizeof *argv);
+    if (!argv)
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        argv[i] = pool_copy(&result->pool, words.next[i], strlen(words.next[i]));
+        if (!argv[i])
+            return error_no_memory();
+    }
+    result->command = (command_setting){{.kind = ORIGIN_FLAG, .name = "PROGRAM"}, argv, count};
+    return RANKRUN_OK;
+}
+
+void flags_read(reader *self, int argc, char **argv)
+{
+    arguments rest = {argv + (argc > 0), argv + argc};
+    while (rest.next < rest.end && (*rest.next)[0] == '-' && (*rest.next)[1] != '\0') {
+        const char *word = *rest.next++;
+        if (strcmp(word, "--") == 0)
+            break;
+        if (word[1] == '-')
+            long_flag_read(self, word, &rest);
+        else
+            short_flags_read(self, word, &rest);
+    }
+    if (rest.next < rest.end && !reader_check(self, NO_ORIGIN, command_keep(self->config, rest)))
+        self->may_lack_command = true;
+}
+
+static void uses_print(const reader *self, bool joins_nodes, FILE *out)
+{
+    for (size_t i = 0; i < self->flag_count; i++) {
+        flag_use use = self->flags[i];
+        if (use.setting->joins_nodes != joins_nodes || use.setting->type == &type_nodes)
+            continue;
+        fprintf(out, " %s%s", setting_flag(use.setting).text, use.value ? "=" : "");
+        if (use.value)
+            words_print_argument(use.value, false, out);
+    }
+}
+
+void flags_print_under_torchrun(const reader *self, FILE *out)
+{
+    const config *given = self->config;
+    fprintf(out, "torchrun --nnodes=%s --nproc-per-node=1", self->node_range.value);
+    uses_print(self, true, out);
+    /* torchrun reads the same variables, but not the file. */
+    if (given->rdzv_backend.origin.kind < ORIGIN_VARIABLE)
+        fputs(" --rdzv-backend=c10d", out);
+    if (given->rdzv_endpoint.origin.kind < ORIGIN_VARIABLE)
+        fputs(" --rdzv-endpoint=HOST:PORT", out);
+    fputs(" --no-python rankrun", out);
+    uses_print(self, false, out);
+    for (size_t i = 0; i < given->command.argc && given->command.origin.kind == ORIGIN_FLAG; i++) {
+        fputc(' ', out);
+        words_print_argument(given->command.argv[i], false, out);
+    }
+}

@@ -1,0 +1,68 @@
+/* Takes one value, from any source, into the config. */
+#include "config/reader.h"
+
+#include <string.h>
+
+#include "config/pool.h"
+
+const char *reader_variable(const reader *self, const char *name)
+{
+    size_t length = strlen(name);
+    for (char **entry = self->envp; entry && *entry; entry++) {
+        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return *entry + length + 1;
+    }
+    return NULL;
+}
+
+bool reader_check(reader *self, origin where, rankrun_status status)
+{
+    if (status == RANKRUN_E_LIMIT)
+        self->out_of_memory = true;
+    if (status != RANKRUN_OK)
+        faults_add(self->faults, where, "%s", rankrun_last_error());
+    return status == RANKRUN_OK;
+}
+
+assignment reader_assignment(reader *self, const setting *target, const char *text, origin where)
+{
+    return (assignment){.config = self->config,
+                        .setting = target,
+                        .origin = where,
+                        .text = pool_copy(&self->config->pool, text, strlen(text)),
+                        .folder = "",
+                        .home = reader_variable(self, "HOME")};
+}
+
+static rankrun_status value_read(const assignment *given, origin *field)
+{
+    const setting *target = given->setting;
+    if (!given->text)
+        return error_no_memory();
+    if (*given->text == '\0' && target->type->empty_is_unset)
+        return RANKRUN_OK;
+    if (*given->text == '\0')
+        return error_set(RANKRUN_E_INVALID, "%s has an empty value; give it one, or leave it out",
+                         given->origin.kind == ORIGIN_FILE ? target->name : "this option");
+    rankrun_status status = target->type->read(given, field);
+    if (status == RANKRUN_OK && field)
+        *field = given->origin;
+    return status;
+}
+
+void reader_assign(reader *self, const assignment *given)
+{
+    size_t offset = given->setting->offset;
+    origin *field = offset ? (origin *)((char *)self->config + offset) : NULL;
+    bool is_beaten = field && field->kind > given->origin.kind;
+    config discarded;
+    rankrun_status status = value_read(given, is_beaten ? (origin *)((char *)&discarded + offset) : field);
+
+    if (status == RANKRUN_E_UNSUPPORTED) {
+        if (!is_beaten && !self->node_range.value)
+            self->node_range = (text_setting){given->origin, given->text};
+    } else if (!reader_check(self, given->origin, status) && !is_beaten) {
+        self->ranks_refused |= offset == offsetof(config, ranks);
+        self->may_lack_command |= offset == offsetof(config, command) || offset == offsetof(config, file);
+    }
+}

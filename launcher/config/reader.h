@@ -1,0 +1,43 @@
+/* What the three sources of settings share while a config is read. */
+#pragma once
+
+#include "config/settings.h"
+
+/* One option of the command line. */
+typedef struct {
+    const setting *setting;
+    const char *value; /* NULL if it was given none */
+} flag_use;
+
+typedef struct {
+    config *config;
+    faults *faults;
+    char **envp;
+    flag_use *flags;
+    size_t flag_count;
+    text_setting node_range; /* an elastic --nnodes, which is refused once the rest is known */
+    bool ranks_refused;
+    bool may_lack_command; /* a fault may have hidden it, so its absence is no news */
+    bool out_of_memory;
+} reader;
+
+/* NULL if it is not set. */
+const char *reader_variable(const reader *self, const char *name);
+
+/* Turns a failure, whose message is rankrun_last_error(), into a fault. Returns whether `status` is RANKRUN_OK. */
+bool reader_check(reader *self, origin where, rankrun_status status);
+
+/* An assignment of a copy of `text`, with paths starting from the caller's directory. Its text is NULL if memory ran
+ * out, which reader_assign() reports. */
+assignment reader_assignment(reader *self, const setting *target, const char *text, origin where);
+
+/* Checks the value, and keeps it unless a stronger source has given the setting already. */
+void reader_assign(reader *self, const assignment *given);
+
+/* The sources, which are read in this order: strongest first. */
+void flags_read(reader *self, int argc, char **argv);
+void variables_read(reader *self);
+void file_read(reader *self, const char *path);
+
+/* The same job as a command in which torchrun starts one rankrun on each node of `node_range`. */
+void flags_print_under_torchrun(const reader *self, FILE *out);

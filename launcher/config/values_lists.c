@@ -1,0 +1,185 @@
+/* Reads the values that add to one of the config's lists: policy rules, ties, variables and per-rank settings. */
+#include <ctype.h>
+#include <string.h>
+
+#include "config/values.h"
+#include "config/words.h"
+
+rankrun_status value_read_selector(config *owner, const char *text, rank_selector *ranks)
+{
+    rankrun_status status = value_read_rank_set(owner, text, &ranks->set);
+    if (status != RANKRUN_OK)
+        return status;
+    rank_selector *selectors = pool_grow(&owner->pool, owner->selectors, owner->selector_count, sizeof *selectors);
+    if (!selectors)
+        return error_no_memory();
+    selectors[owner->selector_count++] = *ranks;
+    owner->selectors = selectors;
+    return RANKRUN_OK;
+}
+
+static rankrun_status rule_add(config *owner, policy_rule rule)
+{
+    policy_rule *rules = pool_grow(&owner->pool, owner->rules, owner->rule_count, sizeof *rules);
+    if (!rules)
+        return error_no_memory();
+    rules[owner->rule_count++] = rule;
+    owner->rules = rules;
+    return RANKRUN_OK;
+}
+
+static rankrun_status policy_add(const assignment *given, const char *name, policy_rule rule)
+{
+    int policy;
+    rankrun_status status = value_read_keyword(name, "policy", given->setting->keywords, &policy);
+    if (status != RANKRUN_OK)
+        return status;
+    rule.policy = (rankrun_policy)policy;
+    return rule_add(given->config, rule);
+}
+
+static rankrun_status policy_read(const assignment *given, void *field)
+{
+    (void)field;
+    return policy_add(given, given->text, (policy_rule){.origin = given->origin, .ranks = given->ranks});
+}
+
+const value_type type_policy = {.read = policy_read};
+
+static rankrun_status patterns_read(const assignment *given, void *field)
+{
+    (void)field;
+    char *cursor = words_are_quoted(given->text) ? words_unquote(given->text) : given->text;
+    policy_rule rule = {given->origin, given->ranks, NULL, (rankrun_policy)given->setting->constant};
+    rankrun_status status = RANKRUN_OK;
+    for (char *item = words_next_item(&cursor); item && status == RANKRUN_OK; item = words_next_item(&cursor)) {
+        rule.pattern = words_unquote(item);
+        status = rule_add(given->config, rule);
+    }
+    if (!rule.pattern)
+        return error_set(RANKRUN_E_INVALID, "%s names no pattern", given->setting->name);
+    return status;
+}
+
+const value_type type_patterns = {.read = patterns_read, .repeatable = true, .keeps_quotes = true};
+
+/* [RANKS:][PATTERN=]POLICY. A pattern may itself have ":" and "=" in it. */
+static rankrun_status policy_flag_read(const assignment *given, void *field)
+{
+    (void)field;
+    policy_rule rule = {.origin = given->origin};
+    char *rest = given->text;
+    char *colon = rest + strspn(rest, "0123456789,- ");
+    if (*colon == ':' && colon != rest) {
+        *colon = '\0';
+        rule.ranks.origin = given->origin;
+        rankrun_status status = value_read_selector(given->config, rest, &rule.ranks);
+        if (status != RANKRUN_OK)
+            return status;
+        rest = colon + 1;
+    }
+    char *equals = strrchr(rest, '=');
+    if (equals == rest || (!equals && strpbrk(rest, ":*.")))
+        return error_set(RANKRUN_E_INVALID, "cannot read %s; write %s, such as clone, 0:shared or '1-3:ln_f.*=cow'",
+                         text_quote(rest).text, given->setting->argument);
+    if (equals) {
+        *equals = '\0';
+        rule.pattern = words_trim(rest);
+        rest = equals + 1;
+    }
+    return policy_add(given, words_trim(rest), rule);
+}
+
+const value_type type_policy_flag = {.read = policy_flag_read, .repeatable = true};
+
+static rankrun_status tie_read(const assignment *given, void *field)
+{
+    (void)field;
+    phrase typed = text_quote(given->text);
+    char *equals = strchr(given->text, '=');
+    tensor_tie tie = {given->origin, "", ""};
+    if (equals) {
+        *equals = '\0';
+        tie.name = words_unquote(words_trim(given->text));
+        tie.target = words_unquote(words_trim(equals + 1));
+    }
+    if (*tie.name == '\0' || *tie.target == '\0')
+        return error_set(RANKRUN_E_INVALID, "cannot read the tie %s; write NEW_NAME = NAME_IN_THE_MODEL", typed.text);
+    config *owner = given->config;
+    tensor_tie *ties = pool_grow(&owner->pool, owner->ties, owner->tie_count, sizeof *ties);
+    if (!ties)
+        return error_no_memory();
+    ties[owner->tie_count++] = tie;
+    owner->ties = ties;
+    return RANKRUN_OK;
+}
+
+const value_type type_tie = {.read = tie_read, .repeatable = true};
+
+static rankrun_status rank_setting_add(const assignment *given, rank_setting added)
+{
+    config *owner = given->config;
+    rank_setting *all = pool_grow(&owner->pool, owner->rank_settings, owner->rank_setting_count, sizeof *all);
+    if (!all)
+        return error_no_memory();
+    added.origin = given->origin;
+    added.ranks = given->ranks;
+    all[owner->rank_setting_count++] = added;
+    owner->rank_settings = all;
+    return RANKRUN_OK;
+}
+
+static rankrun_status rank_device_read(const assignment *given, void *field)
+{
+    (void)field;
+    rank_setting added = {.kind = RANK_DEVICE};
+    rankrun_status status = value_read_device(given->text, &added.number);
+    bool beaten_by_flag = given->config->device.origin.kind > given->origin.kind;
+    return status != RANKRUN_OK || beaten_by_flag ? status : rank_setting_add(given, added);
+}
+
+const value_type type_rank_device = {.read = rank_device_read};
+
+static rankrun_status rank_cpus_read(const assignment *given, void *field)
+{
+    (void)field;
+    rank_setting added = {.kind = RANK_CPUS};
+    rankrun_status status = value_read_rank_set(given->config, given->text, &added.cpus);
+    return status != RANKRUN_OK ? status : rank_setting_add(given, added);
+}
+
+const value_type type_rank_cpus = {.read = rank_cpus_read};
+
+static rankrun_status rank_numa_node_read(const assignment *given, void *field)
+{
+    (void)field;
+    rank_setting added = {.kind = RANK_NUMA_NODE};
+    rankrun_status status = value_read_number(given->text, given->setting, &added.number);
+    return status != RANKRUN_OK ? status : rank_setting_add(given, added);
+}
+
+const value_type type_rank_numa_node = {.read = rank_numa_node_read};
+
+static bool is_variable_name(const char *name)
+{
+    const char *at = name;
+    while (isalnum((unsigned char)*at) || *at == '_' || (at != name && (*at == '.' || *at == '-')))
+        at++;
+    return at != name && *at == '\0';
+}
+
+rankrun_status value_read_variable(const assignment *given, const char *name)
+{
+    if (!is_variable_name(name))
+        return error_set(RANKRUN_E_INVALID, "%s is not the name of a variable; use letters, digits and _",
+                         text_quote(name).text);
+    if (origin_given(given->ranks.origin))
+        return rank_setting_add(given, (rank_setting){.kind = RANK_ENV, .name = name, .value = given->text});
+    config *owner = given->config;
+    env_variable *all = pool_grow(&owner->pool, owner->env, owner->env_count, sizeof *all);
+    if (!all)
+        return error_no_memory();
+    all[owner->env_count++] = (env_variable){given->origin, name, given->text};
+    owner->env = all;
+    return RANKRUN_OK;
+}

@@ -1,0 +1,35 @@
+/* Reads the environment variables that torchrun reads in place of its flags. */
+#include <string.h>
+
+#include "config/pool.h"
+#include "config/reader.h"
+
+static void variable_read(reader *self, const setting *target, const char *name)
+{
+    const char *value = reader_variable(self, name);
+    if (!value || *value == '\0')
+        return;
+    /* Like torchrun, do not even check one that a flag overrides: a cluster may have set it. */
+    if (target->offset && origin_given(*(const origin *)((const char *)self->config + target->offset)))
+        return;
+    origin where = {.kind = ORIGIN_VARIABLE, .name = pool_copy(&self->config->pool, name, strlen(name))};
+    if (!where.name) {
+        reader_check(self, NO_ORIGIN, error_no_memory());
+        return;
+    }
+    assignment given = reader_assignment(self, target, value, where);
+    reader_assign(self, &given);
+}
+
+void variables_read(reader *self)
+{
+    /* An outer torchrun has obeyed its variables already. It starts one rankrun on a node, so its flag overrides
+     * PET_NPROC_PER_NODE, which leaves that one for us. */
+    bool under_torchrun = reader_variable(self, "TORCHELASTIC_RUN_ID") != NULL;
+    for (size_t i = 0; setting_at(i); i++) {
+        const setting *each = setting_at(i);
+        if ((each->places & AS_TORCHRUN) && (!under_torchrun || each->offset == offsetof(config, ranks)))
+            variable_read(self, each, setting_variable(each).text);
+    }
+    variable_read(self, setting_find("shutdown_timeout", AS_FLAG), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+}
