@@ -33,7 +33,7 @@ static void drop_leases_in_child(void)
         fd_close(&entry->lease_fd);
 }
 
-__attribute__((constructor(102))) static void watch_forks(void)
+__attribute__((constructor(101))) static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, drop_leases_in_child);
 }

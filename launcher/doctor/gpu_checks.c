@@ -1,0 +1,159 @@
+/* Describes each GPU, and hands memory on it from an owner to another process, as a job does. */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/error.h"
+#include "base/io.h"
+#include "base/scoped.h"
+#include "doctor/checks.h"
+#include "ipc/message.h"
+
+enum {
+    SAMPLE_BYTES = 4096,
+    TRIP_LIMIT_S = 120
+};
+
+/* What the importer tells the doctor, in memory that they share. */
+typedef struct {
+    bool has_worked;
+    char failure[1024];
+} verdict;
+
+static rankrun_status copy_door(void *door_fd, int *copy_fd)
+{
+    *copy_fd = fcntl(*(int *)door_fd, F_DUPFD_CLOEXEC, 0);
+    return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the owner");
+}
+
+static rankrun_status import_sample(const device_id *device, rankrun_policy policy)
+{
+    uint8_t sample[SAMPLE_BYTES], seen[SAMPLE_BYTES] = {0};
+    for (size_t i = 0; i < sizeof sample; i++)
+        sample[i] = (uint8_t)(i % 251);
+    scoped_fd file_fd = io_memfd_sealed("rankrun-sample", sample, sizeof sample);
+    if (file_fd < 0)
+        return error_system("cannot make a sample");
+    piece all = {.size_bytes = sizeof sample, .file_fd = file_fd};
+    contents source = {.size_bytes = sizeof sample, .pieces = &all, .piece_count = 1};
+    segment made;
+    rankrun_status status = cuda_backend.publish(&source, policy, device, &made);
+    if (status != RANKRUN_OK)
+        return status;
+
+    region held = {0};
+    status = cuda_backend.attach(&made, 0, sizeof sample, policy, device, &held);
+    if (status == RANKRUN_OK)
+        status = cuda_backend.read(seen, held.base, sizeof seen);
+    cuda_backend.detach(&held);
+    fd_close(&made.fd);
+    if (status == RANKRUN_OK && memcmp(seen, sample, sizeof sample) != 0)
+        return error_set(RANKRUN_E_CUDA, "the bytes changed on their way");
+    return status;
+}
+
+/* The child cannot outlive the doctor, nor hang for ever in a broken driver. */
+static pid_t fork_helper(void)
+{
+    fflush(stdout);
+    pid_t child = fork();
+    if (child == 0) {
+        sigset_t none;
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        signal(SIGALRM, SIG_DFL);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        alarm(TRIP_LIMIT_S);
+    }
+    return child;
+}
+
+static void run_trip(const device_id *device, rankrun_policy policy, verdict *found)
+{
+    int ends[2] = {-1, -1};
+    pid_t owner = message_socket_pair(ends) ? fork_helper() : -1;
+    if (owner == 0) {
+        fd_close(&ends[0]);
+        _exit(cuda_owner_serve(ends[1]));
+    }
+    fd_close(&ends[1]);
+    pid_t importer = owner > 0 ? fork_helper() : -1;
+    if (importer == 0) {
+        cuda_set_door(copy_door, &ends[0]);
+        found->has_worked = import_sample(device, policy) == RANKRUN_OK;
+        snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
+        _exit(EXIT_SUCCESS);
+    }
+    if (importer < 0)
+        snprintf(found->failure, sizeof found->failure, "cannot start a process: %s", strerror(errno));
+    else
+        TEMP_FAILURE_RETRY(waitpid(importer, NULL, 0));
+    fd_close(&ends[0]); /* which ends the owner */
+    if (owner > 0)
+        TEMP_FAILURE_RETRY(waitpid(owner, NULL, 0));
+}
+
+static bool check_trip(const char *label, const device_id *device, rankrun_policy policy)
+{
+    verdict *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (found == MAP_FAILED) {
+        printf("  %s: FAILED: out of memory\n", label);
+        return false;
+    }
+    snprintf(found->failure, sizeof found->failure, "the importing process crashed, or took over %d s", TRIP_LIMIT_S);
+    run_trip(device, policy, found);
+    bool has_worked = found->has_worked;
+    if (has_worked)
+        printf("  %s: ok (a round trip between two processes)\n", label);
+    else
+        printf("  %s: FAILED: %s\n", label, found->failure);
+    munmap(found, sizeof *found);
+    return has_worked;
+}
+
+static void print_gpu(const machine *host, int ordinal)
+{
+    const gpu_info *gpu = &host->gpus.gpus[ordinal];
+    printf("GPU %d: %s, %s of %s free, PCI %s", ordinal, gpu->name, text_bytes(gpu->free_bytes).text,
+           text_bytes(gpu->total_bytes).text, gpu->pci_address);
+    if (host->gpu_nodes[ordinal] >= 0)
+        printf(", NUMA node %d", host->gpu_nodes[ordinal]);
+    putchar('\n');
+    if (host->gpus.count == 1)
+        return;
+    uint64_t peers = gpu->peers & ~((uint64_t)1 << ordinal);
+    printf("  peer access to:%s", peers ? "" : " no other GPU");
+    for (int other = 0; other < host->gpus.count; other++)
+        if (peers >> other & 1)
+            printf(" %d", other);
+    putchar('\n');
+}
+
+bool doctor_check_gpus(const machine *host)
+{
+    const gpu_list *list = &host->gpus;
+    if (list->count == 0) {
+        printf("GPUs: none: %s\n", host->no_gpu_reason.text);
+        return true;
+    }
+    printf("CUDA: runtime %d.%d, driver %d.%d\n", list->runtime_version / 1000, list->runtime_version % 1000 / 10,
+           list->driver_version / 1000, list->driver_version % 1000 / 10);
+    bool is_healthy = true;
+    for (int ordinal = 0; ordinal < list->count; ordinal++) {
+        const gpu_info *gpu = &list->gpus[ordinal];
+        print_gpu(host, ordinal);
+        if (!check_trip("CUDA IPC", &gpu->device, RANKRUN_SHARED)) {
+            puts("  CUDA IPC does not work on Tegra, between MIG instances, in exclusive compute mode, or on some "
+                 "versions of WSL");
+            is_healthy = false;
+        }
+        if (gpu->has_vmm)
+            is_healthy = check_trip("readonly", &gpu->device, RANKRUN_READONLY) && is_healthy;
+        else
+            puts("  readonly: not available, since the GPU lacks CUDA's virtual memory API");
+    }
+    return is_healthy;
+}
