@@ -1,9 +1,10 @@
 # The compiler flags of the reduction kernels, and a plug-in for each MPI that is installed.
 
-# The kernels are vectorised in every type of build, so that the tests run the code that users do.
+# The kernels are vectorised in every type of build, so that the tests run the code that users do. The few on
+# 128-bit integers cannot be, and Clang would warn of each.
 function(kernel_options source)
   set_property(SOURCE ${source} TARGET_DIRECTORY rankrun_objects PROPERTY COMPILE_OPTIONS
-               -O3 -fopenmp-simd -fno-fast-math -fno-trapping-math ${ARGN})
+               -O3 -fopenmp-simd -fno-fast-math -fno-trapping-math $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
 endfunction()
 
 kernel_options(kernels.c)

@@ -67,13 +67,14 @@ BIT_CAST(f64_of_bits, u64, f64)
     }
 
 /* Which NaN an instruction gives depends on the processor and on the order in which the compiler put its operands, so
- * every NaN becomes NAN. Equal numbers differ at most in the sign of a zero, which OR and AND settle. */
+ * every NaN becomes NAN. Comparing both ways round gives one number twice, or the two zeros, which OR and AND settle.
+ */
 COMBINE(sum_f32, f32, isnan(a + b) ? NAN : a + b)
 COMBINE(sum_f64, f64, isnan(a + b) ? NAN : a + b)
-COMBINE(min_f32, f32, a < b ? a : b < a ? b : a == b ? f32_of_bits(bits_of_f32(a) | bits_of_f32(b)) : NAN)
-COMBINE(min_f64, f64, a < b ? a : b < a ? b : a == b ? f64_of_bits(bits_of_f64(a) | bits_of_f64(b)) : NAN)
-COMBINE(max_f32, f32, a > b ? a : b > a ? b : a == b ? f32_of_bits(bits_of_f32(a) & bits_of_f32(b)) : NAN)
-COMBINE(max_f64, f64, a > b ? a : b > a ? b : a == b ? f64_of_bits(bits_of_f64(a) & bits_of_f64(b)) : NAN)
+COMBINE(min_f32, f32, isunordered(a, b) ? NAN : f32_of_bits(bits_of_f32(a < b ? a : b) | bits_of_f32(b < a ? b : a)))
+COMBINE(min_f64, f64, isunordered(a, b) ? NAN : f64_of_bits(bits_of_f64(a < b ? a : b) | bits_of_f64(b < a ? b : a)))
+COMBINE(max_f32, f32, isunordered(a, b) ? NAN : f32_of_bits(bits_of_f32(a > b ? a : b) & bits_of_f32(b > a ? b : a)))
+COMBINE(max_f64, f64, isunordered(a, b) ? NAN : f64_of_bits(bits_of_f64(a > b ? a : b) & bits_of_f64(b > a ? b : a)))
 
 /* Unsigned, so that overflow wraps. */
 COMBINE(sum_i32, u32, a + b)

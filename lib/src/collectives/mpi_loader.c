@@ -87,8 +87,10 @@ static bool outer_variables_show(outer_variables *self)
     size_t capacity = 0;
     while (environ[capacity])
         capacity++;
-    self->items = calloc(capacity + 1, sizeof *self->items);
-    for (size_t i = 0; self->items && i < capacity; i++) {
+    *self = (outer_variables){.items = calloc(capacity + 1, sizeof *self->items)};
+    if (!self->items)
+        return false;
+    for (size_t i = 0; i < capacity; i++) {
         if (strncmp(environ[i], outer_prefix, strlen(outer_prefix)) != 0 || !strchr(environ[i], '='))
             continue;
         char *name = strdup(environ[i] + strlen(outer_prefix));
@@ -108,7 +110,7 @@ static bool outer_variables_show(outer_variables *self)
         if (setenv(name, name + strlen(name) + 1, true) < 0 && errno == ENOMEM)
             return false;
     }
-    return self->items != NULL;
+    return true;
 }
 
 static void outer_variables_hide(outer_variables *self)
