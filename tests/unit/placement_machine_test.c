@@ -1,0 +1,231 @@
+/* The probe reads topologies and cgroups as kernels lay them out, and bindings take hold on this machine. */
+#include <numaif.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/size.h"
+#include "placement/binding.h"
+#include "placement/limits.h"
+#include "support/harness.h"
+
+static machine host;
+
+/* The test's folder stands for the root of the file system. */
+static void probe(const char *allowed_cpus, unsigned parts)
+{
+    id_mask allowed;
+    ck_assert(mask_parse(allowed_cpus, &allowed));
+    machine_free(&host);
+    assert_ok(machine_probe_under(".", &allowed, parts, &host));
+}
+
+static const char *describe_host(void)
+{
+    FILE *file = fopen("description", "we");
+    ck_assert_ptr_nonnull(file);
+    machine_print(&host, file);
+    ck_assert_int_eq(fclose(file), 0);
+    return test_read_file("description");
+}
+
+static void write_cpu(int id, const char *siblings, const char *package)
+{
+    test_write_file(test_format("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", id), siblings);
+    test_write_file(test_format("sys/devices/system/cpu/cpu%d/topology/physical_package_id", id), package);
+}
+
+static void write_node(int id, const char *cpus, int memory_gib, const char *distances)
+{
+    const char *folder = test_format("sys/devices/system/node/node%d", id);
+    test_write_file(test_format("%s/cpulist", folder), cpus);
+    test_write_file(test_format("%s/distance", folder), distances);
+    test_write_file(test_format("%s/meminfo", folder), test_format("Node %d MemTotal:  %d kB\n", id, memory_gib << 20));
+}
+
+static void write_meminfo(void)
+{
+    test_write_file("proc/meminfo", "MemTotal:       67108864 kB\nMemFree: 1 kB\nSwapTotal:       8388608 kB\n");
+}
+
+static void write_v2_mount(const char *own_cgroup)
+{
+    write_meminfo();
+    test_write_file("proc/self/cgroup", test_format("0::%s\n", own_cgroup));
+    test_write_file("proc/self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+                                           "30 22 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n");
+}
+
+/* A container without a cgroup namespace: its own cgroup is what is mounted. */
+static void write_v1_mounts(void)
+{
+    write_meminfo();
+    test_write_file("proc/self/cgroup", "0::/\n5:cpuset:/\n4:memory:/box 1/job\n3:cpu,cpuacct:/box 1\n");
+    test_write_file("proc/self/mountinfo", "30 22 0:26 / /cg/unified rw - cgroup2 cgroup2 rw\n"
+                                           "31 22 0:27 / /cg/cpuset rw - cgroup cgroup rw,cpuset\n"
+                                           "32 22 0:28 /box\\0401 /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct\n"
+                                           "33 22 0:29 /box /cg/other rw - cgroup cgroup rw,memory\n"
+                                           "34 22 0:29 /box\\0401 /cg/memory rw - cgroup cgroup rw,memory\n");
+}
+
+static void assert_memory_limit(uint64_t gib, const char *source)
+{
+    probe("0", MACHINE_MEMORY);
+    ck_assert_uint_eq(host.memory_limit_bytes, gib * GIB);
+    ck_assert_str_eq(host.memory_limit_source.text, source);
+}
+
+TEST(masks_read_and_write_the_kernels_lists)
+{
+    id_mask mask;
+    ck_assert(mask_parse("0-2,63-64,4095-9000\n", &mask));
+    ck_assert_str_eq(mask_text(&mask).text, "0-2,63-64,4095");
+    ck_assert(mask_parse("\n", &mask));
+    ck_assert_int_eq(mask_next(&mask, 0), -1);
+    static const char *const malformed[] = {"-1", "1-", "3-1", "1,", "1 2", "x"};
+    for (size_t i = 0; i < COUNT_OF(malformed); i++)
+        ck_assert_msg(!mask_parse(malformed[i], &mask), "%s", malformed[i]);
+    for (int id = 0; id < MASK_BITS; id += 2)
+        mask_add(&mask, id);
+    assert_contains(mask_text(&mask).text, "...");
+}
+
+TEST(an_odd_topology_is_read_and_described)
+{
+    write_cpu(0, "0,4\n", "0\n");
+    write_cpu(4, "0,4\n", "0\n");
+    write_cpu(5, "1,5\n", "0\n");
+    write_cpu(2, "2,6\n", "1\n");
+    write_cpu(3, "3,7\n", "1\n");
+    test_write_file("sys/devices/system/node/online", "0,2,8-9\n");
+    write_node(0, "0-1,4-5\n", 16, "10 20 30 30\n");
+    write_node(2, "2,6\n", 0, "20 10 11 12\n");
+    write_node(8, "3,7\n", 16, "15 11 10 30\n");
+    write_node(9, "\n", 64, "30 12 30 10\n");
+    test_write_file("proc/self/status", "Name:\ttest\nMems_allowed:\t201\nMems_allowed_list:\t0,9\n");
+    write_meminfo();
+    probe("0,2-5", MACHINE_TOPOLOGY | MACHINE_MEMORY | MACHINE_QUOTA);
+    host.gpus.count = 2;
+    host.gpu_nodes[0] = -1;
+    const char *description = describe_host();
+    ck_assert_str_eq(description, "CPUs allowed: 0,2-5 (4 cores on 2 sockets)\n"
+                                  "CPU quota: none\n"
+                                  "NUMA node 0: CPUs 0,4-5; 16.0 GiB; cuda:1\n"
+                                  "NUMA node 2: CPUs 2; no memory; uses node 9\n"
+                                  "NUMA node 8: CPUs 3; 16.0 GiB, not allowed; uses node 0\n"
+                                  "NUMA node 9: no allowed CPUs; 64.0 GiB\n"
+                                  "memory limit: 72.0 GiB (RAM plus swap)\n");
+}
+
+TEST(without_proc_or_sys_there_is_one_node_and_no_limit)
+{
+    probe("1-2", MACHINE_TOPOLOGY | MACHINE_MEMORY | MACHINE_QUOTA);
+    assert_contains(describe_host(), "(2 cores on 1 socket)\nCPU quota: none\nNUMA node 0: CPUs 1-2;");
+    ck_assert_int_eq(host.nodes[0].memory_node, 0);
+    ck_assert_uint_eq(host.memory_limit_bytes, 0);
+    ck_assert_int_eq(limits_count_oom_kills("."), -1);
+}
+
+TEST(the_tightest_v2_limit_of_any_ancestor_counts)
+{
+    write_v2_mount("/slurm/job/step");
+    test_write_file("cg/slurm/job/step/memory.max", "max\n");
+    test_write_file("cg/slurm/job/step/cpu.max", "max 100000\n");
+    assert_memory_limit(72, "RAM plus swap");
+    test_write_file("cg/slurm/job/memory.max", "4294967296\n");
+    test_write_file("cg/slurm/memory.max", "8589934592\n");
+    assert_memory_limit(12, "the limit of cgroup \"/slurm/job\" plus swap");
+    test_write_file("cg/slurm/memory.swap.max", "0\n");
+    assert_memory_limit(4, "the limit of cgroup \"/slurm/job\"");
+
+    test_write_file("cg/slurm/job/cpu.max", "800000 100000\n");
+    test_write_file("cg/cpu.max", "250000 100000\n");
+    test_write_file("cpu.max", "100000 100000\n"); /* above the mount point */
+    ck_assert_int_eq(limits_quota_cpus("."), 3);
+}
+
+TEST(a_container_with_its_own_namespace_has_its_limit_at_the_top)
+{
+    write_v2_mount("/");
+    test_write_file("cg/memory.swap.max", "0\n");
+    assert_memory_limit(64, "RAM plus the swap limit of cgroup \"/\"");
+    write_v2_mount("/../elsewhere");
+    assert_memory_limit(72, "RAM plus swap");
+}
+
+TEST(v1_limits_are_found_under_a_mount_of_the_containers_own_cgroup)
+{
+    write_v1_mounts();
+    test_write_file("cg/memory/job/memory.limit_in_bytes", "9223372036854771712\n");
+    test_write_file("cg/memory/job/memory.memsw.limit_in_bytes", "9223372036854771712\n");
+    assert_memory_limit(72, "RAM plus swap");
+    test_write_file("cg/memory/memory.limit_in_bytes", "2147483648\n");
+    assert_memory_limit(10, "the limit of cgroup \"/box 1\" plus swap");
+    test_write_file("cg/memory/job/memory.memsw.limit_in_bytes", "3221225472\n");
+    assert_memory_limit(3, "the limit of cgroup \"/box 1/job\"");
+
+    test_write_file("cg/cpu/cpu.cfs_period_us", "100000\n");
+    test_write_file("cg/cpu/cpu.cfs_quota_us", "-1\n");
+    ck_assert_int_eq(limits_quota_cpus("."), 0);
+    test_write_file("cg/cpu/cpu.cfs_quota_us", "50000\n");
+    ck_assert_int_eq(limits_quota_cpus("."), 1);
+}
+
+TEST(out_of_memory_kills_are_counted_in_the_cgroup_or_else_on_the_machine)
+{
+    test_write_file("proc/vmstat", "pgfault 99\noom_kill 7\n");
+    write_v2_mount("/job/step");
+    ck_assert_int_eq(limits_count_oom_kills("."), 7);
+    test_write_file("cg/job/memory.events", "oom 5\noom_kill 2\noom_group_kill 1\n");
+    ck_assert_int_eq(limits_count_oom_kills("."), 2);
+    write_v1_mounts();
+    test_write_file("cg/memory/job/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n");
+    ck_assert_int_eq(limits_count_oom_kills("."), 3);
+}
+
+static int policy_at(void *address)
+{
+    int mode;
+    if (get_mempolicy(&mode, NULL, 0, address, address ? MPOL_F_ADDR : 0) < 0)
+        test_skip("this system has no memory policies, or forbids them");
+    return mode;
+}
+
+TEST(a_binding_takes_hold_of_the_calling_process)
+{
+    policy_at(NULL);
+    assert_ok(machine_probe(MACHINE_TOPOLOGY, &host));
+    binding wanted = {.node = host.nodes[0].memory_node};
+    mask_add(&wanted.cpus, host.cpus[host.cpu_count - 1].id);
+    binding_refusal refusal = binding_apply(&wanted);
+    ck_assert_str_eq(binding_refusal_text(refusal).text, "");
+    ck_assert_int_eq(policy_at(NULL), MPOL_PREFERRED);
+    machine_free(&host);
+    assert_ok(machine_probe(0, &host));
+    ck_assert_mem_eq(&host.allowed_cpus, &wanted.cpus, sizeof wanted.cpus);
+}
+
+TEST(what_the_system_refuses_is_returned_as_a_warning)
+{
+    policy_at(NULL);
+    binding wanted = {.node = MASK_BITS - 1};
+    assert_contains(binding_refusal_text(binding_apply(&wanted)).text, "cannot choose the NUMA node");
+    mask_add(&wanted.cpus, MASK_BITS - 1);
+    assert_contains(binding_refusal_text(binding_apply(&wanted)).text, "cannot bind ranks to their CPUs");
+}
+
+TEST(interleaving_leaves_no_policy_on_the_memfd)
+{
+    policy_at(NULL);
+    assert_ok(machine_probe(MACHINE_TOPOLOGY, &host));
+    id_mask nodes = {0};
+    for (size_t i = 0; i < host.node_count; i++)
+        mask_add(&nodes, host.nodes[i].memory_node);
+    scoped_fd fd = io_memfd("segment", 8 * MIB);
+    void *base = mmap(NULL, 8 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    ck_assert_ptr_ne(base, MAP_FAILED);
+    ck_assert_int_eq(binding_interleave(base, 8 * MIB, &nodes).memory_errno, 0);
+    ck_assert_int_eq(policy_at(NULL), MPOL_INTERLEAVE);
+    ck_assert_int_eq(policy_at(base), MPOL_DEFAULT);
+    munmap(base, 8 * MIB);
+}
