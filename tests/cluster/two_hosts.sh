@@ -1,0 +1,198 @@
+#!/bin/bash
+# Runs jobs across two test hosts under real Slurm, Open MPI, MPICH and torchrun. Opt-in; needs root and Debian.
+#
+#   [BUILD_DIR=build/dev] [PYTHON=a python with torch] tests/cluster/two_hosts.sh [CHECK...]
+#
+# It installs the libraries and MPI launchers named in prepare(); Slurm and munge are only unpacked into the build
+# folder. The hosts, their network and every daemon live in namespaces that end with this script, however it ends.
+set -euo pipefail
+# shellcheck source=tests/cluster/common.sh
+source "$(dirname "$0")/common.sh"
+
+all_checks=(flags srun openmpi mpich trainer_openmpi trainer_mpich failed_node elastic sbatch)
+work=$build_dir/cluster/two_hosts
+on_host=$here/on_host.sh
+limit=(timeout --kill-after 10 600)
+
+prepare() {
+    ((EUID == 0)) || die "making network namespaces needs root"
+    require_programs rankrun bytelm
+    "${PYTHON:-python3}" -c 'import torch' || die "set PYTHON to an interpreter that has torch"
+    install_packages iproute2 openmpi-bin mpich libhwloc15 liblz4-1 libnuma1 libpam0g libreadline8 libgcrypt20
+    unpack_packages slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2
+    rm -rf "$work"
+    mkdir -p "$work"
+}
+
+# This namespace is the host "head", joined by a bridge to node1 and node2.
+make_hosts() {
+    mount -t tmpfs tmpfs /run
+    mount -t tmpfs tmpfs /dev/shm
+    mkdir /run/uts /run/munge /run/tmp
+    printf '%s\n' '127.0.0.1 localhost' '10.77.0.100 head' '10.77.0.1 node1' '10.77.0.2 node2' >/run/hosts
+    mount --bind /run/hosts /etc/hosts
+    hostname head
+    ip link set lo up
+    ip link add name switch type bridge
+    ip address add 10.77.0.100/24 dev switch
+    ip link set switch up
+    for n in 1 2; do
+        ip netns add "node$n"
+        ip link add "port$n" master switch up type veth peer name eth0 netns "node$n"
+        ip -n "node$n" address add "10.77.0.$n/24" dev eth0
+        ip -n "node$n" link set eth0 up
+        ip -n "node$n" link set lo up
+        touch "/run/uts/node$n"
+        unshare --uts="/run/uts/node$n" hostname "node$n"
+    done
+}
+
+# Slurm tells of nothing as it happens, so it has to be asked again.
+wait_until() {
+    local deadline=$((SECONDS + 300))
+    until "$@"; do
+        ((SECONDS < deadline)) || die "timed out waiting for: $*"
+        sleep 1
+    done
+}
+
+both_nodes_idle() {
+    [[ $(sinfo --noheader --states=idle --responding --format=%D) == 2 ]]
+}
+
+start_slurm() {
+    local libraries
+    libraries=$(dirname "$unpacked"/usr/lib/*/slurm-wlm)
+    export LD_LIBRARY_PATH=$libraries:$libraries/slurm-wlm SLURM_CONF=$work/slurm.conf
+    PATH=$unpacked/usr/bin:$unpacked/usr/sbin:$PATH
+    sed "s|@WORK@|$work|; s|@PLUGINS@|$libraries/slurm-wlm|" "$here/slurm.conf" >"$SLURM_CONF"
+    echo CgroupPlugin=cgroup/v1 >cgroup.conf # nothing uses it, but slurmd would look for a cgroup mount to choose one
+    mkdir state spool-node1 spool-node2
+    mungekey --create --keyfile /run/munge/key
+    munged --force --key-file /run/munge/key --log-file "$work/munged.log" --pid-file /run/munge/pid \
+        --seed-file /run/munge/seed
+    slurmctld-wlm
+    for host in node1 node2; do
+        "$on_host" "$host" "slurmd-wlm -N $host -d ${unpacked@Q}/usr/sbin/slurmstepd-wlm"
+    done
+    wait_until both_nodes_idle
+}
+
+# on_both COMMAND...: runs it on both hosts at once, with NODE replaced by 0 and 1.
+on_both() {
+    local command="${*@Q}" first
+    "${limit[@]}" "$on_host" node1 "${command//NODE/0}" &
+    first=$!
+    "${limit[@]}" "$on_host" node2 "${command//NODE/1}"
+    wait "$first"
+}
+
+# The test hosts share /dev/shm, so both MPIs are told to use the network.
+openmpi() {
+    "${limit[@]}" mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent "$on_host" --mca plm_rsh_no_tree_spawn 1 \
+        --mca btl tcp,self --host node1,node2 -n 2 --bind-to none "$@"
+}
+
+mpich() {
+    UCX_TLS=tcp,self "${limit[@]}" mpirun.mpich -launcher rsh -launcher-exec "$on_host" -hosts node1,node2 -n 2 "$@"
+}
+
+# Checks that the output in FILE is that of 2 x 2 ranks with the result of one node of 4.
+assert_same_as_one_node() {
+    [[ -e one_node.out ]] || "${limit[@]}" rankrun -n 4 "$here/ddp_job.py" >one_node.out
+    sed -E 's/^(rank [01] of 4 on) head/\1 node1/; s/ on head/ on node2/' one_node.out | sort >expected.out
+    [[ $(wc -l <expected.out) == 4 ]]
+    grep '^rank ' "$1" | sort | diff expected.out -
+}
+
+check_flags() {
+    on_both rankrun -n 2 --nnodes 2 --node-rank NODE --master-addr node1 "$here/ddp_job.py" | cat >flags.out
+    assert_same_as_one_node flags.out
+}
+
+check_srun() {
+    "${limit[@]}" srun --nodes 2 --ntasks-per-node 1 rankrun -n 2 "$here/ddp_job.py" >srun.out
+    assert_same_as_one_node srun.out
+}
+
+check_openmpi() {
+    openmpi rankrun -n 2 --master-addr node1 "$here/ddp_job.py" >openmpi.out
+    assert_same_as_one_node openmpi.out
+}
+
+check_mpich() {
+    mpich rankrun -n 2 --master-addr node1 "$here/ddp_job.py" >mpich.out
+    assert_same_as_one_node mpich.out
+}
+
+# Sums are grouped by node, so the weights agree with one node's to rounding, not bit for bit.
+assert_trainer_matches_under() {
+    local train=(--model start.safetensors bytelm train "$here/two_hosts.sh" --steps 50 --save)
+    [[ -e start.safetensors ]] || bytelm init start.safetensors
+    "${limit[@]}" rankrun -n 4 "${train[@]}" one_node.safetensors
+    "$1" rankrun -n 2 --master-addr node1 "${train[@]}" "$1.safetensors"
+    bytelm compare one_node.safetensors "$1.safetensors" | tee difference.out
+    awk '{ difference = $NF } END { exit !(NR == 1 && difference + 0 == difference && difference < 1e-4) }' difference.out
+}
+
+check_trainer_openmpi() {
+    assert_trainer_matches_under openmpi
+}
+
+check_trainer_mpich() {
+    assert_trainer_matches_under mpich
+}
+
+# Rank 3 fails and the others would wait for ever: only the engine can end node1.
+check_failed_node() {
+    # shellcheck disable=SC2016 # the rank's shell expands it
+    local job=(rankrun -n 2 --master-addr node1 sh -c '[ "$RANK" = 3 ] && exit 7; exec sleep infinity') status=0
+    openmpi "${job[@]}" || status=$?
+    ((status == 7))
+    "${limit[@]}" srun --nodes 2 --kill-on-bad-exit "${job[@]}" 2>&1 | tee failed_node.out && status=0 || status=$?
+    ((status != 0 && status != 124))
+    grep 'node2: task 1: Exited with exit code 7' failed_node.out
+}
+
+check_elastic() {
+    on_both "$PYTHON_EXEC" -m torch.distributed.run --nnodes 2:3 --nproc-per-node 1 --max-restarts 3 \
+        --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id elastic --rdzv-conf last_call_timeout=1 \
+        --no-python rankrun -n 2 "$here/ddp_job.py" --crash | cat >elastic.out
+    grep -x crashing elastic.out
+    assert_same_as_one_node elastic.out
+}
+
+job_has_ended() {
+    [[ -z $(squeue --noheader --jobs "$1") ]]
+}
+
+# Once the example trains, its limit is cut so that Slurm's own warning is due.
+check_sbatch() {
+    local job submitted=$SECONDS
+    cp "$source_dir"/examples/slurm/train.* .
+    job=$(sbatch --parsable train.sbatch --steps 1000000000)
+    wait_until grep -qs 'step 0: loss' "slurm-$job.out"
+    scontrol update "JobId=$job" "TimeLimit=$(((SECONDS - submitted) / 60 + 2))"
+    wait_until job_has_ended "$job"
+    grep 'saved step' "slurm-$job.out"
+    scontrol show job "$job" | grep JobState=COMPLETED
+    test -s checkpoint.pt
+}
+
+if [[ ${1:-} != --inside ]]; then
+    prepare
+    # This shell's death kills unshare, that kills the namespace's first process, and the kernel kills the rest.
+    env --default-signal setpriv --pdeathsig KILL \
+        unshare --pid --fork --kill-child --mount-proc --net --uts --ipc "$0" --inside "$@" &
+    wait $!
+    exit
+fi
+shift
+(($$ == 1)) || die "--inside is for this script's own use"
+(($# > 0)) || set -- "${all_checks[@]}"
+PYTHON_EXEC=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)')
+export PYTHON_EXEC PATH=$build_dir/bin:$PATH TMPDIR=/run/tmp
+cd "$work"
+make_hosts
+start_slurm
+run_checks "$work" "$@"
