@@ -24,8 +24,8 @@ typedef struct {
 
 typedef struct {
     int id;
-    uint64_t memory_bytes;
     int memory_node; /* itself if the job may use its memory, else the nearest node of which that is true */
+    uint64_t memory_bytes;
 } node_info;
 
 /* A part that was not probed is all zeros. */

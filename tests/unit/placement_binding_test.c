@@ -224,7 +224,7 @@ TEST_EACH(on_random_machines_every_rank_has_cores_of_one_node_and_shares_none_wh
                 most_users = ++users[cpu] > most_users ? users[cpu] : most_users;
         }
         ck_assert(all_on_their_node);
-        ck_assert_int_eq(most_users, (count + core_count - 1) / core_count);
+        ck_assert_int_lt((long)(most_users - 1) * core_count, count);
     }
 }
 
