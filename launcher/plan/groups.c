@@ -83,7 +83,7 @@ static rankrun_status split_sample(planner *self, grouping *work)
     for (size_t list = 0; list < self->plan->rule_list_count; list++) {
         resolve_sample(self, work, list);
         /* What the other three leave is cow. */
-        for (uint8_t policy = RANKRUN_CLONE; policy < PLAN_POLICY_SLOTS; policy++) {
+        for (int policy = RANKRUN_CLONE; policy < PLAN_POLICY_SLOTS; policy++) {
             for (size_t i = 0; i < work->sample_count; i++) {
                 if (work->resolved[i] == policy)
                     partition_mark(&work->groups, i);

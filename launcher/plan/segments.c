@@ -232,6 +232,7 @@ static rankrun_status make_room(planner *self)
                        filled_count, PLAN_MAX_RANK_SEGMENTS);
         return RANKRUN_E_INVALID;
     }
+    job->snapshot_segment = job->live_segment = PLAN_NO_SEGMENT;
     /* On each GPU a group has at most a live copy, a readonly one and a clone source. */
     job->segments = calloc(2 + filled_count * gpu_count * 3, sizeof *job->segments);
     job->groups = calloc(job->group_count + 1, sizeof *job->groups);
