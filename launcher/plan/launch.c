@@ -4,18 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/argument.h"
+#include "base/scoped.h"
 #include "plan/launch_env.h"
 
 enum {
     MOST_ADDED_WORDS = 8 /* of the interpreter and the fork server, around PROGRAM */
 };
 
-static const char placeholder[] = "${local_rank}";
-
-static bool has_placeholder(char *const *words, size_t count)
+static bool has_macro(char *const *words, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (strstr(words[i], placeholder))
+        if (strstr(words[i], LOCAL_RANK_MACRO))
             return true;
     }
     return false;
@@ -34,16 +34,16 @@ bool launch_is_python(const config *settings)
 void launch_check(const config *settings, faults *found)
 {
     const command_setting *command = &settings->command;
-    if (settings->start_method.value == START_FORK && has_placeholder(command->argv, command->argc))
+    if (settings->start_method.value == START_FORK && has_macro(command->argv, command->argc))
         faults_add(found, command->origin,
                    "%s cannot be replaced under the fork start method, where one process reads the arguments for all "
                    "ranks; read LOCAL_RANK after rankrun's init, or use spawn or forkserver",
-                   placeholder);
-    if (settings->start_method.value == START_FORKSERVER && has_placeholder(command->argv, command->argc > 0))
+                   LOCAL_RANK_MACRO);
+    if (settings->start_method.value == START_FORKSERVER && has_macro(command->argv, command->argc > 0))
         faults_add(found, command->origin,
                    "%s cannot be replaced in the program's name under the forkserver start method, where all ranks "
                    "come from one program; use spawn",
-                   placeholder);
+                   LOCAL_RANK_MACRO);
     launch_env_check(settings, found);
 }
 
@@ -78,7 +78,7 @@ rankrun_status launch_prepare(const plan *job, const char *python, char *const *
         .is_python = launch_is_python(job->settings),
         .argv = calloc(MOST_ADDED_WORDS + command->argc + 1, sizeof(char *)),
         .first_argument = 1,
-        .argv_differs = has_placeholder(command->argv, command->argc),
+        .argv_differs = has_macro(command->argv, command->argc),
     };
     if (!result->argv)
         return error_no_memory();
@@ -98,21 +98,9 @@ void launch_free(launch *self)
     *self = (launch){0};
 }
 
-/* Returns the byte after the copy's NUL. */
-static char *copy_replacing(char *to, const char *word, const char *digits)
-{
-    for (const char *found = strstr(word, placeholder); found; found = strstr(word, placeholder)) {
-        to = stpcpy(mempcpy(to, word, (size_t)(found - word)), digits);
-        word = found + strlen(placeholder);
-    }
-    return stpcpy(to, word) + 1;
-}
-
 rankrun_status launch_rank_argv(const launch *self, int local_rank, char ***argv)
 {
-    /* No number is longer than the placeholder, so no word grows. */
-    char digits[sizeof placeholder];
-    snprintf(digits, sizeof digits, "%d", local_rank);
+    /* No number is longer than the macro, so no word grows. */
     size_t count = 0, text_size_bytes = 0;
     for (; self->argv[count]; count++)
         text_size_bytes += strlen(self->argv[count]) + 1;
@@ -122,8 +110,14 @@ rankrun_status launch_rank_argv(const launch *self, int local_rank, char ***argv
 
     char *next = (char *)(words + count + 1);
     for (size_t i = 0; i < count; i++) {
+        char *expanded = argument_expand(self->argv[i], local_rank);
+        if (!expanded) {
+            free(memory_take(argv));
+            return error_no_memory();
+        }
         words[i] = next;
-        next = copy_replacing(next, self->argv[i], digits);
+        next = stpcpy(next, expanded) + 1;
+        free(expanded);
     }
     words[count] = NULL;
     return RANKRUN_OK;

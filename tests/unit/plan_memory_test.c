@@ -1,6 +1,8 @@
 /* Which segments hold the model, and whether they fit. */
 #include "support/plan_rig.h"
 
+#define ON_GPUS "[model]\ndevice = cuda\n"
+
 static const char small[] = "base:1000 empty:0 head:3000";
 static const char large[] = "base:8589934592 head:1073741824"; /* 8 GiB and 1 GiB */
 
@@ -83,7 +85,7 @@ TEST(ranks_take_gpus_in_turn_unless_their_section_names_one)
 {
     plan_rig *rig = plan_rig_create(NULL);
     plan_rig_add_gpus(rig, 2);
-    assert_ok(plan_rig_plan(rig, "[rank 3]\ndevice = cuda:0\n[rank 4]\ndevice = cpu\n", "-n 5 --device cuda"));
+    assert_ok(plan_rig_plan(rig, ON_GPUS "[rank 3]\ndevice = cuda:0\n[rank 4]\ndevice = cpu\n", "-n 5"));
     const int expected[] = {0, 1, 0, 0, RANKRUN_CPU};
     for (int rank = 0; rank < 5; rank++) {
         ck_assert_int_eq(plan_class_of(&rig->plan, rank)->ordinal, expected[rank]);
@@ -131,7 +133,7 @@ TEST(a_shared_group_lives_on_the_first_sharers_gpu_and_is_uploaded_from_the_snap
 {
     plan_rig *rig = plan_rig_create(small);
     plan_rig_add_gpus(rig, 3);
-    assert_ok(plan_rig_plan(rig, "[rank 0]\ndevice = cuda:2\n", "-n 2 --device cuda --policy shared"));
+    assert_ok(plan_rig_plan(rig, ON_GPUS "[rank 0]\ndevice = cuda:2\n", "-n 2 --policy shared"));
     ck_assert_ptr_eq(segment_of(rig, 0, "head"), segment_of(rig, 1, "head"));
     ck_assert_int_eq(segment_of(rig, 1, "head")->ordinal, 2);
     ck_assert(rig->plan.groups[0].in_snapshot);
@@ -143,13 +145,13 @@ TEST(sharing_that_the_hardware_cannot_do_is_refused)
 {
     plan_rig *rig = plan_rig_create(small);
     plan_rig_add_gpus(rig, 2);
-    const char *flags = "-n 2 --device cuda --policy head=shared";
-    assert_fails(plan_rig_plan(rig, "[rank 1]\ndevice = cpu\n", flags), RANKRUN_E_INVALID,
+    const char *flags = "-n 2 --policy head=shared";
+    assert_fails(plan_rig_plan(rig, ON_GPUS "[rank 1]\ndevice = cpu\n", flags), RANKRUN_E_INVALID,
                  "tensor \"head\" is shared by rank 1 on the CPU and rank 0 on cuda:0");
-    assert_fails(plan_rig_plan(rig, "[job]\nvirtual_local_rank = yes\n", flags), RANKRUN_E_INVALID,
+    assert_fails(plan_rig_plan(rig, ON_GPUS "[job]\nvirtual_local_rank = yes\n", flags), RANKRUN_E_INVALID,
                  "--virtual-local-rank hides");
     rig->host.gpus.gpus[1].peers = 0x2;
-    assert_fails(plan_rig_plan(rig, "", flags), RANKRUN_E_INVALID,
+    assert_fails(plan_rig_plan(rig, ON_GPUS, flags), RANKRUN_E_INVALID,
                  "between cuda:0 and cuda:1, but there is no peer access");
     plan_rig_free(rig);
 }
