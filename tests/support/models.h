@@ -16,8 +16,8 @@ enum {
 typedef struct {
     const char *name;
     rankrun_dtype dtype; /* F32 if left out */
+    int ndim;            /* if left out, the shape ends at its first zero; so with no shape either, it is a scalar */
     int64_t shape[MODEL_MAX_DIMS];
-    int ndim; /* if left out, the shape ends at its first zero; so with no shape either, it is a scalar */
     double value;
     double step;
     const char *tied_to; /* recorded in the metadata, in place of all the above */

@@ -1,6 +1,7 @@
 /* Pools and growing arrays, on anonymous mappings. */
 #include "format/pool.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -81,6 +82,8 @@ void sort_items(void *items, size_t count, size_t item_bytes, int (*compare)(con
         const char *item = (const char *)items + i * item_bytes;
         if (compare(item - item_bytes, item) > 0) {
             qsort(items, count, item_bytes, compare);
+            if (count * item_bytes > 16 * CHUNK_BYTES)
+                malloc_trim(0); /* glibc would keep the sort's work space */
             return;
         }
     }
