@@ -1,0 +1,42 @@
+# The Python extension, and what else goes into a wheel. pyproject.toml turns it on.
+
+option(RANKRUN_PYTHON "Build the Python extension" OFF)
+if(NOT RANKRUN_PYTHON)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+add_library(rankrun_python MODULE ${sources})
+target_compile_definitions(rankrun_python PRIVATE Py_LIMITED_API=0x030A0000)
+target_link_libraries(rankrun_python PRIVATE rankrun_internal Python::Module)
+# Its copy of the library stays its own, whatever else the process loads.
+target_link_options(rankrun_python PRIVATE "LINKER:--exclude-libs,ALL")
+set_target_properties(rankrun_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
+
+if(NOT SKBUILD)
+  return()
+endif()
+
+# A wheel is carried to other machines, so it takes in each library of which this one has a static build.
+foreach(name inih jansson numa)
+  find_library(${name}_archive lib${name}.a)
+  if(${name}_archive)
+    set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION "${${name}_archive}")
+  else()
+    message(STATUS "There is no lib${name}.a, so the wheel will need lib${name}.so where it is installed")
+  endif()
+endforeach()
+
+install(TARGETS rankrun_python DESTINATION rankrun COMPONENT python)
+
+# One copy is the command. The other is for rankrun.spawn, which cannot know where an installer put the first.
+foreach(folder "${SKBUILD_SCRIPTS_DIR}" rankrun)
+  install(PROGRAMS "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/rankrun" DESTINATION "${folder}" COMPONENT python)
+endforeach()
+
+# Installers rewrite this first line to name their interpreter, and the command reads it from there.
+file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/.rankrun-python"
+     "#!python\n# The rankrun command runs Python programs with the interpreter named above.\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/.rankrun-python" DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)

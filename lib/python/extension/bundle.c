@@ -1,0 +1,148 @@
+/* Making, describing and saving bundles. Python holds each as a capsule around its keeper. */
+#include "native.h"
+
+static const char capsule_name[] = "rankrun.bundle";
+
+void keeper_release(keeper *self)
+{
+    if (atomic_fetch_sub(&self->users, 1) > 1)
+        return;
+    rankrun_bundle_release(self->bundle);
+    free(self);
+}
+
+static void capsule_destroy(PyObject *capsule)
+{
+    keeper_release(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+PyObject *keeper_wrap(rankrun_bundle *bundle)
+{
+    keeper *self = malloc(sizeof *self);
+    if (!self) {
+        rankrun_bundle_release(bundle);
+        return PyErr_NoMemory();
+    }
+    self->bundle = bundle;
+    atomic_init(&self->users, 1);
+    PyObject *capsule = PyCapsule_New(self, capsule_name, capsule_destroy);
+    if (!capsule) {
+        rankrun_bundle_release(bundle);
+        free(self);
+    }
+    return capsule;
+}
+
+int convert_keeper(PyObject *capsule, void *result)
+{
+    keeper *self = PyCapsule_GetPointer(capsule, capsule_name);
+    *(keeper **)result = self;
+    return self != NULL;
+}
+
+/* The spec points into `entry`. A shape comes as the bytes of its 64-bit dimensions. */
+static bool spec_parse(PyObject *entry, rankrun_spec *spec)
+{
+    const char *shape;
+    Py_ssize_t shape_bytes;
+    if (!PyArg_ParseTuple(entry, "sO&y#O&z", &spec->name, convert_dtype, &spec->dtype, &shape, &shape_bytes,
+                          convert_address, &spec->data, &spec->tied_to))
+        return false;
+    spec->shape = (const void *)shape;
+    spec->ndim = (int)((size_t)shape_bytes / sizeof *spec->shape);
+    return true;
+}
+
+static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *entries;
+    rankrun_policy policy;
+    int device;
+    if (!PyArg_ParseTuple(args, "O!O&i", &PyList_Type, &entries, convert_policy, &policy, &device))
+        return NULL;
+    Py_ssize_t count = PyList_Size(entries);
+    rankrun_spec *specs = calloc((size_t)count + 1, sizeof *specs);
+    if (!specs)
+        return PyErr_NoMemory();
+
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < count; i++)
+        ok = spec_parse(PyList_GetItem(entries, i), &specs[i]);
+    rankrun_bundle *bundle = NULL;
+    if (ok) {
+        blocking_call call;
+        call_begin(&call);
+        ok = call_end(&call, rankrun_bundle_create(specs, (size_t)count, policy, device, &bundle));
+    }
+    free(specs);
+    return ok ? keeper_wrap(bundle) : NULL;
+}
+
+static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *path;
+    rankrun_policy policy;
+    int device;
+    if (!PyArg_ParseTuple(args, "yO&i", &path, convert_policy, &policy, &device))
+        return NULL;
+    rankrun_bundle *bundle = NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_bundle_load(path, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
+}
+
+static PyObject *native_save(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    keeper *kept;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "O&y", convert_keeper, &kept, &path))
+        return NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_bundle_save(kept->bundle, path)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *shape_describe(const rankrun_tensor *tensor)
+{
+    PyObject *shape = PyTuple_New(tensor->ndim);
+    for (int i = 0; shape && i < tensor->ndim; i++) {
+        PyObject *extent = PyLong_FromLongLong(tensor->shape[i]);
+        if (!extent || PyTuple_SetItem(shape, i, extent) < 0)
+            Py_CLEAR(shape);
+    }
+    return shape;
+}
+
+static PyObject *tensor_describe(const rankrun_tensor *tensor)
+{
+    return Py_BuildValue("sKKsNsi", tensor->name, (unsigned long long)(uintptr_t)tensor->data,
+                         (unsigned long long)tensor->nbytes, rankrun_dtype_name(tensor->dtype), shape_describe(tensor),
+                         rankrun_policy_name(tensor->policy), tensor->device);
+}
+
+static PyObject *native_describe(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    keeper *kept;
+    if (!convert_keeper(capsule, &kept))
+        return NULL;
+    size_t count = rankrun_bundle_count(kept->bundle);
+    PyObject *tensors = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; tensors && i < count; i++) {
+        PyObject *entry = tensor_describe(rankrun_bundle_at(kept->bundle, i));
+        if (!entry || PyList_SetItem(tensors, (Py_ssize_t)i, entry) < 0)
+            Py_CLEAR(tensors);
+    }
+    return tensors;
+}
+
+static PyObject *native_sender(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    keeper *kept;
+    return convert_keeper(capsule, &kept) ? PyLong_FromLong(rankrun_bundle_sender(kept->bundle)) : NULL;
+}
+
+PyMethodDef bundle_functions[] = {
+    {"create", native_create, METH_VARARGS, NULL}, {"load", native_load, METH_VARARGS, NULL},
+    {"save", native_save, METH_VARARGS, NULL},     {"describe", native_describe, METH_O, NULL},
+    {"sender", native_sender, METH_O, NULL},       {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,142 @@
+/* Exports a tensor as a DLPack capsule that keeps its bundle alive. The structures are those of DLPack's ABI. */
+#include "native.h"
+
+enum {
+    DL_CPU = 1,
+    DL_CUDA = 2,
+    DL_UINT = 1,
+    DL_FLAG_READ_ONLY = 1
+};
+
+typedef struct {
+    void *data;
+    int32_t device_type;
+    int32_t device_id;
+    int32_t ndim;
+    uint8_t dtype_code;
+    uint8_t dtype_bits;
+    uint16_t dtype_lanes;
+    int64_t *shape;
+    int64_t *strides;
+    uint64_t byte_offset;
+} dl_tensor;
+
+typedef struct dl_legacy {
+    dl_tensor tensor;
+    void *context;
+    void (*deleter)(struct dl_legacy *self);
+} dl_legacy;
+
+typedef struct dl_versioned {
+    uint32_t major;
+    uint32_t minor;
+    void *context;
+    void (*deleter)(struct dl_versioned *self);
+    uint64_t flags;
+    dl_tensor tensor;
+} dl_versioned;
+
+/* A capsule points at one of the first two members. */
+typedef struct {
+    dl_legacy legacy;
+    dl_versioned versioned;
+    keeper *kept;
+    int64_t extents[]; /* the shape, then the strides */
+} loan;
+
+static const char legacy_name[] = "dltensor";
+static const char versioned_name[] = "dltensor_versioned";
+
+static void loan_end(loan *self)
+{
+    keeper_release(self->kept);
+    free(self);
+}
+
+static void legacy_delete(dl_legacy *self)
+{
+    loan_end(self->context);
+}
+
+static void versioned_delete(dl_versioned *self)
+{
+    loan_end(self->context);
+}
+
+/* A consumer renames the capsule that it takes, and calls the deleter itself. */
+static void capsule_destroy(PyObject *capsule)
+{
+    if (PyCapsule_IsValid(capsule, legacy_name))
+        legacy_delete(PyCapsule_GetPointer(capsule, legacy_name));
+    else if (PyCapsule_IsValid(capsule, versioned_name))
+        versioned_delete(PyCapsule_GetPointer(capsule, versioned_name));
+}
+
+static loan *loan_begin(keeper *kept, const rankrun_tensor *source, uint8_t dtype_code)
+{
+    loan *self = malloc(sizeof *self + 2 * (size_t)source->ndim * sizeof *self->extents);
+    if (!self)
+        return NULL;
+    bool on_gpu = source->device != RANKRUN_CPU;
+    dl_tensor tensor = {.data = source->data,
+                        .device_type = on_gpu ? DL_CUDA : DL_CPU,
+                        .device_id = on_gpu ? source->device : 0,
+                        .ndim = source->ndim,
+                        .dtype_code = dtype_code,
+                        .dtype_bits = (uint8_t)rankrun_dtype_bits(source->dtype),
+                        .dtype_lanes = 1,
+                        .shape = self->extents,
+                        .strides = self->extents + source->ndim};
+    /* Unsigned, since the dimensions of an empty tensor may multiply to anything. */
+    uint64_t stride = 1;
+    for (int i = source->ndim - 1; i >= 0; i--) {
+        tensor.shape[i] = source->shape[i];
+        tensor.strides[i] = (int64_t)stride;
+        stride *= source->shape[i] > 0 ? (uint64_t)source->shape[i] : 1;
+    }
+    self->legacy = (dl_legacy){.tensor = tensor, .context = self, .deleter = legacy_delete};
+    self->versioned = (dl_versioned){.major = 1,
+                                     .minor = 1,
+                                     .context = self,
+                                     .deleter = versioned_delete,
+                                     .flags = source->policy == RANKRUN_READONLY ? DL_FLAG_READ_ONLY : 0,
+                                     .tensor = tensor};
+    self->kept = kept;
+    atomic_fetch_add(&kept->users, 1);
+    return self;
+}
+
+static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    keeper *kept;
+    const char *name;
+    int dtype_code;
+    int versioned;
+    if (!PyArg_ParseTuple(args, "O&sip", convert_keeper, &kept, &name, &dtype_code, &versioned))
+        return NULL;
+    const rankrun_tensor *found = rankrun_bundle_find(kept->bundle, name);
+    if (!found)
+        return PyErr_Format(PyExc_KeyError, "%s", name);
+
+    rankrun_tensor source = *found;
+    int64_t nbytes = (int64_t)source.nbytes;
+    if (dtype_code < 0) {
+        source.dtype = RANKRUN_U8;
+        source.ndim = 1;
+        source.shape = &nbytes;
+        dtype_code = DL_UINT;
+    }
+    loan *lent = loan_begin(kept, &source, (uint8_t)dtype_code);
+    if (!lent)
+        return PyErr_NoMemory();
+    PyObject *capsule = versioned ? PyCapsule_New(&lent->versioned, versioned_name, capsule_destroy)
+                                  : PyCapsule_New(&lent->legacy, legacy_name, capsule_destroy);
+    if (!capsule)
+        loan_end(lent);
+    return capsule;
+}
+
+PyMethodDef dlpack_functions[] = {
+    {"export", native_export, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,126 @@
+/* The fork point, and the calls on this process's one job. */
+#include "native.h"
+
+#include "job/template.h"
+
+/* Never finalised: a daemon thread may be inside a call until the process exits. */
+static rankrun_job *job;
+
+static PyObject *native_fork_is_pending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyBool_FromLong(template_is_pending(ROLE_FORK_AT_INIT));
+}
+
+/* The template keeps the GIL for good, so each rank starts from the state that the fork hooks left. */
+static PyObject *native_fork_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyOS_BeforeFork();
+    rankrun_status status = template_serve();
+    if (status != RANKRUN_OK) {
+        PyOS_AfterFork_Parent();
+        return raise_status(status);
+    }
+    PyOS_AfterFork_Child();
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *native_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyObject *entries = PyList_New(0);
+    for (char **variable = environ; entries && variable && *variable; variable++) {
+        PyObject *entry = PyBytes_FromString(*variable);
+        if (!entry || PyList_Append(entries, entry) < 0)
+            Py_CLEAR(entries);
+        Py_XDECREF(entry);
+    }
+    return entries;
+}
+
+static PyObject *native_init(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    rankrun_status status = rankrun_init(&job);
+    if (status != RANKRUN_OK)
+        return raise_status(status);
+    return Py_BuildValue("iiiii", rankrun_rank(job), rankrun_world_size(job), rankrun_local_rank(job),
+                         rankrun_local_size(job), rankrun_restart_count(job));
+}
+
+static PyObject *native_model(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    rankrun_bundle *model = NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_model(job, &model)) ? keeper_wrap(model) : NULL;
+}
+
+static PyObject *native_send(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    keeper *kept;
+    int to;
+    rankrun_policy policy;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&iO&i", convert_keeper, &kept, &to, convert_policy, &policy, &timeout_ms))
+        return NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_send(job, kept->bundle, to, policy, timeout_ms)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int from;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "ii", &from, &timeout_ms))
+        return NULL;
+    rankrun_bundle *bundle = NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_recv(job, from, timeout_ms, &bundle)) ? keeper_wrap(bundle) : NULL;
+}
+
+static PyObject *native_barrier(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_barrier(job)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *native_broadcast(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    void *data;
+    Py_ssize_t nbytes;
+    int root;
+    if (!PyArg_ParseTuple(args, "O&ni", convert_address, &data, &nbytes, &root))
+        return NULL;
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_broadcast(job, data, (size_t)nbytes, root)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *native_allreduce(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    void *data;
+    Py_ssize_t count;
+    rankrun_dtype dtype;
+    int op;
+    if (!PyArg_ParseTuple(args, "O&nO&i", convert_address, &data, &count, convert_dtype, &dtype, &op))
+        return NULL;
+    blocking_call call;
+    call_begin(&call);
+    rankrun_status status = rankrun_allreduce(job, data, (size_t)count, dtype, (rankrun_op)op);
+    return call_end(&call, status) ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef job_functions[] = {
+    {"fork_is_pending", native_fork_is_pending, METH_NOARGS, NULL},
+    {"fork_ranks", native_fork_ranks, METH_NOARGS, NULL},
+    {"environment", native_environment, METH_NOARGS, NULL},
+    {"init", native_init, METH_NOARGS, NULL},
+    {"model", native_model, METH_NOARGS, NULL},
+    {"send", native_send, METH_VARARGS, NULL},
+    {"recv", native_recv, METH_VARARGS, NULL},
+    {"barrier", native_barrier, METH_NOARGS, NULL},
+    {"broadcast", native_broadcast, METH_VARARGS, NULL},
+    {"allreduce", native_allreduce, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,38 @@
+"""Load a model once per node, and hand it to each rank of a training job under a policy."""
+
+from rankrun._bundle import Bundle, load
+from rankrun._ddp import prepare_ddp
+from rankrun._errors import (
+    Error,
+    InvalidError,
+    LimitError,
+    NoModelError,
+    PeerGoneError,
+    RankError,
+    TimeoutError,
+    UnsupportedError,
+)
+from rankrun._job import Job, init
+from rankrun._native import version as __version__
+from rankrun._spawn.caller import SpawnContext, spawn
+from rankrun._tensor import Tensor
+
+__all__ = [
+    "Bundle",
+    "Error",
+    "InvalidError",
+    "Job",
+    "LimitError",
+    "NoModelError",
+    "PeerGoneError",
+    "RankError",
+    "SpawnContext",
+    "Tensor",
+    "TimeoutError",
+    "UnsupportedError",
+    "__version__",
+    "init",
+    "load",
+    "prepare_ddp",
+    "spawn",
+]

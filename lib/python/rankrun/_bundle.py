@@ -1,0 +1,117 @@
+"""Bundles: sets of named tensors that travel as one."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rankrun import _native
+from rankrun._errors import InvalidError
+from rankrun._memory import Memory, identity_of, memory_of
+from rankrun._modules import load_into
+from rankrun._tensor import CPU, Tensor
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
+
+
+class Bundle(Mapping[str, Tensor]):
+    """A mapping of names to tensors, in order of name."""
+
+    def __init__(self, tensors: Mapping[str, Any], policy: str = "cow", device: str | torch.device | None = None):
+        """Copies in torch tensors, NumPy arrays or buffers. Names for the same view of one memory stay tied.
+
+        With no `device`, the bundle is on the first GPU that any of the tensors is on, or else on the CPU.
+        """
+        memories: dict[str, Memory] = {}
+        specs = []
+        first_names: dict[object, str] = {}
+        # The values are held throughout, or one that a lazy mapping made could take the address of another.
+        items = list(tensors.items())
+        for name, value in items:
+            if not isinstance(name, str) or "\0" in name:
+                raise InvalidError(f"{name!r} cannot name a tensor; use a string with no NUL")
+            memory = memories[name] = memory_of(value, f'tensor "{name}"')
+            first = first_names.setdefault(identity_of(value), name) if memory.nbytes else name
+            shape = struct.pack(f"{len(memory.shape)}q", *memory.shape)
+            address, tied_to = (memory.address, None) if first == name else (0, first)
+            specs.append((name, memory.dtype, shape, address, tied_to))
+        self._adopt(_native.create(specs, policy, _choose_device(device, memories)))
+
+    @classmethod
+    def _wrap(cls, handle: _native.Handle) -> Bundle:
+        bundle = cls.__new__(cls)
+        bundle._adopt(handle)
+        return bundle
+
+    def _adopt(self, handle: _native.Handle) -> None:
+        self._handle = handle
+        self._tensors = {fields[0]: Tensor(handle, *fields) for fields in _native.describe(handle)}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return f"<rankrun.Bundle of {len(self)} tensors>"
+
+    @property
+    def sender(self) -> int | None:
+        """The rank that sent the bundle, if it was received."""
+        rank = _native.sender(self._handle)
+        return None if rank < 0 else rank
+
+    def numpy(self) -> dict[str, NDArray[Any]]:
+        """A view of each tensor."""
+        return {name: tensor.numpy() for name, tensor in self.items()}
+
+    def torch(self) -> dict[str, torch.Tensor]:
+        """A view of each tensor."""
+        return {name: tensor.torch() for name, tensor in self.items()}
+
+    def load_into(self, module: ModuleT, strict: bool = True, ignore: Iterable[str] = ()) -> ModuleT:
+        """Makes the module's parameters and buffers views of this bundle, and returns the module.
+
+        With `strict`, a name that only one of the two has is an error. Names that match a pattern in `ignore` are left
+        alone on both sides. After an InvalidError the module is as it was.
+        """
+        load_into(self, module, strict, [ignore] if isinstance(ignore, str) else list(ignore))
+        return module
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file. `path` holds either its old contents or the new ones, whatever happens."""
+        _native.save(self._handle, os.fsencode(path))
+
+
+def load(path: str | os.PathLike[str], policy: str = "cow", device: str | torch.device = "cpu") -> Bundle:
+    """Reads a safetensors file, a shard index, a folder, or hf:org/name from the local hub cache."""
+    return Bundle._wrap(_native.load(os.fsencode(path), policy, _parse_device(device)))
+
+
+def _parse_device(device: object) -> int:
+    if str(device) == "cpu":
+        return CPU
+    if match := re.fullmatch(r"cuda:(\d{1,4})", str(device)):
+        return int(match[1])
+    raise InvalidError(f'unknown device "{device}"; use "cpu", or "cuda:N" with the number of the GPU')
+
+
+def _choose_device(device: object, memories: Mapping[str, Memory]) -> int:
+    on_gpus = [name for name, memory in memories.items() if memory.device != CPU]
+    if device is None:
+        return memories[on_gpus[0]].device if on_gpus else CPU
+    ordinal = _parse_device(device)
+    if ordinal == CPU and on_gpus:
+        raise InvalidError(f'tensor "{on_gpus[0]}" is on a GPU; move it to the CPU to put it in a CPU bundle')
+    return ordinal

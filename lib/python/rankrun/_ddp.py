@@ -1,0 +1,59 @@
+"""Keeps DistributedDataParallel from writing to the parts of the model that never change."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rankrun._bundle import ModuleT
+from rankrun._errors import InvalidError
+from rankrun._job import model_in_use
+from rankrun._tensor import Tensor
+
+if TYPE_CHECKING:
+    import torch
+
+
+class _AddressMap:
+    """Tells which policy covers a torch tensor's memory."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._tensors = sorted((tensor for tensor in tensors if tensor.nbytes), key=lambda tensor: tensor._address)
+
+    def policy_of(self, view: torch.Tensor) -> str | None:
+        if view.is_sparse:
+            return None
+        address = view.data_ptr()
+        index = bisect_right(self._tensors, address, key=lambda tensor: tensor._address)
+        if index == 0:
+            return None
+        tensor = self._tensors[index - 1]
+        return tensor.policy if address < tensor._address + tensor.nbytes else None
+
+
+def prepare_ddp(module: ModuleT) -> ModuleT:
+    """Keeps DDP's broadcasts off the frozen tensors that came from the job's model, and returns the module.
+
+    Call it on the outermost module, after freezing and just before wrapping.
+    """
+    model = _AddressMap(model_in_use().values())
+    ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        policy = model.policy_of(parameter)
+        if parameter.requires_grad and policy in ("shared", "readonly"):
+            harm = "every rank's optimizer would step the one copy" if policy == "shared" else "it cannot be written"
+            raise InvalidError(f'parameter "{name}" is trainable but {policy}, so {harm}; freeze it, or make it cow')
+        if policy and not parameter.requires_grad:
+            ignored.add(name)
+
+    for name, buffer in module.named_buffers(remove_duplicate=False):
+        policy = model.policy_of(buffer)
+        # Running statistics change as they train, and DDP's broadcast is what keeps the ranks' copies equal.
+        is_statistic = getattr(module.get_submodule(name.rpartition(".")[0]), "track_running_stats", False)
+        if policy and not (is_statistic and policy in ("cow", "clone")):
+            ignored.add(name)
+
+    module._ddp_params_and_buffers_to_ignore = sorted(ignored)  # type: ignore[assignment]
+    return module

@@ -1,0 +1,88 @@
+"""Finds the memory behind the arrays that users hand in, without importing their frameworks."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+from rankrun._dtypes import FROM_NUMPY, FROM_TORCH
+from rankrun._errors import InvalidError, UnsupportedError
+from rankrun._tensor import CPU, Tensor
+
+
+class Memory(NamedTuple):
+    """Elements in row-major order with no gaps, valid while `owner` lives."""
+
+    owner: object
+    address: int
+    nbytes: int
+    dtype: str
+    shape: tuple[int, ...]
+    device: int = CPU
+    is_writable: bool = True  # and the original, not a copy
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def memory_of(value: Any, label: str) -> Memory:
+    """The memory of `value`, or of a copy if it is not contiguous. Errors call it `label`."""
+    if isinstance(value, Tensor):
+        is_writable = value.policy != "readonly"
+        return Memory(value, value._address, value.nbytes, value.dtype, value.shape, value._ordinal, is_writable)
+    if is_torch_tensor(value):
+        return _memory_of_torch(value, label)
+    return _memory_of_array(value, label)
+
+
+def identity_of(value: Any) -> object:
+    """Equal for two values exactly if they are the same view of the same memory."""
+    if isinstance(value, Tensor):
+        return (value._address, value.dtype, value.shape)
+    if is_torch_tensor(value):
+        return (value.data_ptr(), value.dtype, value.shape, value.stride(), value.is_conj(), value.is_neg())
+    if interface := getattr(value, "__array_interface__", None):
+        return tuple(interface.get(key) for key in ("data", "typestr", "shape", "strides"))
+    return id(value)
+
+
+def _memory_of_torch(tensor: Any, label: str) -> Memory:
+    torch = sys.modules["torch"]
+    dtype = FROM_TORCH.get(str(tensor.dtype))
+    if dtype is None:
+        raise UnsupportedError(f"{label} is {tensor.dtype}, a dtype that safetensors does not have")
+    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"{label} is {tensor.layout} on {tensor.device}; it must be dense, on the CPU or a GPU")
+    dense = tensor.resolve_conj().resolve_neg().contiguous()
+    if dense.numel() and not dense.data_ptr():
+        raise UnsupportedError(f"{label} is a {type(tensor).__name__} with no memory of its own; pass a plain tensor")
+    if dense.is_cuda:
+        torch.cuda.synchronize(dense.device)
+    shape = tuple(dense.shape)
+    if dtype == "F4":
+        shape = (*shape[:-1], shape[-1] * 2) if shape else (2,)
+    nbytes = dense.numel() * dense.element_size()
+    return Memory(dense, dense.data_ptr(), nbytes, dtype, shape, dense.get_device(), dense is tensor)
+
+
+def _memory_of_array(value: Any, label: str) -> Memory:
+    import numpy
+
+    if isinstance(value, numpy.ndarray | numpy.generic):
+        original = numpy.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        original = numpy.from_dlpack(value)
+    else:
+        try:
+            original = numpy.asarray(memoryview(value))
+        except TypeError:
+            raise InvalidError(f"{label} is a {type(value).__name__}, not a tensor, an array or a buffer") from None
+    dtype = FROM_NUMPY.get(original.dtype.str[1:])
+    if dtype is None:
+        raise UnsupportedError(f"{label} is {original.dtype}, a dtype that safetensors does not have")
+    dense = numpy.asarray(original, dtype=original.dtype.newbyteorder("="), order="C")
+    address = dense.__array_interface__["data"][0]
+    is_original = address == original.__array_interface__["data"][0] and not isinstance(value, numpy.generic)
+    return Memory(dense, address, dense.nbytes, dtype, dense.shape, CPU, is_original and dense.flags.writeable)

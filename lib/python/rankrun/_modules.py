@@ -1,0 +1,100 @@
+"""Makes the parameters and buffers of a torch module views of a bundle."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from rankrun._errors import InvalidError
+from rankrun._tensor import Tensor
+
+if TYPE_CHECKING:
+    import torch
+
+_NAMES_SHOWN = 8
+
+
+def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: bool, ignore: list[str]) -> None:
+    def is_ignored(name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in ignore)
+
+    targets = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    pairs = _pair_names(targets, bundle, getattr(module, "base_model_prefix", None))
+    skipped = {name for name in targets if is_ignored(name) or (name in pairs and is_ignored(pairs[name]))}
+
+    # Keyed by identity, so that one name in the bundle serves all the names of a tied parameter.
+    chosen: dict[int, tuple[str, Tensor]] = {}
+    for name, target in targets.items():
+        if name in pairs and name not in skipped:
+            chosen.setdefault(id(target), (name, bundle[pairs[name]]))
+    views = {name: source.torch() for name, source in chosen.values()}
+    unfilled = [name for name, target in targets.items() if id(target) not in chosen]
+
+    problems = {
+        "these differ in dtype or shape": [
+            f"{name} ({_describe(view)} in the bundle, {_describe(targets[name])} in the module)"
+            for name, view in views.items()
+            if (view.dtype, view.shape) != (targets[name].dtype, targets[name].shape)
+        ],
+        "these would be left on the meta device; give them memory first": [n for n in unfilled if targets[n].is_meta],
+    }
+    if strict:
+        required = set(module.state_dict(keep_vars=True)) - skipped
+        paired = set(pairs.values())
+        problems["the bundle lacks these; list them in ignore"] = [name for name in unfilled if name in required]
+        problems["the module lacks these; list them in ignore"] = [
+            name for name in bundle if name not in paired and not is_ignored(name)
+        ]
+    if lines := [f"{problem}: {_abridge(names)}" for problem, names in problems.items() if names]:
+        raise InvalidError("\n  ".join([f"cannot load the bundle into {type(module).__name__}:", *lines]))
+
+    for name, source in chosen.values():
+        _repoint(targets[name], views[name], frozen=source.policy == "readonly")
+
+
+def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str | None) -> dict[str, str]:
+    """Maps a module's names to a bundle's: as they are, or across a first component that only one side has."""
+    pairs = {name: name for name in ours if name in theirs}
+    our_rest = {name for name in ours if name not in pairs}
+    their_rest = {name for name in theirs if name not in pairs}
+
+    by_prefix: dict[str, dict[str, str]] = {}
+    for name in our_rest:
+        prefix, _, rest = name.partition(".")
+        if rest in their_rest:
+            by_prefix.setdefault(prefix, {})[name] = rest
+    for name in their_rest:
+        prefix, _, rest = name.partition(".")
+        if rest in our_rest:
+            by_prefix.setdefault(prefix, {})[rest] = name
+
+    if base_prefix:
+        return pairs | by_prefix.get(base_prefix, {})
+    # Two prefixes that fit equally well, as a student's and a teacher's do, are not guessed between.
+    most = max(map(len, by_prefix.values()), default=0)
+    best = [found for found in by_prefix.values() if len(found) == most]
+    return pairs | best[0] if len(best) == 1 else pairs
+
+
+def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
+    """Gives `target` the memory of `view`. It stays the same object, since optimizers and tied layers refer to it."""
+    import torch
+
+    if frozen:
+        target.requires_grad_(False)
+    if not target.is_meta:
+        target.data = view
+        return
+    replacement = torch.Tensor._make_subclass(type(target), view, target.requires_grad)
+    replacement.__dict__.update(target.__dict__)
+    torch.utils.swap_tensors(target, replacement)  # type: ignore[no-untyped-call]
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+
+
+def _abridge(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

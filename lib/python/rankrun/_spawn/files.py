@@ -1,0 +1,79 @@
+"""The anonymous files of a job: copying memory in and out, and the journal in which ranks say how they ended."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import pickle
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Descriptors(NamedTuple):
+    """What the ranks inherit, at the same numbers."""
+
+    call: int  # the pickled Call
+    model: int  # a safetensors file of the arguments' memory, for the launcher
+    shared: int  # the final values of shared memory, at its offsets in the model
+    journal: int
+    lifeline: int  # a pipe that ends when the caller does
+
+
+class Ending(NamedTuple):
+    """One rank's entry in the journal. The entries are in the order in which the ranks ended."""
+
+    rank: int
+    value: bytes  # the pickled result or exception, or empty
+    failure: str | None  # what happened, to follow "rank N "
+    shared_blocks: list[int]
+
+
+def memory_at(address: int, nbytes: int) -> memoryview:
+    return memoryview((ctypes.c_ubyte * nbytes).from_address(address))
+
+
+def write_at(fd: int, offset_bytes: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(fd, rest, offset_bytes)
+        rest, offset_bytes = rest[written:], offset_bytes + written
+
+
+def read_at(fd: int, offset_bytes: int, into: memoryview) -> None:
+    while into:
+        count = os.preadv(fd, [into], offset_bytes)
+        if count == 0:
+            raise EOFError
+        into, offset_bytes = into[count:], offset_bytes + count
+
+
+def read_all(fd: int) -> bytes:
+    # Opened anew, since every process shares the inherited descriptor's position.
+    with open(f"/proc/self/fd/{fd}", "rb") as file:
+        return file.read()
+
+
+@contextlib.contextmanager
+def locked(fd: int) -> Iterator[None]:
+    """Excludes the other ranks. The kernel unlocks it if this one dies."""
+    fcntl.lockf(fd, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.lockf(fd, fcntl.LOCK_UN)
+
+
+def append_ending(journal: int, ending: Ending) -> None:
+    with locked(journal):
+        write_at(journal, os.fstat(journal).st_size, pickle.dumps(ending))
+
+
+def read_endings(journal: int) -> list[Ending]:
+    endings = []
+    # A rank that was killed may have left part of an entry.
+    with open(f"/proc/self/fd/{journal}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            endings.append(pickle.load(file))
+    return endings

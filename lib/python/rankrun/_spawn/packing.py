@@ -1,0 +1,170 @@
+"""Pickles a function and its arguments, leaving the memory of their tensors out for the model bundle to carry."""
+
+from __future__ import annotations
+
+import contextlib
+import copyreg
+import importlib.util
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing import context, reduction, spawn
+from typing import Any, NamedTuple
+
+from rankrun._errors import InvalidError
+from rankrun._spawn import paths
+from rankrun._spawn.blocks import Arrival, Block, Layout, Place, Span, is_array, span_of_array, span_of_storage
+
+
+@dataclass
+class Call:
+    """What each rank is to do."""
+
+    preparation: bytes  # multiprocessing's account of the caller: its __main__, sys.path, folder and key
+    imports: list[str]  # what is worth importing before the ranks are forked
+    environment: dict[str, str]  # the caller's values of variables that the launcher sets too
+    pickled: bytes  # the function and its arguments
+    by_value: bool  # pickled with cloudpickle, as results must then be
+    blocks: list[Block]
+    places: dict[Span, Place]
+
+
+class _Inherited(NamedTuple):
+    fd: int
+
+    def detach(self) -> int:
+        return self.fd
+
+
+class _Packer:
+    """One attempt at pickling. To multiprocessing it is the Popen, through which queues and pipes pass descriptors."""
+
+    DupFd = _Inherited
+
+    def __init__(self, by_value: bool) -> None:
+        self.by_value = by_value
+        self.owners: dict[Span, Any] = {}
+        self.fds: list[int] = []
+        self._arrays: dict[int, tuple[Any, int]] = {}
+
+    def duplicate_for_child(self, fd: int) -> int:
+        self.fds.append(fd)
+        return fd
+
+    def dumps(self, value: object) -> bytes:
+        base: Any = importlib.import_module("cloudpickle").Pickler if self.by_value else pickle.Pickler
+        # torch adds reducers to multiprocessing's that would move the caller's tensors into shared memory.
+        extra = reduction.ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        reducers = {kind: reducer for kind, reducer in extra.items() if not reducer.__module__.startswith("torch")}
+        inherited = base.dispatch_table if self.by_value else copyreg.dispatch_table
+        members = {"dispatch_table": {**reducers, **inherited}, "persistent_id": staticmethod(self._set_aside)}
+        stream = io.BytesIO()
+        context.set_spawning_popen(self)  # type: ignore[arg-type]
+        try:
+            type("Pickler", (base,), members)(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+        finally:
+            context.set_spawning_popen(None)
+        return stream.getvalue()
+
+    def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
+        """What stands in the pickle for a storage or an array, or None for an object that is pickled as usual."""
+        if is_array(value) and (span := span_of_array(value)):
+            if value.flags.writeable or span not in self.owners:
+                self.owners[span] = value
+            _, number = self._arrays.setdefault(id(value), (value, len(self._arrays)))
+            offset_bytes = value.__array_interface__["data"][0] - span.address
+            return ("array", number, span, offset_bytes, value.shape, value.dtype, value.strides)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.storage.TypedStorage | torch.UntypedStorage):
+            storage = getattr(value, "_untyped_storage", value)
+            if span := span_of_storage(storage):
+                self.owners[span] = storage
+                return ("storage", span, torch.uint8 if storage is value else value.dtype)
+        locks = sys.modules.get("multiprocessing.synchronize")
+        if locks and isinstance(value, locks.SemLock) and value._semlock.name is None:
+            raise TypeError('only a fork can inherit it; make it with multiprocessing.get_context("spawn")')
+        return None
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, pickled: bytes, arrival: Arrival) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._arrival = arrival
+        self._arrays: dict[int, Any] = {}
+
+    def persistent_load(self, reference: tuple[Any, ...]) -> Any:
+        if reference[0] == "storage":
+            return self._arrival.storage(*reference[1:])
+        return self._arrays.setdefault(reference[1], self._arrival.array(*reference[2:]))
+
+
+def pack(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Layout, list[int]]:
+    """The call, the layout of its tensors, and the descriptors that its queues and pipes need."""
+    preparation = spawn.get_preparation_data("rankrun")
+    if not os.path.isfile(preparation.get("init_main_from_path", __file__)):
+        del preparation["init_main_from_path"]  # the program came from stdin
+    main_name = preparation.get("init_main_from_name", "__main__")
+    main_is_importable = "init_main_from_path" in preparation or main_name.rpartition(".")[2] != "__main__"
+
+    packer, pickled = _pickle_call(fn, args, main_is_importable)
+    layout = Layout(packer.owners, paths.walk(args))
+    call = Call(
+        preparation=_Packer(by_value=False).dumps(preparation),
+        imports=[name for name in ("numpy", "torch") if name in sys.modules],
+        environment={name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT") if name in os.environ},
+        pickled=pickled,
+        by_value=packer.by_value,
+        blocks=layout.blocks,
+        places=layout.places,
+    )
+    return call, layout, packer.fds
+
+
+def unpack(call: Call, arrival: Arrival) -> tuple[Callable[..., object], Sequence[Any]]:
+    fn, args = _Unpacker(call.pickled, arrival).load()
+    return fn, args
+
+
+def _pickle_call(fn: object, args: Sequence[Any], main_is_importable: bool) -> tuple[_Packer, bytes]:
+    """Functions go by name where the ranks can import them, and otherwise by value, which takes cloudpickle."""
+    has_cloudpickle = importlib.util.find_spec("cloudpickle") is not None
+    if not has_cloudpickle and not main_is_importable and getattr(fn, "__module__", None) == "__main__":
+        raise InvalidError("fn is defined where the ranks cannot import it; move it to a file, or install cloudpickle")
+    if has_cloudpickle and main_is_importable:
+        with contextlib.suppress(Exception):
+            packer = _Packer(by_value=False)
+            return packer, packer.dumps((fn, args))
+    packer = _Packer(by_value=has_cloudpickle)
+    try:
+        return packer, packer.dumps((fn, args))
+    except Exception as error:
+        path, value = _find_culprit({"fn": fn, "args": args}, packer.by_value)
+        advice = "; closures and lambdas need cloudpickle installed" if callable(value) and not packer.by_value else ""
+        raise InvalidError(f"{path} ({type(value).__name__}) cannot travel to the ranks: {error}{advice}") from error
+
+
+def _failure_of(value: object, by_value: bool) -> Exception | None:
+    try:
+        _Packer(by_value).dumps(value)
+    except Exception as error:
+        return error
+    return None
+
+
+def _find_culprit(value: object, by_value: bool) -> tuple[str, object]:
+    """The innermost part of `value` that fails to be pickled as the whole does, with its path."""
+    failure = repr(_failure_of(value, by_value))
+    path: list[str] = []
+    visited = {id(value)}
+    while True:
+        for key, item in paths.children(value):
+            if id(item) not in visited and repr(_failure_of(item, by_value)) == failure:
+                path.append(str(key))
+                visited.add(id(item))
+                value = item
+                break
+        else:
+            return ".".join(path), value
