@@ -24,7 +24,9 @@ ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 class Bundle(Mapping[str, Tensor]):
     """A mapping of names to tensors, in order of name."""
 
-    def __init__(self, tensors: Mapping[str, Any], policy: str = "cow", device: str | torch.device | None = None):
+    def __init__(
+        self, tensors: Mapping[str, Any], policy: str = "cow", device: str | torch.device | None = None
+    ) -> None:
         """Copies in torch tensors, NumPy arrays or buffers. Names for the same view of one memory stay tied.
 
         With no `device`, the bundle is on the first GPU that any of the tensors is on, or else on the CPU.

@@ -159,7 +159,9 @@ class Arrival:
         import numpy
 
         place = self._places[span]
-        return numpy.ndarray(shape, dtype, self._tensors[place.block].numpy(), place.offset_bytes + offset_bytes, strides)
+        return numpy.ndarray(
+            shape, dtype, self._tensors[place.block].numpy(), place.offset_bytes + offset_bytes, strides
+        )
 
     def storage(self, span: Span, dtype: Any) -> Any:
         import torch

@@ -45,6 +45,7 @@ class Launch:
         if not policies:
             _refuse_shared_memory(self._layout)
         self._nprocs = nprocs
+        self._shares = bool(call.blocks) and any(policy.strip().lower().endswith("shared") for policy in policies)
 
         with contextlib.ExitStack() as resources:
 
@@ -122,11 +123,11 @@ class Launch:
 
         values = {ending.rank: ending.value for ending in endings}
         silent = [rank for rank in range(self._nprocs) if rank not in values]
-        shared_blocks = {block for ending in endings for block in ending.shared_blocks}
-        if silent:
-            raise RankError(f"rank {silent[0]} exited without returning from its function", silent[0], 0)
-        self._layout.read_back(self._fds.shared, shared_blocks)
-        return [pickle.loads(values[rank]) for rank in range(self._nprocs)]
+        if silent and self._shares:
+            message = f"rank {silent[0]} left through os._exit(), so its writes to shared tensors may be lost"
+            raise RankError(message, silent[0], 0)
+        self._layout.read_back(self._fds.shared, {block for ending in endings for block in ending.shared_blocks})
+        return [pickle.loads(values[rank]) if rank in values else None for rank in range(self._nprocs)]
 
     def _first_failure(self, endings: list[Ending]) -> BaseException:
         status = self._process.returncode if self._process.returncode >= 0 else 128 - self._process.returncode

@@ -11,6 +11,7 @@ import select
 import sys
 import traceback
 
+from rankrun import _native
 from rankrun._errors import InvalidError
 from rankrun._job import init
 from rankrun._spawn import files
@@ -71,8 +72,9 @@ def _become_like_caller(call: Call) -> None:
     vars(process)["_inheriting"] = True
     multiprocessing.spawn.prepare(pickle.loads(call.preparation))
     del vars(process)["_inheriting"]
-    for name in call.imports:
-        importlib.import_module(name)
+    if _native.fork_is_pending():
+        for name in call.imports:
+            importlib.import_module(name)
 
 
 def _dumps(value: object, call: Call) -> bytes:

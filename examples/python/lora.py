@@ -1,0 +1,58 @@
+"""Trains LoRA adapters on GPT-2 in four ranks, which hold the frozen base once between them.
+
+    rankrun -n 4 --model hf:openai-community/gpt2 --policy readonly examples/python/lora.py
+    torchrun --nproc-per-node 4 examples/python/lora.py --own-copy
+
+It ends by printing the memory of the job. Fetch the model first, with:
+hf download openai-community/gpt2 --include '*.json' --include model.safetensors
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from peft import LoraConfig, get_peft_model
+from torch.nn.parallel import DistributedDataParallel
+
+import rankrun
+from language_model import model_from_hub, model_from_job, train
+
+NAME = "openai-community/gpt2"
+
+
+def proportional_kib(pid: int) -> int:
+    """A process's memory, with each page that it shares divided among those who share it."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+
+
+def print_job_memory() -> None:
+    """Adds up the ranks and their parent, which is the launcher."""
+    dist.barrier()
+    total = torch.tensor(proportional_kib(os.getpid()))
+    dist.all_reduce(total)
+    if dist.get_rank() == 0:
+        print(f"memory {(total.item() + proportional_kib(os.getppid())) // 1024} MiB")
+    dist.barrier()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Trains LoRA adapters on GPT-2.")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--own-copy", action="store_true", help="load the model in each rank")
+    options = parser.parse_args()
+
+    base = model_from_hub(NAME) if options.own_copy else model_from_job(NAME)
+    torch.manual_seed(0)
+    adapted = get_peft_model(base, LoraConfig(r=8, target_modules=["c_attn"], fan_in_fan_out=True))
+    dist.init_process_group("gloo")
+    model = DistributedDataParallel(rankrun.prepare_ddp(adapted))
+    train(model, NAME, options.steps, learning_rate=1e-3)
+    print_job_memory()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

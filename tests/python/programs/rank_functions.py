@@ -1,0 +1,73 @@
+"""Functions for rankrun.spawn. Ranks import this file, so it leaves torch to those that need it."""
+
+import os
+import signal
+import subprocess
+
+import rankrun
+
+
+def add_rank(rank, arrays):
+    """Each rank writes to its own element of each array, and returns all that it sees once every rank has."""
+    for array in arrays.values():
+        array[rank] += rank + 1
+    rankrun.init().barrier()
+    return {name: array.tolist() for name, array in arrays.items()}
+
+
+def call(rank, function, *args):
+    return function(*args)
+
+
+def fail_in_rank_one(rank, function, *args):
+    if rank == 1:
+        function(*args)
+    rankrun.init().barrier()
+
+
+def raise_unpicklable():
+    raise RuntimeError("holds a generator", (_ for _ in ()))
+
+
+def talk(rank, queue, counter, connection):
+    queue.put(rank)
+    with counter.get_lock():
+        counter.value += 1
+    connection.send(rank)
+
+
+def linger(rank):
+    """Prints its own pid, a detached child's and the launcher's, and never ends."""
+    child = subprocess.Popen(["sleep", "infinity"], start_new_session=True)
+    os.write(1, f"{os.getpid()} {child.pid} {os.getppid()}\n".encode())
+    signal.pause()
+
+
+def describe_arrays(rank, whole, again, backwards, records):
+    whole[0, 0] = 99
+    return whole is again, backwards.strides, backwards[-1, 0], records["b"].tolist()
+
+
+def use_everything(rank, model, optimizer, views, many):
+    import torch
+
+    grid, corner, array = views
+    layout = {
+        "tied": model[0].weight is model[2][0].weight,
+        "optimizer": optimizer.param_groups[0]["params"][0] is model[0].weight,
+        "view": (corner.stride(), corner.data_ptr() - grid.data_ptr(), array.ctypes.data - grid.data_ptr()),
+        "dtypes": [str(tensor.dtype) for tensor in many[:4]],
+    }
+    tensors = {
+        "weight": model[0].weight,
+        "buffer": model[1].running_mean,
+        "momentum": optimizer.state[model[0].weight]["momentum_buffer"],
+        "corner": corner,
+        "last": many[-1],
+    }
+    with torch.no_grad():
+        if rank == 0:
+            for tensor in tensors.values():
+                tensor.fill_(7)
+        rankrun.init().barrier()
+        return layout, {name: bool((tensor == 7).all()) for name, tensor in tensors.items()}

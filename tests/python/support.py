@@ -1,0 +1,61 @@
+"""Runs the installed command and the programs under test."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = Path(__file__).parent / "programs"
+RANKRUN = Path(sysconfig.get_path("scripts")) / "rankrun"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+START_METHODS = ["spawn", "fork", "forkserver"]
+
+# Only a hang takes this long.
+PATIENCE_S = 600
+
+
+@contextlib.contextmanager
+def started(*command, env=None, **options):
+    """A running process with piped output, which does not outlive the block."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    environment = os.environ | (env or {})
+    with subprocess.Popen([*map(str, command)], text=True, env=environment, **streams | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == status, f"{process.args}\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run(*command, status=0, **options):
+    with started(*command, **options) as process:
+        return finish(process, status)
+
+
+def reports(result):
+    """The JSON objects that a job's ranks printed, in order of rank."""
+    objects = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    return sorted(objects, key=lambda report: report["rank"])
+
+
+def hub_model(name):
+    """The folder of a model in the hub cache. It is downloaded if need be, and the test is skipped if it cannot be."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        try:
+            path = try_to_load_from_cache(name, file) or hf_hub_download(name, file)
+        except Exception as error:
+            pytest.skip(f"{name} is not in the hub cache and cannot be downloaded: {error}")
+    return Path(path).parent

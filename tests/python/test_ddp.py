@@ -1,0 +1,55 @@
+"""DistributedDataParallel over Gloo."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+import rankrun
+from programs.frozen_base import build
+from support import PROGRAMS, RANKRUN, START_METHODS, finish, reports, run, started
+
+TRAINED = -6.0  # four steps, with gradients 1 and 2 averaged
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_torchrun_script_trains_and_recovers_from_a_crash(method):
+    options = ["--nproc-per-node", 2, "--max-restarts", 1, "--start-method", method]
+    result = run(
+        RANKRUN, *options, PROGRAMS / "plain_ddp.py", "--crash", *(["--fork-here"] if method == "fork" else [])
+    )
+    assert reports(result) == [{"rank": rank, "attempt": 1, "weight": TRAINED} for rank in range(2)]
+
+
+def test_twenty_jobs_at_once_each_get_a_port_that_they_can_bind():
+    with contextlib.ExitStack() as stack:
+        command = [RANKRUN, "-n", 2, PROGRAMS / "store_port.py"]
+        jobs = [stack.enter_context(started(*command, stdin=subprocess.PIPE)) for _ in range(20)]
+        assert len({int(job.stdout.readline()) for job in jobs}) == 20
+        for job in jobs:
+            print(file=job.stdin, flush=True)
+        assert [job.stdout.readline() for job in jobs] == ["bound\n"] * 20
+        for job in jobs:
+            finish(job)
+
+
+@pytest.mark.skipif(not os.environ.get("RANKRUN_LONG_TESTS"), reason="takes minutes; set RANKRUN_LONG_TESTS=1")
+def test_twenty_ddp_jobs_at_once_all_train():
+    with contextlib.ExitStack() as stack:
+        command = [RANKRUN, "-n", 2, "--start-method", "forkserver", PROGRAMS / "plain_ddp.py"]
+        for job in [stack.enter_context(started(*command)) for _ in range(20)]:
+            assert [report["weight"] for report in reports(finish(job))] == [TRAINED] * 2
+
+
+def test_prepare_ddp_leaves_a_frozen_base_uncopied_and_keeps_the_rest_in_step(tmp_path):
+    initial = build()
+    rankrun.Bundle(initial.state_dict()).save(tmp_path / "model.safetensors")
+    options = ["-n", 3, "--start-method", "forkserver", "--model", tmp_path / "model.safetensors", "--policy", "clone"]
+    for rank, policy in enumerate(["readonly", "cow", "shared"]):
+        options += ["--policy", f"{rank}:base.*={policy}"]
+    seen = reports(run(RANKRUN, *options, PROGRAMS / "frozen_base.py"))
+
+    assert [report["copied_kib"] for report in seen] == [0, 0, 0]
+    assert seen[0]["head"] == seen[1]["head"] == seen[2]["head"] != initial.head.weight.sum().item()
+    assert seen[0]["mean"] == seen[1]["mean"] == seen[2]["mean"] != 0

@@ -1,0 +1,98 @@
+"""The fork server: an unmodified program cannot tell it from spawn."""
+
+import re
+import subprocess
+
+import pytest
+
+from rankrun._preload import automatic_modules
+from support import PROGRAMS, RANKRUN, reports, run, started
+
+
+def observe(method, *arguments, cwd):
+    with started(RANKRUN, "--start-method", method, *arguments, stdin=subprocess.PIPE, cwd=cwd) as process:
+        stdout, stderr = process.communicate("typed")
+    result = subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+    return {
+        "status": process.returncode,
+        "reports": reports(result),
+        "other output": sorted(line for line in stdout.splitlines() if not line.startswith("{")),
+        "stderr": re.split(r"^rankrun: ", stderr, flags=re.MULTILINE)[0],
+    }
+
+
+@pytest.mark.parametrize(
+    ("program", "cwd"),
+    [(["programs/probe.py"], PROGRAMS.parent), (["-m", "programs.probe"], PROGRAMS.parent), (["probe.py"], PROGRAMS)],
+)
+def test_a_program_sees_what_it_sees_under_spawn(program, cwd):
+    arguments = ["-n", 2, *program, "return", "${local_rank}", "--", "-m"]
+    expected = observe("spawn", *arguments, cwd=cwd)
+    assert [report["stdin"] for report in expected["reports"]] == ["typed", ""]
+    assert expected["other output"] == ["at exit 0", "at exit 1"]
+    assert observe("forkserver", *arguments, cwd=cwd) == expected
+
+
+@pytest.mark.parametrize("program", [["probe.py"], ["-m", "probe"]])
+@pytest.mark.parametrize(
+    ("how", "status"), [("7", 7), ("a message", 1), ("raise", 1), ("interrupt", 130), ("terminate", 143)]
+)
+def test_a_program_ends_as_it_does_under_spawn(program, how, status):
+    expected = observe("spawn", *program, how, cwd=PROGRAMS)
+    assert expected["status"] == status
+    assert observe("forkserver", *program, how, cwd=PROGRAMS) == expected
+
+
+@pytest.mark.parametrize("program", [["broken.py"], ["-m", "absent"]])
+def test_a_program_that_cannot_run_fails_as_it_does_under_spawn(program, tmp_path):
+    (tmp_path / "broken.py").write_text("def broken(:\n")
+    expected = observe("spawn", *program, cwd=tmp_path)
+    assert expected["status"] == 1
+    assert observe("forkserver", *program, cwd=tmp_path) == expected
+
+
+def test_ranks_have_their_own_seeds_threads_and_data_loaders(tmp_path):
+    config = tmp_path / "job.ini"
+    config.write_text("[job]\nranks = 2\nstart_method = forkserver\n[rank 1]\nenv.OMP_NUM_THREADS = 2\n")
+    options = ["-c", config, "--preload", "auto,numpy.random"]
+    first, second = reports(run(RANKRUN, *options, PROGRAMS / "torch_probe.py"))
+    assert all(ours != theirs for ours, theirs in zip(first["draws"], second["draws"], strict=True))
+    assert (first["threads"], second["threads"]) == (1, 2)
+    for report in (first, second):
+        assert (report["preloaded"], report["product"], report["loaded"]) == (True, 256**3, [[0, 1, 4, 9]])
+
+
+def test_a_preloaded_module_is_imported_once_for_all_ranks_and_attempts(tmp_path):
+    (tmp_path / "heavy.py").write_text("print('imported')\n")
+    (tmp_path / "train.py").write_text(
+        "import os, heavy\nprint('ran')\nraise SystemExit(os.environ['TORCHELASTIC_RESTART_COUNT'] != '2')\n"
+    )
+    options = ["--start-method", "forkserver", "--preload", "heavy", "--max-restarts", 2]
+    assert run(RANKRUN, *options, tmp_path / "train.py").stdout.split() == ["imported", "ran", "ran", "ran"]
+
+
+def test_a_preload_that_is_not_installed_is_named():
+    options = ["--start-method", "forkserver", "--preload", "absent_module"]
+    with started(RANKRUN, *options, PROGRAMS / "probe.py") as process:
+        assert 'cannot preload "absent_module"' in process.communicate()[1]
+    assert process.returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import json", set()),
+        ("from torch.nn import Linear\nimport numpy as np", {"numpy", "torch"}),
+        ("def main():\n    import torch", {"torch"}),
+        ("from . import torch", set()),
+        ("import os\nos.environ['RANK'], os.environ.get('X')\nimport torch", {"torch"}),
+        ("import numpy, os\nos.environ['MKL_NUM_THREADS'] = '2'\nimport torch", {"numpy"}),
+        ("from os import environ\nenviron.setdefault('A', 'b')\nimport torch", set()),
+        ("import os\nos.environ |= {'A': 'b'}\nimport torch", set()),
+        ("import os\ndel os.environ['A']\nimport torch", set()),
+        ("import os\nos.putenv('A', 'b')\nimport torch", set()),
+        ("import torch\ndef broken(:", set()),
+    ],
+)
+def test_auto_takes_the_frameworks_imported_before_the_environment_is_written(source, expected):
+    assert {name.partition(".")[0] for name in automatic_modules(source.encode())} == expected

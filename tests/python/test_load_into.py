@@ -1,0 +1,101 @@
+"""Bundle.load_into."""
+
+import pytest
+import torch
+from torch import nn
+
+import rankrun
+
+
+class Body(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(5, 3)
+        self.norm = nn.BatchNorm1d(3)
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = Body()
+        self.head = nn.Linear(3, 5, bias=False)
+        self.head.weight = self.body.embed.weight
+
+    def forward(self, tokens):
+        return self.head(self.body.norm(self.body.embed(tokens)))
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_parameters_and_buffers_become_views_and_keep_their_identity(device):
+    original = Model()
+    bundle = rankrun.Bundle(original.state_dict())
+    with torch.device(device):
+        model = Model()
+    weight = model.head.weight
+    weight.note = "kept"
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+
+    assert bundle.load_into(model) is model
+    assert model.head.weight is weight is model.body.embed.weight
+    assert type(weight) is nn.Parameter and weight.note == "kept"
+    for name, tensor in model.state_dict().items():
+        assert tensor.data_ptr() == bundle[name].torch().data_ptr()
+    tokens = torch.tensor([0, 1, 4])
+    assert torch.equal(model(tokens), original(tokens))
+
+    model(tokens).square().sum().backward()
+    optimizer.step()
+    assert not torch.equal(bundle["head.weight"].torch(), original.head.weight)
+
+
+@pytest.mark.parametrize("omitted", ["head.weight", "body.embed.weight"])
+def test_a_checkpoint_may_omit_a_tied_name(omitted):
+    state = Model().state_dict()
+    weight = state.pop(omitted)
+    assert torch.equal(rankrun.Bundle(state).load_into(Model()).head.weight, weight)
+
+
+def test_either_side_may_lack_the_base_models_prefix():
+    body = Body()
+    assert torch.equal(rankrun.Bundle(body.state_dict()).load_into(Model()).head.weight, body.embed.weight)
+    loaded = rankrun.Bundle(body.state_dict(prefix="body.")).load_into(Body())
+    assert torch.equal(loaded.embed.weight, body.embed.weight)
+
+
+def test_a_prefix_is_not_guessed_between_two_that_fit():
+    pair = nn.ModuleDict({"student": Body(), "teacher": Body()})
+    with pytest.raises(rankrun.InvalidError, match=r"student\.embed\.weight.*teacher\.embed\.weight"):
+        rankrun.Bundle(Body().state_dict()).load_into(pair)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_readonly_parameters_are_frozen(device):
+    model = nn.Linear(2, 2, device=device)
+    rankrun.Bundle(nn.Linear(2, 2).state_dict(), policy="readonly").load_into(model)
+    assert [parameter.requires_grad for parameter in model.parameters()] == [False, False]
+
+
+def test_every_mismatch_is_named_and_the_module_is_untouched():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    tensors = {"0.weight": torch.ones(2, 2), "0.bias": torch.ones(3), "1.weight": torch.ones(2, 2).half()}
+    with pytest.raises(rankrun.InvalidError) as caught:
+        rankrun.Bundle(tensors | {"extra": torch.ones(1)}).load_into(model)
+    for part in ("0.bias (float32 [3] in the bundle", "1.weight (float16 [2, 2]", "ignore: 1.bias", "ignore: extra"):
+        assert part in str(caught.value)
+    torch.testing.assert_close(dict(model.state_dict()), before)
+
+
+@pytest.mark.parametrize("options", [{"strict": False}, {"ignore": ["bias", "ext*"]}])
+def test_missing_and_extra_names_can_be_allowed_but_not_left_on_meta(options):
+    bundle = rankrun.Bundle({"weight": torch.ones(2, 2), "extra": torch.ones(1)})
+    assert bundle.load_into(nn.Linear(2, 2), **options).weight.sum() == 4
+    with pytest.raises(rankrun.InvalidError, match=r"meta device.*: bias"):
+        bundle.load_into(nn.Linear(2, 2, device="meta"), **options)
+
+
+def test_an_ignored_parameter_keeps_its_own_values():
+    model = nn.Linear(2, 2)
+    bias = model.bias.clone()
+    rankrun.Bundle({"weight": torch.ones(2, 2), "bias": torch.ones(7)}).load_into(model, ignore="bias")
+    assert torch.equal(model.bias, bias)
