@@ -179,7 +179,8 @@ class Arrival:
                 storage = storage.to(device=torch.device(place.device))
             self._storages[span] = storage
         # What torch's own unpickling functions expect, as they get from torch.load.
-        return torch.storage.TypedStorage(wrap_storage=self._storages[span], dtype=dtype, _internal=True)
+        typed: Any = torch.storage.TypedStorage
+        return typed(wrap_storage=self._storages[span], dtype=dtype, _internal=True)
 
     def write_shared(self, fd: int) -> list[int]:
         """Copies out each block that this rank holds as shared, and returns their indices."""
