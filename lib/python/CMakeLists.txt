@@ -19,15 +19,24 @@ if(NOT SKBUILD)
   return()
 endif()
 
-# A wheel is carried to other machines, so it takes in each library of which this one has a static build.
+# A wheel is carried to other machines, so its command takes in each library of which this one has a static build.
+set(is_program "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>")
 foreach(name inih jansson numa)
   find_library(${name}_archive lib${name}.a)
   if(${name}_archive)
-    set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION "${${name}_archive}")
+    set(options "LINKER:--whole-archive,${${name}_archive},--no-whole-archive,--as-needed")
+    target_link_options(rankrun_internal INTERFACE "$<${is_program}:${options}>")
   else()
     message(STATUS "There is no lib${name}.a, so the wheel will need lib${name}.so where it is installed")
   endif()
 endforeach()
+
+# Those static builds cannot go into a shared object, so the extension has Jansson beside it.
+file(REAL_PATH "${JANSSON_LIBRARY}" jansson_file)
+if(jansson_file MATCHES "(libjansson\\.so\\.[0-9]+)")
+  install(FILES "${jansson_file}" RENAME ${CMAKE_MATCH_1} DESTINATION rankrun COMPONENT python)
+  set_target_properties(rankrun_python PROPERTIES INSTALL_RPATH "$ORIGIN")
+endif()
 
 install(TARGETS rankrun_python DESTINATION rankrun COMPONENT python)
 
