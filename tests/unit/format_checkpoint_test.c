@@ -1,5 +1,6 @@
 /* One safetensors file is read as the format defines it, and anything else is refused by name. */
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -289,5 +290,29 @@ TEST_EACH(a_file_that_changes_after_its_header_was_read_is_noticed, 4)
     int late = -1;
     assert_fails(checkpoint_open_file(&model, 0, &late), RANKRUN_E_INVALID, _i == 1 ? "no such file" : "changed while");
     ck_assert_int_eq(checkpoint_verify_file(&model, 0, early), _i < 2 ? RANKRUN_OK : RANKRUN_E_INVALID);
+    checkpoint_close(&model);
+}
+
+static int allocations_left;
+
+static void *fail_one_allocation(size_t size_bytes)
+{
+    if (allocations_left-- != 0)
+        return malloc(size_bytes);
+    errno = ENOMEM;
+    return NULL;
+}
+
+/* Jansson's buffer for a token grows at 16 bytes, so the names' lengths lie around that. */
+TEST_EACH(running_out_of_memory_in_the_parser_is_reported_as_that, 8)
+{
+    const model_tensor tensor = {test_format("é%0*d\n", 7 + _i, 0), RANKRUN_F8_E4M3FNUZ, .shape = {2, 3}};
+    model_write(PATH, &tensor, 1);
+    json_set_alloc_funcs(fail_one_allocation, free);
+    int failures = 0;
+    for (; allocations_left = failures, open_model() != RANKRUN_OK; failures++)
+        assert_contains(rankrun_last_error(), "out of memory");
+    ck_assert(failures > 0 && allocations_left >= 0);
+    assert_stored(&tensor);
     checkpoint_close(&model);
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "format/unescape.h"
 
 /* Bounds the tree that Jansson builds, when a shape has millions of dimensions, say. */
 #define VALUE_MAX_BYTES MIB
@@ -36,32 +37,26 @@ static rankrun_status expected(const json_cursor *self, const char *what)
     return error_set(RANKRUN_E_INVALID, "bad JSON at byte %zu: expected %s", self->position, what);
 }
 
-static rankrun_status decode(json_cursor *self, size_t most_bytes, json_t **value)
+rankrun_status cursor_take_value(json_cursor *self, json_t **value)
 {
     const size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
     size_t left_bytes = self->size_bytes - self->position;
     json_error_t fault;
     errno = 0;
-    *value = json_loadb(self->text + self->position, size_min(left_bytes, most_bytes), flags, &fault);
+    *value = json_loadb(self->text + self->position, size_min(left_bytes, VALUE_MAX_BYTES), flags, &fault);
 
-    /* When an allocation fails, Jansson reports a syntax error, or nothing, or drops a byte of a string. */
+    /* When an allocation fails, Jansson reports a syntax error, or nothing. */
     if (errno == ENOMEM || (!*value && !fault.text[0])) {
         json_decref(*value);
         *value = NULL;
         return error_no_memory();
     }
-    if (!*value && left_bytes > most_bytes && (size_t)fault.position >= most_bytes)
-        return error_set(RANKRUN_E_LIMIT, "its JSON is longer than the limit of %s", text_bytes(most_bytes).text);
+    if (!*value && left_bytes > VALUE_MAX_BYTES && (size_t)fault.position >= VALUE_MAX_BYTES)
+        return error_set(RANKRUN_E_LIMIT, "its JSON is longer than the limit of %s", text_bytes(VALUE_MAX_BYTES).text);
     self->position += (size_t)fault.position;
     if (!*value)
         return error_set(RANKRUN_E_INVALID, "bad JSON at byte %zu: %s", self->position, text_quote(fault.text).text);
     return RANKRUN_OK;
-}
-
-rankrun_status cursor_take_value(json_cursor *self, json_t **value)
-{
-    cursor_peek(self);
-    return decode(self, VALUE_MAX_BYTES, value);
 }
 
 rankrun_status cursor_skip_value(json_cursor *self)
@@ -72,35 +67,25 @@ rankrun_status cursor_skip_value(json_cursor *self)
     return status;
 }
 
-static bool stands_for_itself(char byte)
-{
-    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
-}
-
 rankrun_status cursor_take_string(json_cursor *self, const char **text)
 {
-    if (cursor_peek(self) != '"')
+    if (!take_mark(self, '"'))
         return expected(self, "a string");
+    size_t end = self->position;
+    while (end < self->size_bytes && self->text[end] != '"')
+        end += self->text[end] == '\\' ? 2 : 1;
+    if (end >= self->size_bytes)
+        return expected(self, "a string that ends");
 
-    /* Nearly every name is plain ASCII, which needs no decoding. */
-    size_t start = self->position + 1, end = start;
-    while (end < self->size_bytes && stands_for_itself(self->text[end]))
-        end++;
-    if (end < self->size_bytes && self->text[end] == '"') {
-        self->position = end + 1;
-        *text = pool_copy_text(self->strings, self->text + start, end - start);
-        return *text ? RANKRUN_OK : error_no_memory();
-    }
-
-    json_t *string;
-    rankrun_status status = decode(self, self->size_bytes, &string);
-    if (status != RANKRUN_OK)
-        return status;
-    size_t length = json_string_length(string);
-    bool has_nul = strlen(json_string_value(string)) < length;
-    *text = has_nul ? NULL : pool_copy_text(self->strings, json_string_value(string), length);
-    json_decref(string);
-    return *text || has_nul ? RANKRUN_OK : error_no_memory();
+    char *decoded = pool_take(self->strings, end - self->position + 1);
+    if (!decoded)
+        return error_no_memory();
+    ssize_t length = json_unescape(self->text + self->position, self->text + end, decoded);
+    if (length < 0)
+        return expected(self, "a string in UTF-8, with valid escapes and no bare control characters");
+    self->position = end + 1;
+    *text = strlen(decoded) == (size_t)length ? decoded : NULL;
+    return RANKRUN_OK;
 }
 
 static rankrun_status take_member(json_cursor *self, member_visitor *visit, void *context)
