@@ -77,6 +77,11 @@ void cuda_set_door(UNUSED rankrun_status (*open_door)(void *context, int *door_f
 {
 }
 
+bool cuda_has_door(void)
+{
+    return false;
+}
+
 void cuda_warm_up(UNUSED const device_id *device)
 {
 }

@@ -50,6 +50,7 @@ int cuda_owner_serve(int door_fd);
  * closes after each request. With NULL, as at first, the process allocates for itself, and its shared, clone and cow
  * segments are good only within it. */
 void cuda_set_door(rankrun_status (*open_door)(void *context, int *door_fd), void *context);
+bool cuda_has_door(void);
 
 /* Has the owner get ready to use a GPU, which is slow, while the caller does something else. It does not wait, does
  * not initialise CUDA in the caller, and leaves any failure for publish() to report. */

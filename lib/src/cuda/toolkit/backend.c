@@ -79,7 +79,7 @@ static rankrun_status fill_segment(const segment *blank, const contents *source)
 static rankrun_status gpu_publish(const contents *source, rankrun_policy policy, const device_id *device,
                                   segment *result)
 {
-    if (!door_is_set())
+    if (!cuda_has_door())
         return store_export(source->size_bytes, source, policy, device, result);
     /* The owner serves one client at a time, so one that uses CUDA anyway does its own copying. */
     if (!runtime_is_started() && is_from_one_file(source))
@@ -133,7 +133,7 @@ static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes
                                       rankrun_policy policy, const device_id *device, int ordinal, region *result)
 {
     segment near = {.fd = -1};
-    rankrun_status status = door_is_set() ? door_copy(from, offset_bytes, size_bytes, policy, device, &near)
+    rankrun_status status = cuda_has_door() ? door_copy(from, offset_bytes, size_bytes, policy, device, &near)
                                           : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
     if (status == RANKRUN_OK)
         status = attach_within_reach(&near, 0, size_bytes, policy, ordinal, result);
@@ -144,7 +144,7 @@ static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes
 static bool is_within_reach(const segment_info *info, int ordinal)
 {
     int holder = device_find(&info->device);
-    return holder == ordinal || (holder >= 0 && door_is_set() && device_reaches(ordinal, holder));
+    return holder == ordinal || (holder >= 0 && cuda_has_door() && device_reaches(ordinal, holder));
 }
 
 static bool can_attach(const segment_info *info, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy)

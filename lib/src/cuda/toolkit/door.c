@@ -29,7 +29,7 @@ static door_opener current_opener(void)
     return current;
 }
 
-bool door_is_set(void)
+bool cuda_has_door(void)
 {
     return current_opener().open != NULL;
 }

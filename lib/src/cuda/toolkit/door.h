@@ -36,8 +36,6 @@ typedef struct {
     char failure[1024];
 } door_reply;
 
-bool door_is_set(void);
-
 rankrun_status door_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result);
 
 /* Every piece is of one file. */
