@@ -232,6 +232,10 @@ void flags_print_under_torchrun(const reader *self, FILE *out)
     if (given->rdzv_endpoint.origin.kind < ORIGIN_VARIABLE)
         fputs(" --rdzv-endpoint=HOST:PORT", out);
     fputs(" --no-python rankrun", out);
+    if (given->ranks.origin.kind == ORIGIN_VARIABLE) {
+        fputs(" --ranks=", out);
+        type_number.print(letter_find('n'), &given->ranks, out);
+    }
     uses_print(self, false, out);
     for (size_t i = 0; i < given->command.argc && given->command.origin.kind == ORIGIN_FLAG; i++) {
         fputc(' ', out);

@@ -2,13 +2,15 @@
  *
  * Left to itself, inih splits long lines, cuts section names short, takes indented keys for continuations, knows no
  * quotes and hides empty sections. So the feeder deals with headers, comments and continuations, and holds each value
- * back: inih sees no more of a line than its key and separator, and behaves the same however it was built. */
+ * back: inih sees no more of a line than the start of its key and the separator, and behaves the same however it was
+ * built. */
 #include "config/ini_lines.h"
 
 #include <ctype.h>
 #include <ini.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "config/words.h"
 
 typedef struct {
@@ -112,7 +114,7 @@ static void pending_report(feeder *self)
 {
     phrase line = text_quote(self->pending);
     if (strpbrk(self->pending, "=:"))
-        faults_add(self->found, self->entry.origin, "the key of %s is missing, or too long", line.text);
+        faults_add(self->found, self->entry.origin, "the line %s has no key before its value", line.text);
     else if (self->entry.indented)
         faults_add(self->found, self->entry.origin,
                    "the indented line %s is no key or section; to continue a value, end the line before with \\",
@@ -121,18 +123,6 @@ static void pending_report(feeder *self)
         faults_add(self->found, self->entry.origin, "cannot read %s; write \"key = value\", \"[section]\" or a comment",
                    line.text);
     self->pending = NULL;
-}
-
-/* The key without the blanks after it, and its separator. */
-static void head_copy(char *buffer, size_t capacity_bytes, const char *line)
-{
-    size_t key_bytes = strcspn(line, "=:"), length = 0;
-    for (size_t at = 0; at < key_bytes;) {
-        size_t blank_bytes = words_blank_bytes(line + at);
-        at += blank_bytes ? blank_bytes : 1;
-        length = blank_bytes ? length : at;
-    }
-    snprintf(buffer, capacity_bytes - 1, "%.*s%.1s\n", (int)length, line, line + key_bytes);
 }
 
 static char *feed(char *buffer, int capacity_bytes, void *stream)
@@ -149,7 +139,9 @@ static char *feed(char *buffer, int capacity_bytes, void *stream)
     }
     if (!self->pending)
         return NULL;
-    head_copy(buffer, (size_t)capacity_bytes, self->pending);
+    size_t key_bytes = strcspn(self->pending, "=:");
+    int shown_bytes = (int)size_min(key_bytes, (uint64_t)capacity_bytes / 2);
+    snprintf(buffer, (size_t)capacity_bytes, "%.*s%.1s\n", shown_bytes, self->pending, self->pending + key_bytes);
     return buffer;
 }
 
@@ -161,8 +153,8 @@ static int key_found(void *user, const char *section, const char *name, const ch
     if (!value || !separator || *name == '\0')
         return 0;
     self->entry.value = words_trim(separator + 1);
-    self->entry.name = self->pending;
-    self->entry.name[strlen(name)] = '\0';
+    *separator = '\0';
+    self->entry.name = words_trim(self->pending);
     self->pending = NULL;
     self->take(self->context, &self->entry);
     return 1;

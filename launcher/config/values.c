@@ -19,8 +19,7 @@ static const keyword *keyword_find(const keyword *keywords, const char *text)
     return NULL;
 }
 
-/* `; did you mean "clone"?`, or else "; use cow, clone, readonly or shared" with `first` ahead of those. */
-static phrase keyword_advice(const char *text, const char *first, const keyword *keywords)
+phrase value_advice(const char *text, const char *first, const keyword *keywords)
 {
     spelling search = {.word = text};
     for (const keyword *each = keywords; each->word; each++)
@@ -42,7 +41,7 @@ rankrun_status value_read_keyword(const char *text, const char *what, const keyw
     const keyword *found = keyword_find(keywords, text);
     if (!found)
         return error_set(RANKRUN_E_INVALID, "unknown %s %s%s", what, text_quote(text).text,
-                         keyword_advice(text, "", keywords).text);
+                         value_advice(text, "", keywords).text);
     *value = found->value;
     return RANKRUN_OK;
 }
@@ -60,7 +59,7 @@ rankrun_status value_read_number(const char *text, const setting *self, int *val
     }
     if (!is_number && self->keywords)
         return error_set(RANKRUN_E_INVALID, "%s cannot be %s%s", self->name, text_quote(text).text,
-                         keyword_advice(text, "a whole number", self->keywords).text);
+                         value_advice(text, "a whole number", self->keywords).text);
     return error_set(RANKRUN_E_INVALID, "%s cannot be %s; use a whole number from %d to %s%d", self->name,
                      text_quote(text).text, self->least, number > self->most ? "the limit of " : "", self->most);
 }
@@ -297,7 +296,7 @@ static rankrun_status modules_read(const assignment *given, void *field)
 
 const value_type type_modules = {.read = modules_read, .print = text_print};
 
-static const keyword devices[] = {{"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA_IN_TURN}, {NULL, 0}};
+const keyword value_devices[] = {{"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA_IN_TURN}, {NULL, 0}};
 
 rankrun_status value_read_device(const char *text, int *device)
 {
@@ -306,13 +305,13 @@ rankrun_status value_read_device(const char *text, int *device)
         return value_read_number(text + strlen("cuda:"), &ordinal, device);
     if (strcasecmp(text, "gpu") == 0) /* the nearest spelling would be "cpu" */
         return error_set(RANKRUN_E_INVALID, "unknown device %s; did you mean \"cuda\"?", text_quote(text).text);
-    return value_read_keyword(text, "device", devices, device);
+    return value_read_keyword(text, "device", value_devices, device);
 }
 
 void value_print_device(int device, FILE *out)
 {
     if (device < 0)
-        fputs(keyword_name(devices, device), out);
+        fputs(keyword_name(value_devices, device), out);
     else
         fprintf(out, "cuda:%d", device);
 }

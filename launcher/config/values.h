@@ -18,6 +18,9 @@ extern const value_type type_policy, type_patterns, type_policy_flag, type_tie, 
 /* In flags.c: those that choose what the launcher does. */
 extern const value_type type_action, type_verbosity;
 
+/* `; did you mean "clone"?`, or else "; use cow, clone, readonly or shared" with `first` ahead of those. */
+phrase value_advice(const char *text, const char *first, const keyword *keywords);
+
 /* Any letter case will do. The message names `what`, and has the nearest spelling or else the choices. */
 rankrun_status value_read_keyword(const char *text, const char *what, const keyword *keywords, int *value);
 
@@ -27,6 +30,8 @@ rankrun_status value_read_number(const char *text, const setting *self, int *val
 /* Whether a path that is this setting's value starts from some folder. */
 bool value_is_relative_path(const setting *self, const char *path);
 
+/* One of `value_devices`, or cuda:N. */
+extern const keyword value_devices[];
 rankrun_status value_read_device(const char *text, int *device);
 void value_print_device(int device, FILE *out);
 

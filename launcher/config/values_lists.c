@@ -20,6 +20,8 @@ rankrun_status value_read_selector(config *owner, const char *text, rank_selecto
 
 static rankrun_status rule_add(config *owner, policy_rule rule)
 {
+    if (rule.pattern && *rule.pattern == '\0')
+        return error_set(RANKRUN_E_INVALID, "a pattern is empty; for every tensor, write *");
     policy_rule *rules = pool_grow(&owner->pool, owner->rules, owner->rule_count, sizeof *rules);
     if (!rules)
         return error_no_memory();
@@ -79,7 +81,7 @@ static rankrun_status policy_flag_read(const assignment *given, void *field)
         rest = colon + 1;
     }
     char *equals = strrchr(rest, '=');
-    if (equals == rest || (!equals && strpbrk(rest, ":*.")))
+    if (!equals && strpbrk(rest, ":*."))
         return error_set(RANKRUN_E_INVALID, "cannot read %s; write %s, such as clone, 0:shared or '1-3:ln_f.*=cow'",
                          text_quote(rest).text, given->setting->argument);
     if (equals) {

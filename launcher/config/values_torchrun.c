@@ -95,9 +95,9 @@ static rankrun_status signals_read(const assignment *given, void *field)
         char name[64];
         snprintf(name, sizeof name, "%s%s", strncasecmp(item, "SIG", 3) == 0 ? "" : "SIG", item);
         int number;
-        rankrun_status status = value_read_keyword(name, "or reserved signal", signal_names, &number);
-        if (status != RANKRUN_OK)
-            return status;
+        if (value_read_keyword(name, "signal", signal_names, &number) != RANKRUN_OK)
+            return error_set(RANKRUN_E_INVALID, "rankrun cannot stop a job on %s%s", text_quote(item).text,
+                             value_advice(name, "", signal_names).text);
         mask |= SIGNAL_BIT(number);
     }
     if (mask == 0)

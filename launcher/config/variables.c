@@ -23,12 +23,12 @@ static void variable_read(reader *self, const setting *target, const char *name)
 
 void variables_read(reader *self)
 {
-    /* An outer torchrun has obeyed its variables already. It starts one rankrun on a node, so its flag overrides
-     * PET_NPROC_PER_NODE, which leaves that one for us. */
-    bool under_torchrun = reader_variable(self, "TORCHELASTIC_RUN_ID") != NULL;
-    for (size_t i = 0; setting_at(i); i++) {
+    /* Under another launcher, such as an elastic torchrun, the PET_ variables were that one's, and it has obeyed them.
+     */
+    bool is_nested = reader_variable(self, "TORCHELASTIC_RUN_ID") != NULL;
+    for (size_t i = 0; setting_at(i) && !is_nested; i++) {
         const setting *each = setting_at(i);
-        if ((each->places & AS_TORCHRUN) && (!under_torchrun || each->offset == offsetof(config, ranks)))
+        if (each->places & AS_TORCHRUN)
             variable_read(self, each, setting_variable(each).text);
     }
     variable_read(self, setting_find("shutdown_timeout", AS_FLAG), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
