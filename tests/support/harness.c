@@ -28,7 +28,7 @@ static int fds_before, shm_entries_before;
 
 /* Texts stay reachable from here until the test's process ends. */
 static char **texts;
-static size_t text_count;
+static size_t kept_count;
 
 static int count_entries(const char *path)
 {
@@ -92,10 +92,24 @@ void check_contains(const char *file, int line, const char *text, const char *pa
 
 static char *keep_text(char *text)
 {
-    texts = reallocarray(texts, text_count + 1, sizeof *texts);
+    texts = reallocarray(texts, kept_count + 1, sizeof *texts);
     if (!texts || !text)
         abort();
-    return texts[text_count++] = text;
+    return texts[kept_count++] = text;
+}
+
+char *test_resize_text(char *text, size_t size_bytes)
+{
+    if (!text)
+        text = keep_text(malloc(1));
+    size_t index = kept_count - 1;
+    while (texts[index] != text)
+        index--;
+    texts[index] = realloc(text, size_bytes);
+    if (!texts[index])
+        abort();
+    texts[index][size_bytes - 1] = '\0';
+    return texts[index];
 }
 
 char *test_format(const char *format, ...)

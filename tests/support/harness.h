@@ -43,6 +43,9 @@ void check_contains(const char *file, int line, const char *text, const char *pa
 char *test_format(const char *format, ...) PRINTF_LIKE(1, 2);
 char *test_read_file(const char *path);
 
+/* Grows such a text, or with NULL makes one. Its last byte is a NUL. */
+char *test_resize_text(char *text, size_t size_bytes);
+
 /* Creates the file, and the folders above it. */
 void test_write_file(const char *path, const char *text);
 void test_write_bytes(const char *path, const void *data, size_t size_bytes);

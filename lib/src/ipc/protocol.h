@@ -41,9 +41,13 @@ typedef enum {
     MESSAGE_FORKS_END = 14, /* no more ranks in this attempt */
 
     /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */
-    MESSAGE_READY = 15,     /* value: its pid */
-    MESSAGE_BORN = 16,      /* value: the new rank's pid */
-    MESSAGE_FORKS_DONE = 17 /* the ranks have been handed over. value: the threads that the template runs */
+    MESSAGE_READY = 15,      /* value: its pid */
+    MESSAGE_BORN = 16,       /* value: the new rank's pid */
+    MESSAGE_FORKS_DONE = 17, /* the ranks have been handed over. value: the threads that the template runs */
+
+    /* The loader to the supervisor. It too sends MESSAGE_ERROR. */
+    MESSAGE_PROGRESS = 18, /* serial: the bytes loaded so far */
+    MESSAGE_SEGMENT = 19   /* value: its index in the plan. Its segment_info follows */
 } message_kind;
 
 /* Every message starts with this. */

@@ -1,0 +1,137 @@
+/* Makes the snapshot from the model's files, and the other segments from the snapshot. */
+#include "load/loader.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "base/exit.h"
+#include "base/scoped.h"
+#include "base/wait.h"
+#include "format/read.h"
+#include "ipc/message.h"
+
+enum {
+    PROGRESS_STEP_BYTES = 32 << 20,
+    SEND_PATIENCE_MS = 30000
+};
+
+typedef struct {
+    const setup *job;
+    segment snapshot;
+    int socket_fd;
+    int door_fd;
+    _Atomic uint64_t done_bytes;
+} loader;
+
+static void count_progress(uint64_t more_bytes, void *context)
+{
+    loader *self = context;
+    message_head news = message_head_of(MESSAGE_PROGRESS, 0);
+    news.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
+    if (news.serial % PROGRESS_STEP_BYTES < more_bytes)
+        message_send(self->socket_fd, &news, sizeof news, NULL, MSG_DONTWAIT);
+}
+
+static rankrun_status open_door(void *context, int *door_fd)
+{
+    *door_fd = fcntl(((loader *)context)->door_fd, F_DUPFD_CLOEXEC, 0);
+    return *door_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
+}
+
+/* Lists the segment's groups that the snapshot has, unless it is the snapshot. The others get an offset. */
+static size_t find_sources(const loader *self, int index, piece *pieces, uint64_t *group_offsets)
+{
+    const plan *planned = &self->job->plan;
+    const plan_segment *target = &planned->segments[index];
+    for (size_t group = 0; group < planned->group_count; group++)
+        group_offsets[group] = GROUP_ABSENT;
+    size_t count = 0;
+    for (size_t i = 0; i < target->member_count; i++) {
+        plan_member member = target->members[i];
+        const plan_group *group = &planned->groups[member.group];
+        if (index == planned->snapshot_segment || !group->in_snapshot)
+            group_offsets[member.group] = member.offset_bytes;
+        else
+            pieces[count++] = (piece){member.offset_bytes, planned->table.group_bytes[member.group], NULL,
+                                      group->snapshot_offset_bytes, self->snapshot.fd};
+    }
+    return count;
+}
+
+static rankrun_status publish_on_host(const loader *self, const plan_segment *target, const contents *source,
+                                      const uint64_t *group_offsets, segment *made)
+{
+    scoped(host_draft_close) host_draft draft;
+    rankrun_status status = host_draft_open(target->size_bytes, true, &draft);
+    if (status != RANKRUN_OK)
+        return status;
+    /* A refusal needs no warning here: the ranks meet the same one, and theirs is reported. */
+    binding_interleave(draft.base, draft.size_bytes, &target->nodes);
+    status = host_draft_fill(&draft, source);
+    if (status == RANKRUN_OK)
+        status = checkpoint_read(&self->job->model, &self->job->plan.table, group_offsets, source, &draft);
+    return status == RANKRUN_OK ? host_draft_publish(&draft, target->policy, made) : status;
+}
+
+static rankrun_status make_segment(loader *self, int index, segment *made)
+{
+    const plan *planned = &self->job->plan;
+    const plan_segment *target = &planned->segments[index];
+    piece *pieces = calloc(target->member_count, sizeof *pieces);
+    uint64_t *group_offsets = calloc(planned->group_count, sizeof *group_offsets);
+    rankrun_status status = pieces && group_offsets ? RANKRUN_OK : error_no_memory();
+    if (status == RANKRUN_OK) {
+        contents source = {target->size_bytes, pieces, find_sources(self, index, pieces, group_offsets),
+                           .progress = count_progress, .context = self};
+        status = target->ordinal == RANKRUN_CPU ? publish_on_host(self, target, &source, group_offsets, made)
+                                                : cuda_backend.publish(&source, target->policy, &target->device, made);
+    }
+    free(group_offsets);
+    free(pieces);
+    return status;
+}
+
+static rankrun_status hand_over(const loader *self, int index, const segment *made)
+{
+    segment_message news = {message_head_of(MESSAGE_SEGMENT, index), made->info};
+    int64_t deadline_ns = deadline_after_ms(SEND_PATIENCE_MS);
+    bell unrung = {0};
+    backoff pause = {0};
+    while (!message_send(self->socket_fd, &news, sizeof news, &(fd_list){{made->fd}, 1}, 0)) {
+        rankrun_status status = error_system("cannot hand the model over");
+        if (errno != ETOOMANYREFS || bell_back_off(&unrung, 0, deadline_ns, &pause) != RANKRUN_OK)
+            return status;
+    }
+    return RANKRUN_OK;
+}
+
+static rankrun_status load_segment(loader *self, int index)
+{
+    segment made;
+    rankrun_status status = make_segment(self, index, &made);
+    if (status != RANKRUN_OK)
+        return status;
+    status = hand_over(self, index, &made);
+    if (index == self->job->plan.snapshot_segment)
+        self->snapshot = made;
+    else
+        close(made.fd);
+    return status;
+}
+
+int loader_run(const setup *job, segment snapshot, int socket_fd, int door_fd)
+{
+    loader self = {.job = job, .snapshot = snapshot, .socket_fd = socket_fd, .door_fd = door_fd};
+    cuda_set_door(open_door, &self);
+    int first = job->plan.snapshot_segment;
+    rankrun_status status = first != PLAN_NO_SEGMENT && snapshot.fd < 0 ? load_segment(&self, first) : RANKRUN_OK;
+    for (int index = 0; status == RANKRUN_OK && index < (int)job->plan.segment_count; index++) {
+        if (index != first)
+            status = load_segment(&self, index);
+    }
+    if (status == RANKRUN_OK)
+        return EXIT_SUCCESS;
+    error_message failure = protocol_error(status);
+    message_send(socket_fd, &failure, sizeof failure, NULL, 0);
+    return EXIT_LAUNCHER_FAILED;
+}

@@ -1,0 +1,14 @@
+/* The loader: a short-lived process that makes the plan's segments and sends each to the supervisor. In a process of
+ * its own, a load that stalls on a disk holds nothing up, and the supervisor keeps one thread. */
+#pragma once
+
+#include "ipc/protocol.h"
+#include "load/setup.h"
+
+typedef struct {
+    message_head head;
+    segment_info info;
+} segment_message;
+
+/* Returns the process's exit status. `snapshot` has the last attempt's, or a descriptor of -1. */
+int loader_run(const setup *job, segment snapshot, int socket_fd, int door_fd);

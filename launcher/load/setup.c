@@ -1,0 +1,114 @@
+/* Gathers what the plan is made from, and makes it. */
+#include "load/setup.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "process/python.h"
+
+enum {
+    LAUNCHER_OWN_FDS = 10
+};
+
+/* A fault in the input has been recorded, and is no failure of the launcher's. */
+static rankrun_status unless_recorded(rankrun_status status)
+{
+    return status == RANKRUN_E_INVALID ? RANKRUN_OK : status;
+}
+
+static bool open_model(const config *settings, checkpoint *model, faults *found)
+{
+    checkpoint_tie *ties = calloc(settings->tie_count + 1, sizeof *ties);
+    for (size_t i = 0; ties && i < settings->tie_count; i++)
+        ties[i] = (checkpoint_tie){settings->ties[i].name, settings->ties[i].target};
+    *model = (checkpoint){.failed_tie = -1};
+    rankrun_status status =
+        ties ? checkpoint_open(settings->model.value, ties, settings->tie_count, model) : error_no_memory();
+    free(ties);
+    if (status != RANKRUN_OK) {
+        origin where = model->failed_tie >= 0 ? settings->ties[model->failed_tie].origin : settings->model.origin;
+        faults_add(found, where, "%s", rankrun_last_error());
+        *model = (checkpoint){0};
+    }
+    return status == RANKRUN_OK;
+}
+
+static void check_descriptors(const setup *self, faults *found)
+{
+    const config *settings = &self->settings;
+    rlim_t per_rank = settings->output.value == OUTPUT_RAW ? 1 : 3;
+    rlim_t needed = (rlim_t)self->plan.local_size * per_rank + LAUNCHER_OWN_FDS;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)
+        faults_add(found, settings->ranks.origin,
+                   "%d ranks need at least %llu descriptors in the launcher, and the hard limit is %llu; raise "
+                   "\"ulimit -Hn\"%s",
+                   self->plan.local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
+                   per_rank > 1 ? ", or use --output raw, which needs a third as many" : "");
+}
+
+rankrun_status setup_prepare(setup *self, faults *found)
+{
+    const config *settings = &self->settings;
+    rankrun_status status = machine_probe(binding_parts_needed(settings), &self->host);
+    if (status == RANKRUN_OK)
+        status = unless_recorded(cluster_read(settings, environ, &self->place, found));
+    if (status != RANKRUN_OK)
+        return status;
+    bool has_model = settings->model.value && open_model(settings, &self->model, found);
+    status = plan_make(settings, has_model ? &self->model : NULL, &self->host, &self->place, &self->plan, found);
+    if (status != RANKRUN_OK)
+        return unless_recorded(status);
+    check_descriptors(self, found);
+    if (found->count > 0 || settings->action != ACTION_RUN)
+        return RANKRUN_OK;
+    return launch_prepare(&self->plan, launch_is_python(settings) ? python_find() : NULL, environ, &self->launch);
+}
+
+static bool model_was_removed(const setup *self)
+{
+    return self->model.file_count > 0 && access(self->model.files[0].path, F_OK) < 0;
+}
+
+rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found)
+{
+    *changed = false;
+    if (!self->plan.has_model || checkpoint_is_current(&self->model))
+        return RANKRUN_OK;
+    checkpoint newer;
+    if (!open_model(&self->settings, &newer, found)) {
+        if (model_was_removed(self))
+            found->count = 0;
+        return RANKRUN_OK;
+    }
+    plan replanned = {0};
+    rankrun_status status = plan_make(&self->settings, &newer, &self->host, &self->place, &replanned, found);
+    *changed = status == RANKRUN_OK;
+    checkpoint_close(*changed ? &self->model : &newer);
+    plan_free(*changed ? &self->plan : &replanned);
+    if (*changed) {
+        self->model = newer;
+        self->plan = replanned;
+    }
+    return unless_recorded(status);
+}
+
+void setup_forget_model(setup *self)
+{
+    checkpoint_close(&self->model);
+    self->model = (checkpoint){0};
+    table_free(&self->plan.table);
+    malloc_trim(0);
+}
+
+void setup_free(setup *self)
+{
+    launch_free(&self->launch);
+    plan_free(&self->plan);
+    checkpoint_close(&self->model);
+    cluster_free(&self->place);
+    machine_free(&self->host);
+    config_free(&self->settings);
+}

@@ -1,0 +1,27 @@
+/* Everything that is known before any process starts: the machine, the node's place, the model's headers, the plan. */
+#pragma once
+
+#include "plan/launch.h"
+
+/* It points into itself, so it stays at one address. */
+typedef struct {
+    config settings;
+    machine host;
+    cluster place;
+    checkpoint model;
+    plan plan;
+    launch launch; /* only for a job that is to run */
+} setup;
+
+/* Goes on from `settings`, which config_read() filled, and adds what is wrong to `found`. Only a failure of the
+ * launcher's own is returned. */
+rankrun_status setup_prepare(setup *self, faults *found);
+
+/* If the model's path now names other contents, plans for those and sets `*changed`. A model that is no longer there
+ * is no change. After a fault the old plan stands. */
+rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found);
+
+/* Frees the model's headers and table, for when no load can follow. */
+void setup_forget_model(setup *self);
+
+void setup_free(setup *self);

@@ -1,0 +1,100 @@
+/* The rankrun command: reads what was asked for, plans it, and prints it or runs it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/exit.h"
+#include "base/say.h"
+#include "doctor/doctor.h"
+#include "supervision/supervisor.h"
+
+static int fail(void)
+{
+    say(SAY_ERROR, "%s", rankrun_last_error());
+    return EXIT_LAUNCHER_FAILED;
+}
+
+static int finish_printing(rankrun_status status)
+{
+    if (status == RANKRUN_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = error_system("cannot write to stdout");
+    return status == RANKRUN_OK ? EXIT_SUCCESS : fail();
+}
+
+static void say_plan(const plan *planned)
+{
+    char *text = NULL;
+    size_t size_bytes = 0;
+    FILE *out = open_memstream(&text, &size_bytes);
+    if (!out)
+        return;
+    plan_print(planned, out);
+    if (fclose(out) == 0 && size_bytes > 0)
+        say(SAY_DETAIL, "%.*s", (int)size_bytes - 1, text);
+    free(text);
+}
+
+static int run_job(setup *job)
+{
+    if (job->settings.verbosity >= SAY_DETAIL)
+        say_plan(&job->plan);
+    guardian front;
+    if (guardian_fork(&job->settings, &front) != RANKRUN_OK)
+        return fail();
+    if (front.supervisor == 0)
+        return supervisor_run(job, &front);
+    setup_forget_model(job);
+    return guardian_watch(&front);
+}
+
+static bool needs_plan(config_action action)
+{
+    return action == ACTION_RUN || action == ACTION_CHECK || action == ACTION_DRY_RUN || action == ACTION_DRY_RUN_JSON;
+}
+
+static int act(setup *job)
+{
+    switch (job->settings.action) {
+    case ACTION_RUN:
+        return run_job(job);
+    case ACTION_CHECK:
+        say(SAY_NOTICE, "the settings%s are sound",
+            job->plan.has_model ? ", the model's headers and the plan" : " and the plan");
+        break;
+    case ACTION_DRY_RUN:
+        plan_print(&job->plan, stdout);
+        break;
+    case ACTION_DRY_RUN_JSON:
+        return finish_printing(plan_print_json(&job->plan, stdout));
+    case ACTION_PRINT_CONFIG:
+        return finish_printing(config_print(&job->settings, stdout));
+    case ACTION_INIT:
+        config_print_starter(stdout);
+        break;
+    case ACTION_DOCTOR:
+        return doctor_run();
+    case ACTION_HELP:
+        config_print_help(stdout);
+        break;
+    case ACTION_VERSION:
+        printf("rankrun %s\n", rankrun_version());
+        break;
+    }
+    return finish_printing(RANKRUN_OK);
+}
+
+int main(int argc, char **argv)
+{
+    static setup job;
+    static faults found;
+    caller_fill_standard_streams();
+    rankrun_status status = config_read(argc, argv, environ, &job.settings, &found);
+    say_set_level((say_level)job.settings.verbosity);
+    if (status == RANKRUN_OK || status == RANKRUN_E_INVALID)
+        status = needs_plan(job.settings.action) ? setup_prepare(&job, &found) : RANKRUN_OK;
+
+    faults_say(&found);
+    int exit_status = found.count > 0 ? EXIT_REFUSED : status != RANKRUN_OK ? fail() : act(&job);
+    setup_free(&job);
+    return exit_status;
+}

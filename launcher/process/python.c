@@ -1,0 +1,35 @@
+/* Finds the interpreter for Python programs. The wheel puts a one-line script beside the rankrun program, and each
+ * installer rewrites that script's #! line to name its own interpreter. */
+#include "process/python.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/io.h"
+
+static bool path_beside_program(const char *name, char path[PATH_MAX])
+{
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - strlen(name) - 1);
+    char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
+    if (slash)
+        memcpy(slash + 1, name, strlen(name) + 1);
+    return slash != NULL;
+}
+
+const char *python_find(void)
+{
+    static char path[PATH_MAX], line[PATH_MAX];
+    const char *chosen = getenv("PYTHON_EXEC");
+    if (chosen && *chosen)
+        return chosen;
+    if (!path_beside_program(".rankrun-python", path) || io_read_text(path, line, sizeof line) < 0)
+        return "python3";
+    line[strcspn(line, "\n")] = '\0';
+    /* Installers write /bin/sh for a path that is long, has spaces or may move. */
+    if (strncmp(line, "#!/", 3) == 0 && strcmp(line, "#!/bin/sh") != 0 && access(line + 2, X_OK) == 0)
+        return line + 2;
+    return path_beside_program("python3", path) && access(path, X_OK) == 0 ? path : "python3";
+}

@@ -1,0 +1,79 @@
+/* Finds and kills this process's children. */
+#include "process/sweep.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/scoped.h"
+#include "process/child.h"
+
+typedef struct {
+    sweep_judge *judge;
+    void *context;
+    size_t seen;
+    size_t pending;
+} sweep;
+
+static void visit(sweep *self, pid_t pid)
+{
+    if (!child_is_ours(pid))
+        return;
+    self->seen++;
+    sweep_verdict verdict = self->judge(pid, self->context);
+    if (verdict == SWEEP_AWAIT) {
+        self->pending++;
+    } else if (verdict == SWEEP_KILL && kill(pid, SIGKILL) == 0) { /* one that changed its user is beyond us */
+        child_signal_group(pid, SIGKILL);
+        self->pending++;
+    }
+}
+
+static void visit_listed_children(sweep *self)
+{
+    FILE *list = fopen("/proc/thread-self/children", "re");
+    if (!list)
+        return;
+    for (char word[16]; fscanf(list, "%15s", word) == 1;)
+        visit(self, (pid_t)strtol(word, NULL, 10));
+    fclose(list);
+}
+
+static void visit_every_process(sweep *self)
+{
+    DIR *folder = opendir("/proc");
+    if (!folder)
+        return;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        visit(self, (pid_t)strtol(entry->d_name, NULL, 10));
+    closedir(folder);
+}
+
+size_t sweep_children(sweep_judge *judge, void *context)
+{
+    siginfo_t unused;
+    if (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0)
+        return 0;
+    sweep self = {.judge = judge, .context = context};
+    visit_listed_children(&self);
+    if (self.seen == 0) /* that list is an option of the kernel's */
+        visit_every_process(&self);
+    return self.pending;
+}
+
+bool sweep_catches_signal(pid_t pid, int signal_number)
+{
+    char path[64], status[4096];
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    const char *line = io_read_text(path, status, sizeof status) > 0 ? strstr(status, "\nSigCgt:") : NULL;
+    return line && (strtoull(line + strlen("\nSigCgt:"), NULL, 16) >> (signal_number - 1) & 1);
+}
+
+void sweep_openmp_file(pid_t pid)
+{
+    char path[96];
+    snprintf(path, sizeof path, "/dev/shm/__KMP_REGISTERED_LIB_%d_%d", pid, (int)getuid());
+    unlink(path);
+}

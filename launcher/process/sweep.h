@@ -1,0 +1,24 @@
+/* Ends a subreaper's descendants. It signals only its own unreaped children, whose ids cannot have been reused; their
+ * children then become its own, and the next sweep finds those. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+typedef enum {
+    SWEEP_KILL,
+    SWEEP_AWAIT, /* it is ending by itself */
+    SWEEP_KEEP
+} sweep_verdict;
+
+typedef sweep_verdict sweep_judge(pid_t pid, void *context);
+
+/* Returns how many children were killed or are awaited. Reap, then sweep again, until that is 0. */
+size_t sweep_children(sweep_judge *judge, void *context);
+
+/* Whether a process has a handler for the signal, and so may be at work on it. */
+bool sweep_catches_signal(pid_t pid, int signal_number);
+
+/* LLVM's OpenMP runtime keeps a file in /dev/shm for each process, which only a normal exit removes. */
+void sweep_openmp_file(pid_t pid);

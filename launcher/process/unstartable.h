@@ -1,0 +1,5 @@
+/* Explains why a program cannot be executed. */
+#pragma once
+
+/* Sets the error message, with the fix, and returns the exit status: 126 or 127. */
+int unstartable_explain(const char *program, int exec_errno);

@@ -1,0 +1,167 @@
+/* Words the failure report. */
+#include "report/failure.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/say.h"
+#include "base/scoped.h"
+#include "placement/mask.h"
+#include "process/child.h"
+
+enum {
+    MOST_FATES = 6
+};
+
+phrase failure_host_name(void)
+{
+    phrase name = {"this host"};
+    gethostname(name.text, sizeof name.text - 1);
+    return name;
+}
+
+phrase failure_read_exception(int error_file_fd)
+{
+    json_t *record = error_file_fd >= 0 ? json_loadfd(error_file_fd, 0, NULL) : NULL;
+    json_t *message = json_object_get(record, "message");
+    const char *text = json_string_value(json_is_object(message) ? json_object_get(message, "message") : message);
+    phrase line = {""};
+    if (text) {
+        snprintf(line.text, sizeof line.text, "%.*s", (int)strcspn(text, "\n"), text);
+        line = text_quote(line.text);
+    }
+    json_decref(record);
+    return line;
+}
+
+failure_summary failure_summarise(const attempt_outcome *outcome)
+{
+    const rank_outcome *rank = &outcome->ranks[outcome->failed];
+    char cause[512] = "", reason[64] = "";
+    if (rank->fault)
+        snprintf(cause, sizeof cause, "%swrote to read-only tensor %s and ",
+                 rank->fault->head.value == rank->pid ? "" : "had a child that ", rank->fault->name.text);
+    if (rank->was_out_of_memory)
+        snprintf(reason, sizeof reason, ": the kernel ran out of memory");
+    else if (rank->missed_peer >= 0)
+        snprintf(reason, sizeof reason, " after it was told that rank %d was gone", rank->missed_peer);
+    failure_summary summary;
+    snprintf(summary.text, sizeof summary.text, "rank %d (pid %d) %s%s%s", outcome->first_rank + outcome->failed,
+             rank->pid, cause, child_ending_text(rank->wait_status).text, reason);
+    return summary;
+}
+
+static void say_fix(const rank_outcome *rank, int number)
+{
+    if (rank->was_out_of_memory)
+        say(SAY_ERROR, "run fewer ranks, hold large tensors as readonly or cow, or raise the memory limit");
+    if (!rank->fault)
+        return;
+    const char *quoted = rank->fault->name.text;
+    if (rank->fault->is_model)
+        say(SAY_ERROR, "to train that tensor, add \"cow = %.*s\" under [rank %d]", (int)strlen(quoted) - 2, quoted + 1,
+            number);
+    else
+        say(SAY_ERROR, "to write to that tensor, create, load or send its bundle as cow or clone");
+}
+
+void failure_say_tail(const char *stderr_tail)
+{
+    static const struct {
+        const char *sign, *fix;
+    } causes[] = {
+        {"error while loading shared libraries",
+         "a shared library is missing: install it and run ldconfig, or add its folder to LD_LIBRARY_PATH"},
+        {"No module named 'rankrun'", "that Python lacks the rankrun package: install it there, or name another "
+                                      "interpreter in PYTHON_EXEC"},
+        {"/env: ", "the interpreter may be missing: install it, or correct the script's #! line"},
+    };
+    if (!*stderr_tail)
+        return;
+    say(SAY_ERROR, "its last lines of stderr:");
+    for (const char *line = stderr_tail, *end = line; *end; line = end + 1) {
+        end = strchrnul(line, '\n');
+        say(SAY_ERROR, "  | %.*s", (int)(end - line), line);
+    }
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        if (strstr(stderr_tail, causes[i].sign))
+            say(SAY_ERROR, "%s", causes[i].fix);
+    }
+}
+
+static phrase fate_of(const rank_outcome *rank)
+{
+    if (rank->pid == 0)
+        return (phrase){"never started"};
+    phrase fate = child_ending_text(rank->wait_status);
+    bool died_of_it = WIFSIGNALED(rank->wait_status) && WTERMSIG(rank->wait_status) == rank->signal_sent;
+    if (died_of_it)
+        snprintf(fate.text, sizeof fate.text, "%s %.32s",
+                 rank->signal_sent == SIGKILL ? "had to be killed with" : "got",
+                 child_signal_name(rank->signal_sent).text);
+    else if (WIFSIGNALED(rank->wait_status))
+        snprintf(fate.text, sizeof fate.text, "died of %.32s", child_signal_name(WTERMSIG(rank->wait_status)).text);
+    return fate;
+}
+
+static void print_ranks(FILE *out, const attempt_outcome *outcome, const id_mask *local_ranks)
+{
+    fputs(mask_count(local_ranks) > 1 ? "ranks " : "rank ", out);
+    const char *separator = "";
+    for (int first = mask_next(local_ranks, 0), last; first >= 0; first = mask_next(local_ranks, last + 1)) {
+        for (last = first; mask_has(local_ranks, last + 1);)
+            last++;
+        fprintf(out, "%s%d", separator, outcome->first_rank + first);
+        if (last > first)
+            fprintf(out, "-%d", outcome->first_rank + last);
+        separator = ",";
+    }
+}
+
+/* Ranks with the same fate are named together. */
+static void print_others(FILE *out, const attempt_outcome *outcome)
+{
+    id_mask told = {0};
+    mask_add(&told, outcome->failed);
+    for (int first = 0, fates = 0; first < outcome->rank_count; first++) {
+        if (mask_has(&told, first))
+            continue;
+        if (fates++ == MOST_FATES) {
+            fputs("; and more", out);
+            return;
+        }
+        phrase fate = fate_of(&outcome->ranks[first]);
+        id_mask alike = {0};
+        for (int i = first; i < outcome->rank_count; i++) {
+            if (!mask_has(&told, i) && strcmp(fate_of(&outcome->ranks[i]).text, fate.text) == 0) {
+                mask_add(&alike, i);
+                mask_add(&told, i);
+            }
+        }
+        fputs("; ", out);
+        print_ranks(out, outcome, &alike);
+        fprintf(out, " %s", fate.text);
+    }
+}
+
+void failure_say(const attempt_outcome *outcome)
+{
+    int number = outcome->first_rank + outcome->failed;
+    say(SAY_ERROR, "%s", failure_summarise(outcome).text);
+    say_fix(&outcome->ranks[outcome->failed], number);
+    if (*outcome->exception)
+        say(SAY_ERROR, "it raised %s", outcome->exception);
+    failure_say_tail(outcome->stderr_tail);
+
+    char others[1024] = "";
+    FILE *out = fmemopen(others, sizeof others - 1, "w");
+    if (out) {
+        print_others(out, outcome);
+        fclose(out);
+    }
+    say(SAY_ERROR, "on host %s, rank %d failed%s%s", failure_host_name().text, number, *others ? " first" : "", others);
+    if (outcome->log_folder)
+        say(SAY_ERROR, "the logs are in %s", text_quote(outcome->log_folder).text);
+}

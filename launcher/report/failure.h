@@ -1,0 +1,21 @@
+/* The short report that says why an attempt failed. */
+#pragma once
+
+#include "report/outcome.h"
+
+typedef struct {
+    char text[1024];
+} failure_summary;
+
+/* "rank 2 (pid 4711) exited with status 3". Some rank must have failed. */
+failure_summary failure_summarise(const attempt_outcome *outcome);
+
+void failure_say(const attempt_outcome *outcome);
+
+/* Says the last lines of a process's stderr, and the fix if they show a well-known cause. */
+void failure_say_tail(const char *stderr_tail);
+
+/* The first line of the message in an error file of torch's @record, safe to print; "" if there is none. */
+phrase failure_read_exception(int error_file_fd);
+
+phrase failure_host_name(void);

@@ -1,0 +1,36 @@
+/* What became of each rank of one attempt: the facts that both the failure report and --report are made from. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "ipc/protocol.h"
+
+typedef struct {
+    pid_t pid; /* 0 if it never started */
+    bool has_ended;
+    int wait_status;
+    int signal_sent; /* the last one with which the launcher tried to end it, or 0 */
+    int missed_peer; /* the rank that it was told is gone, or -1 */
+    bool was_out_of_memory;
+    int64_t started_ns;
+    int64_t ended_ns;
+    uint64_t peak_memory_bytes;
+    fault_message *fault; /* its last write to a readonly tensor, or NULL */
+} rank_outcome;
+
+typedef struct {
+    int attempt;
+    int first_rank;
+    int rank_count;
+    const rank_outcome *ranks;
+    int64_t started_ns;
+    int64_t ended_ns;
+    int master_port;
+
+    int failed;              /* the local rank that failed first, or -1 */
+    const char *stderr_tail; /* its last lines */
+    const char *exception;   /* what it recorded in its error file, or "" */
+    const char *log_folder;  /* or NULL */
+} attempt_outcome;

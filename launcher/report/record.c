@@ -1,0 +1,142 @@
+/* Writes the job's outcome as JSON. */
+#include "report/record.h"
+
+#include <fcntl.h>
+#include <jansson.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/wait.h"
+#include "process/child.h"
+#include "report/failure.h"
+
+rankrun_status record_open(record *self, const char *path)
+{
+    *self = (record){.path = path, .fd = -1, .started_ns = clock_now_ns()};
+    if (!path)
+        return RANKRUN_OK;
+    /* Reopening a stream that is redirected to a file would empty it. */
+    int stream = strcmp(path, "/dev/stdout") == 0   ? STDOUT_FILENO
+                 : strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO
+                                                    : -1;
+    self->fd = stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0)
+                           : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
+    if (self->fd < 0)
+        return error_system("--report: cannot write to %s", text_quote(path).text);
+    self->attempts = json_array();
+    return self->attempts ? RANKRUN_OK : error_no_memory();
+}
+
+/* Null for no text. Bytes that are not UTF-8 become question marks. */
+static json_t *text_or_null(const char *text)
+{
+    if (!text || !*text)
+        return json_null();
+    char *copy = strdup(text);
+    for (char *next = copy; next && *next; next += text_character_bytes(next)) {
+        if (text_character_bytes(next) == 0)
+            *next = '?';
+    }
+    json_t *string = json_string(copy);
+    free(copy);
+    return string;
+}
+
+static json_t *signal_or_null(int signal_number)
+{
+    return signal_number != 0 ? json_string(child_signal_name(signal_number).text) : json_null();
+}
+
+static double seconds_of(int64_t duration_ns)
+{
+    return (double)duration_ns / 1e9;
+}
+
+static json_t *describe_rank(const record *self, const attempt_outcome *outcome, int local_rank)
+{
+    const rank_outcome *rank = &outcome->ranks[local_rank];
+    json_t *object = json_pack("{si si sb}", "rank", outcome->first_rank + local_rank, "local_rank", local_rank,
+                               "started", rank->pid != 0);
+    if (rank->pid == 0)
+        return object;
+    json_t *ending = json_pack(
+        "{si si so so so sb sf sf sI}", "pid", rank->pid, "exit_status", child_exit_status(rank->wait_status), "signal",
+        signal_or_null(WIFSIGNALED(rank->wait_status) ? WTERMSIG(rank->wait_status) : 0), "signal_sent",
+        signal_or_null(rank->signal_sent), "missed_peer",
+        rank->missed_peer >= 0 ? json_integer(rank->missed_peer) : json_null(), "out_of_memory",
+        rank->was_out_of_memory, "start_s", seconds_of(rank->started_ns - self->started_ns), "duration_s",
+        seconds_of(rank->ended_ns - rank->started_ns), "peak_memory_bytes", (json_int_t)rank->peak_memory_bytes);
+    if (json_object_update(object, ending) < 0)
+        json_decref(memory_take(&object));
+    json_decref(ending);
+    return object;
+}
+
+static json_t *describe_failure(const record *self, const attempt_outcome *outcome)
+{
+    if (outcome->failed < 0)
+        return json_null();
+    json_t *object = describe_rank(self, outcome, outcome->failed);
+    json_t *words = json_pack("{so so so so}", "host", text_or_null(failure_host_name().text), "message",
+                              text_or_null(failure_summarise(outcome).text), "exception",
+                              text_or_null(outcome->exception), "stderr_tail", text_or_null(outcome->stderr_tail));
+    if (json_object_update(object, words) < 0)
+        json_decref(memory_take(&object));
+    json_decref(words);
+    return object;
+}
+
+void record_add_attempt(record *self, const attempt_outcome *outcome)
+{
+    if (!self->path)
+        return;
+    json_t *ranks = json_array();
+    for (int i = 0; i < outcome->rank_count; i++)
+        self->is_incomplete |= json_array_append_new(ranks, describe_rank(self, outcome, i)) < 0;
+    json_t *attempt = json_pack("{si sf sf si so so}", "attempt", outcome->attempt, "start_s",
+                                seconds_of(outcome->started_ns - self->started_ns), "duration_s",
+                                seconds_of(outcome->ended_ns - outcome->started_ns), "master_port",
+                                outcome->master_port, "first_failure", describe_failure(self, outcome), "ranks", ranks);
+    self->is_incomplete |= json_array_append_new(self->attempts, attempt) < 0;
+}
+
+static phrase start_time_text(int64_t elapsed_ns)
+{
+    time_t started = time(NULL) - elapsed_ns / (1000 * NS_PER_MS);
+    struct tm parts;
+    phrase text = {""};
+    if (gmtime_r(&started, &parts))
+        strftime(text.text, sizeof text.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return text;
+}
+
+rankrun_status record_write(record *self, const job_ending *ending)
+{
+    if (!self->path)
+        return RANKRUN_OK;
+    int64_t elapsed_ns = clock_now_ns() - self->started_ns;
+    json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
+    json_t *report = json_pack(
+        "{si ss si so so so si si ss sf sO? sO}", "version", RECORD_VERSION, "outcome", ending->outcome, "exit_status",
+        ending->exit_status, "error", text_or_null(ending->error), "run_id", text_or_null(ending->run_id), "host",
+        text_or_null(failure_host_name().text), "node_rank", ending->node_rank, "world_size", ending->world_size,
+        "started_at", start_time_text(elapsed_ns).text, "duration_s", seconds_of(elapsed_ns), "first_failure",
+        json_object_get(last, "first_failure"), "attempts", self->attempts);
+    char *text = report && !self->is_incomplete ? json_dumps(report, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) : NULL;
+    rankrun_status status = text ? RANKRUN_OK : error_no_memory();
+    if (text && !(io_write_all(self->fd, text, strlen(text)) && io_write_all(self->fd, "\n", 1)))
+        status = error_system("cannot write the report %s", text_quote(self->path).text);
+    free(text);
+    json_decref(report);
+    return status;
+}
+
+void record_close(record *self)
+{
+    fd_close(&self->fd);
+    json_decref(self->attempts);
+    self->attempts = NULL;
+}

@@ -1,0 +1,31 @@
+/* --report: the job's outcome as JSON. docs/failures.md describes the format. */
+#pragma once
+
+#include "report/outcome.h"
+
+enum {
+    RECORD_VERSION = 1
+};
+
+typedef struct {
+    const char *path; /* NULL: no report was asked for, and each call does nothing */
+    int fd;
+    int64_t started_ns;
+    struct json_t *attempts;
+    bool is_incomplete; /* memory ran out */
+} record;
+
+typedef struct {
+    const char *outcome; /* "succeeded", "failed", "stopped", "timed_out" or "error" */
+    int exit_status;
+    const char *error; /* why the launcher could not go on, or "" */
+    const char *run_id;
+    int world_size;
+    int node_rank;
+} job_ending;
+
+/* Empties the file at once, so that a bad path is known early and no older report passes for this job's. */
+rankrun_status record_open(record *self, const char *path);
+void record_add_attempt(record *self, const attempt_outcome *outcome);
+rankrun_status record_write(record *self, const job_ending *ending);
+void record_close(record *self);

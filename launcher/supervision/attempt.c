@@ -1,0 +1,155 @@
+/* Sets each attempt up, and sums it up when it has ended. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/exit.h"
+#include "base/say.h"
+#include "base/scoped.h"
+#include "collectives/collectives.h"
+#include "report/failure.h"
+#include "supervision/port.h"
+#include "supervision/state.h"
+
+void attempt_break(supervisor *self, int exit_status)
+{
+    if (!*self->error)
+        snprintf(self->error, sizeof self->error, "%s", rankrun_last_error());
+    lifecycle_step(&self->life, (lifecycle_event){.kind = EVENT_BROKEN, .status = exit_status});
+}
+
+static rankrun_status open_board(supervisor *self)
+{
+    const plan *planned = self->plan;
+    board_shape shape = {
+        .local_size = planned->local_size,
+        .node_count = self->job->place.node_count,
+        .node_rank = self->job->place.node_rank,
+        .restart_count = self->job->place.first_restart_count + self->life.attempt,
+        .rules_bytes = planned->rules_bytes,
+        .collective_bytes = collectives_area_bytes(planned->local_size),
+    };
+    scoped_fd fd = -1;
+    rankrun_status status = board_create(&shape, &self->board, &fd);
+    if (status != RANKRUN_OK)
+        return status;
+    self->board_fd = fcntl(fd, F_DUPFD_CLOEXEC, self->link_fd);
+    if (self->board_fd < 0)
+        self->board_fd = fd_take(&fd);
+    memcpy(self->board.rules, planned->rules, planned->rules_bytes);
+    for (int i = 0; i < planned->local_size; i++) {
+        self->board.seats[i].rules_offset_bytes = plan_class_of(planned, i)->rules_offset_bytes;
+        self->board.seats[i].device = plan_class_of(planned, i)->device;
+    }
+    return RANKRUN_OK;
+}
+
+/* The last attempt's port is given up only afterwards, so that this one's is another. */
+static rankrun_status choose_port(supervisor *self)
+{
+    scoped_fd last_claim = fd_take(&self->port_claim_fd);
+    self->master_port = self->job->place.master_port;
+    return self->master_port == 0 ? port_claim(&self->master_port, &self->port_claim_fd) : RANKRUN_OK;
+}
+
+static rankrun_status refresh_model(supervisor *self)
+{
+    static faults found;
+    bool changed = false;
+    phrase path = text_quote(self->plan->has_model ? self->job->settings.model.value : "");
+    rankrun_status status = setup_refresh_model(self->job, &changed, &found);
+    if (found.count > 0) {
+        faults_say(&found);
+        return error_set(RANKRUN_E_INVALID, "cannot restart: %s has changed, and cannot be used as it is now",
+                         path.text);
+    }
+    if (changed) {
+        say(SAY_NOTICE, "%s has changed, so this attempt starts from the newer checkpoint", path.text);
+        depot_close(&self->depot);
+    }
+    return status;
+}
+
+static rankrun_status open_attempt(supervisor *self)
+{
+    rankrun_status status = self->life.attempt > 0 ? refresh_model(self) : RANKRUN_OK;
+    if (status == RANKRUN_OK && !self->depot.plan)
+        status = depot_open(&self->depot, self->plan);
+    if (status == RANKRUN_OK)
+        status = open_board(self);
+    if (status == RANKRUN_OK)
+        status = helpers_load(self);
+    if (status == RANKRUN_OK)
+        status = choose_port(self);
+    return status == RANKRUN_OK ? output_begin_attempt(self->output, self->life.attempt) : status;
+}
+
+void attempt_begin(supervisor *self)
+{
+    for (int i = 0; i < self->plan->local_size; i++) {
+        self->links[i] = (rank_link){.owner = self, .local_rank = i, .control.fd = -1, .error_file_fd = -1};
+        self->ranks[i] = (rank_outcome){.missed_peer = -1};
+    }
+    self->started_count = 0;
+    self->last_signal = 0;
+    self->started_ns = clock_now_ns();
+    self->oom_kills = machine_count_oom_kills();
+    self->is_starting = open_attempt(self) == RANKRUN_OK;
+    if (!self->is_starting)
+        attempt_break(self, EXIT_LAUNCHER_FAILED);
+    say(SAY_DETAIL, "attempt %d of run %s, with master port %d", self->life.attempt, self->run_id, self->master_port);
+}
+
+static void say_ending(supervisor *self, const attempt_outcome *outcome)
+{
+    const lifecycle *life = &self->life;
+    bool is_closed_pipe = life->reader_gone && life->failed_status == EXIT_SIGNAL_BASE + SIGPIPE;
+    if (outcome->failed >= 0 && !is_closed_pipe)
+        failure_say(outcome);
+    if (*self->error)
+        say(SAY_ERROR, "%s", self->error);
+    if (*self->error && self->template.has_failed)
+        failure_say_tail(output_stderr_tail(self->output, OUTPUT_TEMPLATE));
+
+    if (life->stop_signal == SIGKILL)
+        say(SAY_ERROR, "the launcher was killed, so the job's processes were too");
+    else if (life->stop_signal != 0)
+        say(SAY_NOTICE, "stopped by %s", child_signal_name(life->stop_signal).text);
+    else if (life->timed_out)
+        say(SAY_ERROR, "the job timed out after %gs, and was stopped; a larger \"timeout\" gives it longer",
+            (double)self->job->settings.timeout.value_ms / 1000);
+    else if (lifecycle_will_restart(life))
+        say(SAY_NOTICE, "restarting the ranks (restart %d of %d)", life->attempt + 1, life->max_restarts);
+}
+
+void attempt_end(supervisor *self)
+{
+    output_end_attempt(self->output);
+    /* Ranks that the launcher itself stopped have not failed. */
+    int failed = self->life.blame < BLAME_SIGNALLED ? self->life.failed_rank : -1;
+    phrase exception = failure_read_exception(failed >= 0 ? self->links[failed].error_file_fd : -1);
+    attempt_outcome outcome = {
+        .attempt = self->life.attempt,
+        .first_rank = self->plan->first_rank,
+        .rank_count = self->plan->local_size,
+        .ranks = self->ranks,
+        .started_ns = self->started_ns,
+        .ended_ns = clock_now_ns(),
+        .master_port = self->master_port,
+        .failed = failed,
+        .stderr_tail = failed >= 0 ? output_stderr_tail(self->output, failed) : "",
+        .exception = exception.text,
+        .log_folder = output_log_folder(self->output),
+    };
+    record_add_attempt(&self->record, &outcome);
+    say_ending(self, &outcome);
+
+    for (int i = 0; i < self->plan->local_size; i++) {
+        service_close(&self->links[i]);
+        fd_close(&self->links[i].error_file_fd);
+        free(memory_take(&self->ranks[i].fault));
+    }
+    board_close(&self->board);
+    fd_close(&self->board_fd);
+}

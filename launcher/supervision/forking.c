@@ -1,0 +1,243 @@
+/* Gets the ranks from a template, under the fork and forkserver start methods. One request is under way at a time.
+ * lib/src/job/template.c is the other side. */
+#include <sched.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/exit.h"
+#include "base/say.h"
+#include "base/scoped.h"
+#include "ipc/letter.h"
+#include "process/sweep.h"
+#include "supervision/state.h"
+
+enum {
+    RETRY_MS = 5
+};
+
+void forking_dismiss(supervisor *self)
+{
+    template_link *template = &self->template;
+    loop_drop(&self->loop, &template->socket);
+    loop_arm(&self->loop, &template->retry, NO_DEADLINE);
+    if (template->stage > TEMPLATE_STARTING) { /* it blocks every signal, and never exits normally */
+        child_signal_group(template->pid, SIGKILL);
+        sweep_openmp_file(template->inner_pid);
+    }
+    template->stage = TEMPLATE_NONE;
+    template->pid = 0;
+}
+
+static void fail(supervisor *self, int exit_status)
+{
+    attempt_break(self, exit_status);
+    forking_dismiss(self);
+}
+
+static link_role template_role(const supervisor *self)
+{
+    if (self->job->settings.start_method.value == START_FORK)
+        return ROLE_FORK_AT_INIT;
+    return self->job->launch.is_python ? ROLE_FORK_IN_PYTHON : ROLE_FORK_AT_LOAD;
+}
+
+void forking_exited(supervisor *self, int wait_status)
+{
+    static const char *const fixes[] = {
+        [ROLE_FORK_AT_INIT] = "--start-method fork needs a program that calls rankrun_init() or rankrun.init()",
+        [ROLE_FORK_AT_LOAD] =
+            "--start-method forkserver needs a program that is linked to librankrun, or a Python script",
+        [ROLE_FORK_IN_PYTHON] = "--start-method forkserver needs the rankrun package and each module in \"preload\"",
+    };
+    template_link *template = &self->template;
+    pid_t pid = template->pid;
+    template->pid = 0;
+    output_rank_exited(self->output, OUTPUT_TEMPLATE);
+    if (!self->is_starting || self->life.phase != PHASE_RUNNING) { /* a restart gets a new one */
+        forking_dismiss(self);
+        return;
+    }
+    template->has_failed = true;
+    if (template->stage != TEMPLATE_STARTING) {
+        error_format("the template (pid %d) %s while it forked the ranks", pid, child_ending_text(wait_status).text);
+        fail(self, EXIT_LAUNCHER_FAILED);
+        return;
+    }
+    error_format("the program (pid %d) %s before it reached its fork point, so no rank was started\n%s; "
+                 "--start-method spawn runs any program",
+                 pid, child_ending_text(wait_status).text, fixes[template_role(self)]);
+    fail(self, wait_status != 0 ? child_exit_status(wait_status) : EXIT_REFUSED);
+}
+
+static bool let_go(supervisor *self, int local_rank)
+{
+    const rank_outcome *rank = &self->ranks[local_rank];
+    if (rank->has_ended)
+        return true;
+    if (!child_is_ours(rank->pid))
+        return false;
+    const binding *bound = plan_binding_of(self->plan, local_rank);
+    if (bound && mask_count(&bound->cpus) > 0 &&
+        sched_setaffinity(rank->pid, sizeof bound->cpus, (const cpu_set_t *)&bound->cpus) < 0)
+        start_warn_of_binding(self, (binding_refusal){.cpus_errno = errno});
+    message_head go = message_head_of(MESSAGE_GO, bound ? bound->node : -1);
+    message_send(self->links[local_rank].control.fd, &go, sizeof go, NULL, MSG_DONTWAIT);
+    return true;
+}
+
+static void let_all_go(supervisor *self, int thread_count)
+{
+    self->template.stage = TEMPLATE_IDLE;
+    if (thread_count > 1 && !self->has_warned_of_threads)
+        say(SAY_NOTICE,
+            "the program ran %d threads when it forked its ranks, and each rank has only the one that "
+            "forked; if they hang, start threads after the fork point, or use --start-method spawn",
+            thread_count);
+    self->has_warned_of_threads |= thread_count > 1;
+    for (int i = 0; i < self->started_count; i++) {
+        if (let_go(self, i))
+            continue;
+        error_format("a wrapper around the program adopts orphaned processes, so forked ranks cannot be supervised; "
+                     "remove it, or use --start-method spawn");
+        attempt_break(self, EXIT_REFUSED);
+        children_disown(self, i);
+    }
+    start_note_all(self);
+}
+
+static void on_message(supervisor *self, const letter *news)
+{
+    template_link *template = &self->template;
+    message_kind kind = news->head->kind;
+    bool is_forking = template->stage == TEMPLATE_FORKING, has_all = self->started_count == self->plan->local_size;
+    if (kind == MESSAGE_READY && template->stage == TEMPLATE_STARTING) {
+        template->inner_pid = news->head->value;
+        template->stage = TEMPLATE_IDLE;
+    } else if (kind == MESSAGE_BORN && is_forking && !has_all && news->head->value > 1) {
+        start_note_rank(self, news->head->value);
+        template->is_due = true;
+    } else if (kind == MESSAGE_FORKS_DONE && is_forking && has_all) {
+        let_all_go(self, news->head->value);
+    } else {
+        protocol_take_error(news->head, news->size_bytes);
+        fail(self, template->stage == TEMPLATE_STARTING ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED);
+    }
+}
+
+void forking_read(supervisor *self)
+{
+    template_link *template = &self->template;
+    while (template->socket.fd >= 0) {
+        scoped(letter_close) letter news;
+        rankrun_status status = letter_take(template->socket.fd, MSG_DONTWAIT, &news);
+        if (status == RANKRUN_OK && !news.head)
+            return;
+        if (status == RANKRUN_OK) {
+            on_message(self, &news);
+        } else if (status != RANKRUN_E_PEER_GONE) {
+            fail(self, EXIT_LAUNCHER_FAILED);
+        } else if (template->stage == TEMPLATE_STARTING) { /* its exit will tell why */
+            loop_drop(&self->loop, &template->socket);
+        } else if (self->is_starting) {
+            error_format("the template (pid %d) was killed while it forked the ranks", template->inner_pid);
+            fail(self, EXIT_LAUNCHER_FAILED);
+        } else {
+            forking_dismiss(self);
+        }
+    }
+}
+
+static void on_readable(void *context, uint32_t events)
+{
+    (void)events;
+    forking_read(context);
+}
+
+static void on_retry(void *context)
+{
+    ((supervisor *)context)->template.is_due = true;
+}
+
+static void start_template(supervisor *self)
+{
+    template_link *template = &self->template;
+    *template = (template_link){
+        .socket = {.fd = -1, .ready = on_readable, .context = self},
+        .retry = {.expired = on_retry, .context = self},
+    };
+    /* Under fork it runs the top of the program, which may read its input. */
+    bool reads_stdin = template_role(self) == ROLE_FORK_AT_INIT && self->job->settings.stdin_rank.value != CONFIG_NONE;
+    scoped(start_close_kit)
+        rank_kit kit = {.control_fd = -1, .streams = {reads_stdin ? STDIN_FILENO : self->null_fd, -1, -1}};
+    int ends[2] = {-1, -1};
+    bool is_linked = message_socket_pair(ends);
+    template->socket.fd = ends[0];
+    kit.control_fd = ends[1];
+    rankrun_status status = is_linked && loop_watch(&self->loop, &template->socket, EPOLLIN)
+                                ? output_connect(self->output, OUTPUT_TEMPLATE, &kit.streams[STDOUT_FILENO])
+                                : error_system("cannot link to the template");
+    if (status != RANKRUN_OK) {
+        fail(self, EXIT_LAUNCHER_FAILED);
+    } else if (start_program(self, template_role(self), 0, &kit, &template->pid)) {
+        template->stage = TEMPLATE_STARTING;
+        template->group = template->pid;
+    }
+}
+
+/* Returns false with errno set. */
+static bool send_kit(const supervisor *self, int local_rank, const rank_kit *kit)
+{
+    size_t size_bytes = sizeof(message_head);
+    for (size_t i = 0; i < kit->env.count; i++)
+        size_bytes += strlen(kit->env.entries[i]) + 1;
+    message_head *request = malloc(size_bytes);
+    if (!request)
+        return false;
+    *request = message_head_of(MESSAGE_FORK, local_rank);
+    char *next = (char *)(request + 1);
+    for (size_t i = 0; i < kit->env.count; i++)
+        next = stpcpy(next, kit->env.entries[i]) + 1;
+    fd_list fds = {{kit->streams[0], kit->streams[1], kit->streams[2], kit->control_fd, self->board_fd}, FORK_FD_COUNT};
+    bool sent = message_send(self->template.socket.fd, request, size_bytes, &fds, MSG_DONTWAIT);
+    int saved = errno;
+    free(request);
+    errno = saved;
+    return sent;
+}
+
+static rankrun_status send_request(supervisor *self)
+{
+    int local_rank = self->started_count;
+    if (local_rank == self->plan->local_size) {
+        message_head end = message_head_of(MESSAGE_FORKS_END, 0);
+        bool sent = message_send(self->template.socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT);
+        return sent ? RANKRUN_OK : error_system("cannot reach the template");
+    }
+    scoped(start_close_kit) rank_kit kit;
+    rankrun_status status = start_open_kit(self, local_rank, &kit);
+    if (status != RANKRUN_OK || send_kit(self, local_rank, &kit))
+        return status;
+    if (errno != ETOOMANYREFS)
+        return error_system("cannot reach the template");
+    /* The user's other jobs have too many descriptors in flight, and no event tells when that is over. */
+    loop_arm(&self->loop, &self->template.retry, deadline_after_ms(RETRY_MS));
+    return RANKRUN_OK;
+}
+
+void forking_continue(supervisor *self)
+{
+    template_link *template = &self->template;
+    if (template->stage == TEMPLATE_NONE)
+        start_template(self);
+    if (template->stage == TEMPLATE_IDLE) {
+        template->stage = TEMPLATE_FORKING;
+        template->is_due = true;
+    }
+    if (template->stage != TEMPLATE_FORKING || !template->is_due)
+        return;
+    template->is_due = false;
+    if (send_request(self) != RANKRUN_OK) {
+        error_prefix("cannot fork the ranks");
+        fail(self, EXIT_LAUNCHER_FAILED);
+    }
+}

@@ -1,0 +1,196 @@
+/* The process that the user started. */
+#include "supervision/guardian.h"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <termios.h>
+
+#include "base/exit.h"
+#include "base/say.h"
+#include "base/scoped.h"
+#include "base/wait.h"
+#include "ipc/message.h"
+#include "process/child.h"
+#include "process/sweep.h"
+
+enum {
+    MAX_FOREIGN_CHILDREN = 64,
+    ECHO_MS = 10
+};
+
+/* A shell that executes rankrun may leave it children, as "> >(tee log)" does. They are not the job's. */
+static struct {
+    pid_t pids[MAX_FOREIGN_CHILDREN];
+    size_t count;
+} foreign;
+
+/* As the terminal on stdin was found. */
+static struct {
+    bool is_known;
+    struct termios modes;
+} terminal;
+
+static sweep_verdict note_foreign(pid_t pid, void *context)
+{
+    (void)context;
+    if (foreign.count < MAX_FOREIGN_CHILDREN)
+        foreign.pids[foreign.count++] = pid;
+    return SWEEP_KEEP;
+}
+
+/* Nothing of the job is in the guardian's session. */
+static sweep_verdict judge_orphan(pid_t pid, void *context)
+{
+    (void)context;
+    bool is_foreign = getsid(pid) == getsid(0);
+    for (size_t i = 0; i < foreign.count; i++)
+        is_foreign |= pid == foreign.pids[i];
+    return is_foreign ? SWEEP_KEEP : SWEEP_KILL;
+}
+
+static bool terminal_read(struct termios *modes)
+{
+    return tcgetpgrp(STDIN_FILENO) == getpgrp() && tcgetattr(STDIN_FILENO, modes) == 0;
+}
+
+static void terminal_set(const struct termios *modes)
+{
+    if (terminal.is_known && tcgetpgrp(STDIN_FILENO) == getpgrp())
+        tcsetattr(STDIN_FILENO, TCSANOW, modes);
+}
+
+static void choose_signals(const config *settings, guardian *self)
+{
+    static const int relayed[] = {SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH};
+    sigemptyset(&self->stop_signals);
+    for (int number = 1; number < NSIG; number++) {
+        if ((settings->signals_to_handle.mask & SIGNAL_BIT(number)) && !caller_ignores(number))
+            sigaddset(&self->stop_signals, number);
+    }
+    self->handled_signals = self->stop_signals;
+    sigaddset(&self->handled_signals, SIGCHLD);
+    for (size_t i = 0; i < COUNT_OF(relayed); i++) {
+        if (!caller_ignores(relayed[i]))
+            sigaddset(&self->handled_signals, relayed[i]);
+    }
+}
+
+rankrun_status guardian_fork(const config *settings, guardian *self)
+{
+    choose_signals(settings, self);
+    sigset_t blocked = self->handled_signals;
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    caller_save(&self->caller, &blocked);
+    terminal.is_known = terminal_read(&terminal.modes);
+    sweep_children(note_foreign, NULL);
+
+    int line[2];
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !message_socket_pair(line))
+        return error_system("cannot set up supervision");
+    self->supervisor = fork();
+    bool is_supervisor = self->supervisor == 0;
+    self->line_fd = fd_take(&line[is_supervisor]);
+    fd_close(&line[!is_supervisor]);
+    if (self->supervisor < 0 || (is_supervisor && (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)))
+        return error_system("cannot start the supervisor");
+    return RANKRUN_OK;
+}
+
+static void relay(const guardian *self, int signal_number)
+{
+    unsigned char byte = (unsigned char)signal_number;
+    message_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
+}
+
+/* Ctrl-Z. The shell gets the terminal as it left it, and after "fg" the ranks get it back as they had it. */
+static void suspend(const guardian *self)
+{
+    relay(self, SIGTSTP);
+    struct termios in_use;
+    bool has_terminal = terminal_read(&in_use);
+    terminal_set(&terminal.modes);
+
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    raise(SIGTSTP);
+    sigprocmask(SIG_UNBLOCK, &stop, NULL);
+    sigprocmask(SIG_BLOCK, &stop, NULL);
+
+    if (has_terminal)
+        terminal_set(&in_use);
+    relay(self, SIGCONT);
+}
+
+/* timeout(1) sends each signal twice: to its command, and then to its own process group. */
+static bool is_echo(const siginfo_t *info, int64_t first_ns)
+{
+    return info->si_pid == getpgrp() && clock_now_ns() - first_ns < ECHO_MS * NS_PER_MS;
+}
+
+static bool reap_supervisor(const guardian *self, int *wait_status)
+{
+    pid_t pid;
+    do
+        pid = waitpid(-1, wait_status, WNOHANG | __WALL);
+    while (pid > 0 && pid != self->supervisor);
+    return pid > 0;
+}
+
+/* Returns the first signal that told the job to stop, or 0. */
+static int relay_until_end(const guardian *self, int *wait_status)
+{
+    int stop_signal = 0;
+    int64_t stop_ns = 0;
+    for (;;) {
+        siginfo_t info;
+        int number = sigwaitinfo(&self->handled_signals, &info);
+        if (number < 0)
+            continue;
+        if (number == SIGCHLD) {
+            if (reap_supervisor(self, wait_status))
+                return stop_signal;
+        } else if (!sigismember(&self->stop_signals, number)) {
+            if (number == SIGTSTP)
+                suspend(self);
+            else
+                relay(self, number);
+        } else if (stop_signal == 0) {
+            stop_signal = number;
+            stop_ns = clock_now_ns();
+            relay(self, number);
+        } else if (number == SIGINT && !is_echo(&info, stop_ns)) {
+            relay(self, SIGKILL);
+        }
+    }
+}
+
+static bool stdout_is_pipe(void)
+{
+    struct stat status;
+    return fstat(STDOUT_FILENO, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
+int guardian_watch(guardian *self)
+{
+    int wait_status = 0, stop_signal = relay_until_end(self, &wait_status);
+    fd_close(&self->line_fd);
+    while (sweep_children(judge_orphan, NULL) > 0) {
+        waitpid(-1, NULL, __WALL);
+        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+            continue;
+    }
+    /* After a healthy job in a pipeline, changed modes are a pager's. */
+    if (wait_status != 0 || !stdout_is_pipe())
+        terminal_set(&terminal.modes);
+
+    if (WIFSIGNALED(wait_status)) {
+        say(SAY_ERROR, "the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
+            child_ending_text(wait_status).text);
+        return EXIT_LAUNCHER_FAILED;
+    }
+    return wait_status == 0 && stop_signal != 0 ? EXIT_SIGNAL_BASE + stop_signal : WEXITSTATUS(wait_status);
+}

@@ -1,0 +1,23 @@
+/* The guardian: the process that the user started. It forks the supervisor, relays signals to it, and looks after the
+ * terminal. The two are subreapers in different sessions, and each ends the job's processes if the other is killed. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "config/config.h"
+#include "process/caller.h"
+
+typedef struct {
+    caller_state caller;
+    sigset_t stop_signals;
+    sigset_t handled_signals; /* blocked, in both processes */
+    pid_t supervisor;         /* 0 in the supervisor itself */
+    /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies. */
+    int line_fd;
+} guardian;
+
+/* Returns in both processes. */
+rankrun_status guardian_fork(const config *settings, guardian *self);
+
+/* In the guardian: waits for the end of the job, and returns the exit status. */
+int guardian_watch(guardian *self);

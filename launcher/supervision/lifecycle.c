@@ -1,0 +1,199 @@
+/* The job's state machine. It makes no system call. */
+#include "supervision/lifecycle.h"
+
+#include <signal.h>
+
+#include "base/exit.h"
+
+static void start_attempt(lifecycle *self, int attempt)
+{
+    self->phase = PHASE_RUNNING;
+    self->attempt = attempt;
+    self->is_starting = true;
+    self->blame = BLAME_NONE;
+    self->failed_rank = -1;
+    self->failed_status = 0;
+    self->orders.start_attempt = true;
+}
+
+void lifecycle_begin(lifecycle *self, int max_restarts)
+{
+    *self = (lifecycle){.max_restarts = max_restarts};
+    start_attempt(self, 0);
+}
+
+static bool is_cut_short(const lifecycle *self)
+{
+    return self->stop_signal != 0 || self->is_overdue;
+}
+
+bool lifecycle_will_restart(const lifecycle *self)
+{
+    return self->blame != BLAME_NONE && self->attempt < self->max_restarts && !is_cut_short(self) &&
+           self->broken_status == 0 && !self->reader_gone;
+}
+
+int lifecycle_exit_status(const lifecycle *self)
+{
+    if (self->stop_signal != 0)
+        return EXIT_SIGNAL_BASE + self->stop_signal;
+    if (self->timed_out)
+        return EXIT_TIMED_OUT;
+    return self->broken_status != 0 ? self->broken_status : self->failed_status;
+}
+
+static void stop_ranks(lifecycle *self, int signal_number)
+{
+    if (self->phase >= PHASE_STOPPING)
+        return;
+    self->phase = PHASE_STOPPING;
+    self->is_in_grace = true;
+    self->orders.signal = signal_number;
+    self->orders.timer = TIMER_GRACE;
+}
+
+static void kill_ranks(lifecycle *self)
+{
+    self->is_in_grace = false;
+    if (self->phase >= PHASE_KILLING)
+        return;
+    self->phase = PHASE_KILLING;
+    self->orders.signal = SIGKILL;
+}
+
+static void on_rank_exited(lifecycle *self, lifecycle_event event)
+{
+    self->running--;
+    bool failed = event.status != 0;
+    if (failed && event.blame < self->blame) {
+        self->blame = event.blame;
+        self->failed_rank = event.rank;
+        self->failed_status = event.status;
+    }
+    bool was_awaited = self->phase == PHASE_SETTLING && event.rank == self->awaited;
+    bool points_on = failed && event.blame == BLAME_PEER_GONE && event.awaited >= 0;
+    if (points_on && (self->phase == PHASE_RUNNING || was_awaited)) {
+        if (self->phase == PHASE_RUNNING)
+            self->orders.timer = TIMER_SETTLE;
+        self->phase = PHASE_SETTLING;
+        self->awaited = event.awaited;
+    } else if (was_awaited || (failed && !points_on)) {
+        stop_ranks(self, SIGTERM);
+    }
+}
+
+/* A stuck reader must not keep a job that was told to end. */
+static void limit_draining(lifecycle *self)
+{
+    if (self->phase == PHASE_DRAINING)
+        self->orders.timer = is_cut_short(self) ? TIMER_DRAIN : TIMER_OFF;
+}
+
+static void on_stop(lifecycle *self, int signal_number)
+{
+    if (self->stop_signal != 0)
+        return;
+    self->stop_signal = signal_number;
+    if (self->phase == PHASE_STOPPING && signal_number != SIGTERM) /* which they have had */
+        self->orders.signal = signal_number;
+    stop_ranks(self, signal_number);
+    limit_draining(self);
+}
+
+static void on_timeout(lifecycle *self)
+{
+    /* A job that has already failed for good keeps that status. */
+    bool has_failed = self->broken_status != 0 || (self->blame != BLAME_NONE && !lifecycle_will_restart(self));
+    if (is_cut_short(self))
+        return;
+    self->timed_out = !has_failed;
+    self->is_overdue = true;
+    stop_ranks(self, SIGTERM);
+    limit_draining(self);
+}
+
+static void on_timer(lifecycle *self)
+{
+    if (self->phase == PHASE_SETTLING)
+        stop_ranks(self, SIGTERM);
+    else if (self->phase == PHASE_STOPPING || self->phase == PHASE_SWEEPING)
+        kill_ranks(self);
+    else if (self->phase == PHASE_DRAINING)
+        self->phase = PHASE_DONE;
+}
+
+static void on_swept(lifecycle *self)
+{
+    self->phase = PHASE_DRAINING;
+    self->is_in_grace = false;
+    self->orders.end_attempt = true;
+    limit_draining(self);
+}
+
+static void on_drained(lifecycle *self)
+{
+    if (lifecycle_will_restart(self))
+        start_attempt(self, self->attempt + 1);
+    else
+        self->phase = PHASE_DONE;
+}
+
+void lifecycle_step(lifecycle *self, lifecycle_event event)
+{
+    if (self->phase == PHASE_DONE)
+        return;
+    switch (event.kind) {
+    case EVENT_RANK_STARTED:
+        self->running++;
+        break;
+    case EVENT_ALL_STARTED:
+        self->is_starting = false;
+        break;
+    case EVENT_RANK_EXITED:
+        on_rank_exited(self, event);
+        break;
+    case EVENT_BROKEN:
+        if (self->broken_status == 0)
+            self->broken_status = event.status;
+        stop_ranks(self, SIGTERM);
+        break;
+    case EVENT_STOP:
+        on_stop(self, event.signal);
+        break;
+    case EVENT_KILL:
+        on_stop(self, event.signal);
+        kill_ranks(self);
+        break;
+    case EVENT_TIMEOUT:
+        on_timeout(self);
+        break;
+    case EVENT_TIMER:
+        on_timer(self);
+        break;
+    case EVENT_READER_GONE:
+        self->reader_gone = true;
+        break;
+    case EVENT_SWEPT:
+        on_swept(self);
+        break;
+    case EVENT_DRAINED:
+        on_drained(self);
+        break;
+    }
+    bool more_to_come = self->phase == PHASE_RUNNING && self->is_starting;
+    if (self->phase < PHASE_SWEEPING && self->running == 0 && !more_to_come)
+        self->phase = PHASE_SWEEPING;
+}
+
+lifecycle_orders lifecycle_take_orders(lifecycle *self)
+{
+    lifecycle_orders taken = self->orders;
+    self->orders = (lifecycle_orders){0};
+    return taken;
+}
+
+bool lifecycle_has_orders(const lifecycle *self)
+{
+    const lifecycle_orders *orders = &self->orders;
+    return orders->start_attempt || orders->signal != 0 || orders->timer != TIMER_UNCHANGED || orders->end_attempt;
+}

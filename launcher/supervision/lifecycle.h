@@ -1,0 +1,101 @@
+/* The life of a job as a pure state machine: events go in, and orders come out for the supervisor to carry out.
+ *
+ *   RUNNING -> [SETTLING] -> [STOPPING] -> [KILLING] -> SWEEPING -> DRAINING -> DONE
+ *      ^------------------------------- restart ------------------------'
+ */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum {
+    PHASE_RUNNING,
+    PHASE_SETTLING, /* a rank failed because a peer had left, and that peer may be about to tell why */
+    PHASE_STOPPING, /* the ranks have been signalled, and have their grace */
+    PHASE_KILLING,
+    PHASE_SWEEPING, /* the ranks are gone; what they left is being ended */
+    PHASE_DRAINING, /* their output is being written */
+    PHASE_DONE
+} lifecycle_phase;
+
+/* Why a rank failed. The first failure of the first kind that occurs decides the job's status. */
+typedef enum {
+    BLAME_OWN,
+    BLAME_PEER_GONE,
+    BLAME_SIGNALLED,
+    BLAME_NONE
+} lifecycle_blame;
+
+typedef enum {
+    EVENT_RANK_STARTED,
+    EVENT_ALL_STARTED,
+    EVENT_RANK_EXITED, /* rank, status, blame; and in `awaited`, the peer that it missed if that still runs, or -1 */
+    EVENT_BROKEN,      /* status: the launcher cannot carry the job on */
+    EVENT_STOP,        /* signal: the launcher was told to stop */
+    EVENT_KILL,        /* signal: the same, at once */
+    EVENT_TIMEOUT,
+    EVENT_TIMER,
+    EVENT_READER_GONE, /* nobody reads the job's output, so a restart is of no use */
+    EVENT_SWEPT,
+    EVENT_DRAINED
+} lifecycle_event_kind;
+
+typedef struct {
+    lifecycle_event_kind kind;
+    int rank;
+    int status;
+    lifecycle_blame blame;
+    int awaited;
+    int signal;
+} lifecycle_event;
+
+typedef enum {
+    TIMER_UNCHANGED,
+    TIMER_OFF,
+    TIMER_SETTLE,
+    TIMER_GRACE,
+    TIMER_DRAIN
+} lifecycle_timer;
+
+typedef struct {
+    bool start_attempt;
+    int signal; /* for every rank that runs, with its process group; or 0 */
+    lifecycle_timer timer;
+    bool end_attempt;
+} lifecycle_orders;
+
+typedef struct {
+    lifecycle_phase phase;
+    int max_restarts;
+    int attempt; /* from 0 */
+    int running;
+    bool is_starting;
+    bool is_in_grace;
+    int awaited;
+
+    /* This attempt's first failure. */
+    lifecycle_blame blame;
+    int failed_rank;
+    int failed_status;
+
+    /* What ends the job for good. */
+    int stop_signal;
+    bool is_overdue; /* the timeout has passed */
+    bool timed_out;  /* and the job had not failed for good by then */
+    int broken_status;
+    bool reader_gone;
+
+    lifecycle_orders orders;
+} lifecycle;
+
+/* Orders the first attempt. */
+void lifecycle_begin(lifecycle *self, int max_restarts);
+void lifecycle_step(lifecycle *self, lifecycle_event event);
+
+/* What has been ordered since the last call. */
+lifecycle_orders lifecycle_take_orders(lifecycle *self);
+bool lifecycle_has_orders(const lifecycle *self);
+
+/* Whether another attempt follows this one, as things stand. */
+bool lifecycle_will_restart(const lifecycle *self);
+
+int lifecycle_exit_status(const lifecycle *self);

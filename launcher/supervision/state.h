@@ -1,0 +1,160 @@
+/* The supervisor's state, which its parts share, and what each part does with it. The parts turn what happens into
+ * events for the lifecycle; supervisor.c alone carries out the lifecycle's orders. */
+#pragma once
+
+#include "base/loop.h"
+#include "ipc/board.h"
+#include "ipc/link.h"
+#include "load/depot.h"
+#include "load/setup.h"
+#include "output/output.h"
+#include "process/child.h"
+#include "report/record.h"
+#include "supervision/guardian.h"
+#include "supervision/lifecycle.h"
+
+typedef struct supervisor supervisor;
+
+/* The supervisor keeps both ends: one for senders that come later, and one to empty it when the rank is gone. */
+typedef struct {
+    int read_fd;
+    int write_fd;
+} inbox_ends;
+
+/* What the supervisor holds for one rank of this attempt. */
+typedef struct {
+    supervisor *owner;
+    int local_rank;
+    watch control;
+    int error_file_fd;
+    bool wants_model;
+    inbox_ends *inboxes; /* NULL until somebody sends to it */
+} rank_link;
+
+typedef enum {
+    TEMPLATE_NONE,
+    TEMPLATE_STARTING, /* it has not reached its fork point */
+    TEMPLATE_IDLE,
+    TEMPLATE_FORKING
+} template_stage;
+
+typedef struct {
+    template_stage stage;
+    pid_t pid;       /* of the command, which may be a wrapper; 0 once it is reaped */
+    pid_t group;     /* its process group and session */
+    pid_t inner_pid; /* of the process that forks */
+    watch socket;
+    bool is_due; /* the next request has yet to be sent */
+    bool has_failed;
+    bool was_signalled; /* before it reached its fork point */
+    timer retry;
+} template_link;
+
+struct supervisor {
+    setup *job;
+    const plan *plan;
+    const guardian *front;
+    lifecycle life;
+    loop loop;
+    output *output;
+    record record;
+    char run_id[256];
+    char error[ERROR_TEXT_BYTES]; /* the first failure of the launcher's own */
+
+    watch signals;
+    watch guardian_line;
+    timer phase_timer;
+    timer timeout;
+    bool is_suspended;
+
+    /* Each child finds its socket under the number of `link_fd`, which is low however many ranks there are. */
+    int null_fd;
+    int link_fd;
+
+    /* This attempt. */
+    board board;
+    int board_fd;
+    rank_link *links;
+    rank_outcome *ranks;
+    int started_count;
+    bool is_starting;
+    int last_signal; /* that was sent to stop the ranks */
+    int master_port;
+    int port_claim_fd;
+    int64_t started_ns;
+    int64_t oom_kills;
+
+    template_link template;
+    depot depot;
+    watch loader_socket;
+    pid_t loader_pid;
+    uint64_t load_bytes;
+    pid_t owner_pid;
+    int door_fd;
+
+    bool has_warned_of_binding;
+    bool has_warned_of_threads;
+};
+
+static inline void supervisor_note(supervisor *self, lifecycle_event_kind kind)
+{
+    lifecycle_step(&self->life, (lifecycle_event){.kind = kind});
+}
+
+static inline bool rank_is_running(const rank_outcome *rank)
+{
+    return rank->pid != 0 && !rank->has_ended;
+}
+
+/* attempt.c: sets each attempt up, and sums it up. */
+void attempt_begin(supervisor *self);
+void attempt_end(supervisor *self);
+/* Ends the job with that status, because of this thread's last error. */
+void attempt_break(supervisor *self, int exit_status);
+
+/* start.c: starts the ranks. */
+typedef struct {
+    int control_fd;
+    int streams[3]; /* stdin is borrowed */
+    env_list env;   /* over the common one */
+} rank_kit;
+rankrun_status start_open_kit(supervisor *self, int local_rank, rank_kit *kit);
+void start_close_kit(rank_kit *kit);
+/* Executes the job's command, as a rank or as the template. `kit` gives it its socket, streams and variables. */
+bool start_program(supervisor *self, link_role role, int local_rank, rank_kit *kit, pid_t *pid);
+void start_note_rank(supervisor *self, pid_t pid);
+void start_note_all(supervisor *self);
+void start_warn_of_binding(supervisor *self, binding_refusal refusal);
+/* Starts what it can without waiting, and returns whether there is more of that. */
+bool start_continue(supervisor *self);
+void start_cancel(supervisor *self);
+
+/* forking.c: gets the ranks from a template. */
+void forking_continue(supervisor *self);
+void forking_read(supervisor *self);
+void forking_exited(supervisor *self, int wait_status);
+/* Lets go of the template, and leaves it to the sweep. */
+void forking_dismiss(supervisor *self);
+
+/* service.c: answers the ranks. */
+rankrun_status service_open(rank_link *link, int *rank_end);
+bool service_listen(rank_link *link);
+void service_close(rank_link *link);
+
+/* helpers.c: runs the loader and the GPU owner. */
+rankrun_status helpers_load(supervisor *self);
+rankrun_status helpers_need_owner(supervisor *self);
+void helpers_exited(supervisor *self, pid_t pid, int wait_status);
+void helpers_dismiss(supervisor *self);
+
+/* children.c: signals, reaps and sweeps. */
+void children_stop(supervisor *self, int signal_number);
+void children_signal_groups(const supervisor *self, int signal_number);
+void children_signal_ranks(const supervisor *self, int signal_number);
+/* `first` is the child that is known to have ended first, or 0. */
+void children_reap(supervisor *self, pid_t first);
+bool children_was_out_of_memory(const supervisor *self, int wait_status);
+/* Counts a rank that can never be reaped as ended. */
+void children_disown(supervisor *self, int local_rank);
+/* Returns whether nothing is left. With `everything`, that includes a template that could serve a restart. */
+bool children_sweep(supervisor *self, bool everything);

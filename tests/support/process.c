@@ -1,0 +1,155 @@
+/* Runs programs from a test, and collects what they write. */
+#include "support/process.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/scoped.h"
+#include "process/child.h"
+
+enum {
+    PATIENCE_MS = 100000,
+    NOBODY = 65534
+};
+
+const char *test_start_method(void)
+{
+    const char *method = getenv("TEST_START_METHOD");
+    return method ? method : "spawn";
+}
+
+bool test_start_method_is(const char *method)
+{
+    return strcmp(test_start_method(), method) == 0;
+}
+
+int text_count(const char *text, const char *part)
+{
+    int count = 0;
+    for (const char *found = text; (found = strstr(found, part)); found += strlen(part))
+        count++;
+    return count;
+}
+
+/* What started the tests may have ignored or blocked some. */
+static void reset_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+}
+
+process process_start(const char *const *argv, void (*prepare)(void))
+{
+    int in[2] = {-1, -1}, out[2] = {-1, -1}, err[2] = {-1, -1};
+    ck_assert(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0 && pipe2(err, O_CLOEXEC) == 0);
+    pid_t pid = fork();
+    if (pid == 0) {
+        dup2(in[0], STDIN_FILENO);
+        dup2(out[1], STDOUT_FILENO);
+        dup2(err[1], STDERR_FILENO);
+        reset_signals();
+        if (prepare)
+            prepare();
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        execvp(argv[0], (char *const *)argv);
+        _exit(127);
+    }
+    ck_assert_int_gt(pid, 0);
+    close(in[0]);
+    close(out[1]);
+    close(err[1]);
+    return (process){pid, -1, test_resize_text(NULL, 1), test_resize_text(NULL, 1), in[1], out[0], err[0], 0, 0};
+}
+
+static void read_stream(int *fd, char **text, size_t *size_bytes)
+{
+    char block[1 << 16];
+    ssize_t got = read(*fd, block, sizeof block);
+    if (got <= 0) {
+        fd_close(fd);
+        return;
+    }
+    *text = test_resize_text(*text, *size_bytes + (size_t)got + 1);
+    memcpy(*text + *size_bytes, block, (size_t)got);
+    *size_bytes += (size_t)got;
+}
+
+/* Returns false at the end of both streams. */
+static bool read_more(process *self)
+{
+    if (self->out_fd < 0 && self->err_fd < 0)
+        return false;
+    struct pollfd streams[] = {{self->out_fd, POLLIN, 0}, {self->err_fd, POLLIN, 0}};
+    if (TEMP_FAILURE_RETRY(poll(streams, 2, PATIENCE_MS)) <= 0)
+        ck_abort_msg("the process hangs\nstdout:\n%.3000s\nstderr:\n%.6000s", self->out, self->err);
+    if (streams[0].revents)
+        read_stream(&self->out_fd, &self->out, &self->out_bytes);
+    if (streams[1].revents)
+        read_stream(&self->err_fd, &self->err, &self->err_bytes);
+    return true;
+}
+
+static void await_text(process *self, char *const *stream, const char *text, int times)
+{
+    while (text_count(*stream, text) < times) {
+        if (!read_more(self))
+            ck_abort_msg("it ended without \"%s\"\nstdout:\n%.3000s\nstderr:\n%.6000s", text, self->out, self->err);
+    }
+}
+
+void process_await_out(process *self, const char *text, int times)
+{
+    await_text(self, &self->out, text, times);
+}
+
+void process_await_err(process *self, const char *text, int times)
+{
+    await_text(self, &self->err, text, times);
+}
+
+int process_finish(process *self)
+{
+    fd_close(&self->input_fd);
+    while (read_more(self))
+        continue;
+    int wait_status = 0;
+    ck_assert_int_eq(TEMP_FAILURE_RETRY(waitpid(self->pid, &wait_status, 0)), self->pid);
+    return self->status = child_exit_status(wait_status);
+}
+
+process process_run_prepared(const char *const *argv, void (*prepare)(void))
+{
+    process running = process_start(argv, prepare);
+    process_finish(&running);
+    return running;
+}
+
+process process_run(const char *const *argv)
+{
+    return process_run_prepared(argv, NULL);
+}
+
+void process_drop_root(void)
+{
+    if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0))
+        _exit(126);
+}
+
+void process_require_unprivileged(void)
+{
+    if (process_run_prepared(ARGS(RANKRUN, "--version"), process_drop_root).status != 0)
+        test_skip("the build is in a folder that only root can enter");
+}
+
+void process_reap_orphans(void)
+{
+    while (TEMP_FAILURE_RETRY(waitpid(-1, NULL, 0)) > 0)
+        continue;
+}
