@@ -93,7 +93,7 @@ static void print_limits(void)
 {
     static const struct {
         const char *label;
-        int resource;
+        unsigned resource;
         bool is_bytes;
     } limits[] = {
         {"open files (ulimit -n)", RLIMIT_NOFILE, false},

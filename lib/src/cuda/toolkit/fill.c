@@ -123,8 +123,9 @@ static rankrun_status put_piece(ring *self, const piece *part)
         struct cudaPointerAttributes is;
         char room[256];
     } pointer = {.room = {0}};
-    if (part->memory)
-        runtime_ignore(cuda.cudaPointerGetAttributes(&pointer.is, part->memory));
+    cudaError_t result = part->memory ? cuda.cudaPointerGetAttributes(&pointer.is, part->memory) : cudaSuccess;
+    if (result != cudaSuccess)
+        return runtime_check(result, "tell host memory from a GPU's");
     if (pointer.is.type != cudaMemoryTypeDevice && pointer.is.type != cudaMemoryTypeManaged)
         return ring_put(self, part);
 
