@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "process/python.h"
+#include "process/installation.h"
 
 enum {
     LAUNCHER_OWN_FDS = 10
@@ -64,7 +64,8 @@ rankrun_status setup_prepare(setup *self, faults *found)
     check_descriptors(self, found);
     if (found->count > 0 || settings->action != ACTION_RUN)
         return RANKRUN_OK;
-    return launch_prepare(&self->plan, launch_is_python(settings) ? python_find() : NULL, environ, &self->launch);
+    return launch_prepare(&self->plan, launch_is_python(settings) ? installation_python() : NULL, environ,
+                          &self->launch);
 }
 
 static bool model_was_removed(const setup *self)

@@ -64,8 +64,8 @@ static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
     rank->missed_peer = was_told ? self->plan->first_rank + missed : -1;
     rank->was_out_of_memory = rank->signal_sent != SIGKILL && children_was_out_of_memory(self, wait_status);
 
-    board_depart(&self->board, local_rank, SEAT_EXITED);
     service_close(&self->links[local_rank]);
+    board_depart(&self->board, local_rank, SEAT_EXITED);
     output_rank_exited(self->output, local_rank);
     lifecycle_blame blame = was_told ? BLAME_PEER_GONE : BLAME_OWN;
     lifecycle_event exit = {

@@ -6,6 +6,7 @@
 #include "base/exit.h"
 #include "base/say.h"
 #include "base/scoped.h"
+#include "process/installation.h"
 #include "process/unstartable.h"
 #include "supervision/state.h"
 
@@ -31,6 +32,8 @@ rankrun_status start_open_kit(supervisor *self, int local_rank, rank_kit *kit)
         return status;
     if (self->job->launch.is_python)
         offer_error_file(&self->links[local_rank], &kit->env);
+    if (self->job->place.node_count > 1) /* where a statically linked program finds the MPI plug-ins */
+        env_list_set(&kit->env, "RANKRUN_LAUNCHER_DIR", installation_folder());
     launch_attempt attempt = {self->life.attempt, self->master_port, self->run_id};
     return launch_rank_env(&self->job->launch, local_rank, &attempt, &kit->env);
 }

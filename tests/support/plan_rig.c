@@ -43,7 +43,7 @@ static void describe_model(plan_rig *self, const char *description)
 plan_rig *plan_rig_create(const char *tensors)
 {
     static cpu_info cpus[] = {{0, 0, 0, 0}, {1, 1, 0, 0}, {2, 2, 1, 1}, {3, 3, 1, 1}};
-    static node_info nodes[] = {{0, 32 * GIB, 0}, {1, 32 * GIB, 1}};
+    static node_info nodes[] = {{0, 0, 32 * GIB}, {1, 1, 32 * GIB}};
     static char *no_variables[] = {NULL};
     plan_rig *self = calloc(1, sizeof *self);
     ck_assert(self);

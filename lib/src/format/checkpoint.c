@@ -124,7 +124,7 @@ void checkpoint_close(checkpoint *self)
 {
     if (self->catalog) {
         array_free(&self->catalog->files);
-        pool_free(&self->catalog->memory);
+        pool_release(&self->catalog->memory);
         free(self->catalog);
     }
     *self = (checkpoint){0};

@@ -155,7 +155,7 @@ static rankrun_status check_coverage(const header_reader *self, size_t first, ui
 
 static rankrun_status parse(header_reader *self, int fd, size_t header_bytes)
 {
-    scoped(pool_free) pool scratch = {0};
+    scoped(pool_release) pool scratch = {0};
     char *text = pool_take(&scratch, header_bytes);
     if (!text)
         return error_no_memory();

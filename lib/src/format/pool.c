@@ -43,7 +43,7 @@ char *pool_copy_text(pool *self, const char *text, size_t length)
     return copy ? memcpy(copy, text, length) : NULL;
 }
 
-void pool_free(pool *self)
+void pool_release(pool *self)
 {
     while (self->newest) {
         struct pool_chunk *chunk = self->newest;

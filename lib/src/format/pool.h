@@ -15,7 +15,7 @@ typedef struct {
 void *pool_take(pool *self, size_t size_bytes);
 char *pool_copy_text(pool *self, const char *text, size_t length);
 
-void pool_free(pool *self);
+void pool_release(pool *self);
 
 /* An array that grows, and may move when it does. All zeros is an empty one. */
 typedef struct {

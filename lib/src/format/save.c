@@ -256,6 +256,6 @@ rankrun_status save_safetensors(const save_source *source, const char *path)
     if (status == RANKRUN_OK)
         status = write_file(&self, path);
     array_free(&self.header);
-    pool_free(&self.memory);
+    pool_release(&self.memory);
     return status == RANKRUN_OK ? status : error_wrap(status, "cannot save %s", text_quote(path).text);
 }

@@ -67,7 +67,7 @@ static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_byte
     if (size_bytes > SAFETENSORS_MAX_HEADER_BYTES)
         return error_set(RANKRUN_E_LIMIT, "it is %s of JSON, and the limit for a shard index is 100 MB",
                          text_bytes(size_bytes).text);
-    scoped(pool_free) pool memory = {0};
+    scoped(pool_release) pool memory = {0};
     char *text = pool_take(&memory, size_bytes + 1);
     if (!text)
         return error_no_memory();
@@ -158,6 +158,6 @@ rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd)
     if (status == RANKRUN_OK)
         status = check_agreement(&self);
     array_free(&self.weight_map);
-    pool_free(&self.scratch);
+    pool_release(&self.scratch);
     return status;
 }

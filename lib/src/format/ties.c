@@ -39,7 +39,7 @@ static rankrun_status add_new_names(catalog *self, const checkpoint_tie *ties, s
     size_t count = tie_count + self->metadata.count, stored_count = self->entries.count;
     if (count == 0)
         return RANKRUN_OK;
-    scoped(pool_free) pool scratch = {0};
+    scoped(pool_release) pool scratch = {0};
     const char **names = pool_take(&scratch, count * sizeof *names);
     if (!names)
         return error_no_memory();

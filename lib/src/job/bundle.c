@@ -1,6 +1,7 @@
 /* Opens, looks into and releases bundles. */
 #include "job/bundle.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "base/forks.h"
@@ -13,15 +14,40 @@ const backend *backend_for(const device_id *device)
     return device_is_host(device) ? &host_backend : &cuda_backend;
 }
 
+/* Under process_lock(). */
+static LIST_HEAD(, rankrun_bundle) gpu_bundles;
+
+static void close_segments(rankrun_bundle *self)
+{
+    for (size_t i = 0; i < self->segment_count; i++)
+        fd_close(&self->segments[i].fd);
+}
+
+/* A forked child can never use GPU memory, so it must not keep any from being freed. */
+static void drop_gpu_segments_in_child(void)
+{
+    for (rankrun_bundle *each = LIST_FIRST(&gpu_bundles); each; each = LIST_NEXT(each, on_gpu))
+        close_segments(each);
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, drop_gpu_segments_in_child);
+}
+
 static void bundle_free(rankrun_bundle *self)
 {
     guard_remove(self);
+    /* The segments close first, so that in a process with no owner the last detach frees the memory. */
+    process_lock();
+    if (self->on_gpu.le_prev)
+        LIST_REMOVE(self, on_gpu);
+    close_segments(self);
+    process_unlock();
     for (size_t i = 0; self->groups && i < self->table.group_count; i++) {
         if (self->groups[i].memory.base)
             self->backend->detach(&self->groups[i].memory);
     }
-    for (size_t i = 0; i < self->segment_count; i++)
-        fd_close(&self->segments[i].fd);
     table_free(&self->table);
     free(self->segments);
     free(self->groups);
@@ -85,6 +111,11 @@ static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status,
     }
     if (has_readonly && ordinal == RANKRUN_CPU)
         guard_add(self);
+    if (ordinal != RANKRUN_CPU) {
+        process_lock();
+        LIST_INSERT_HEAD(&gpu_bundles, self, on_gpu);
+        process_unlock();
+    }
     *result = self;
     return RANKRUN_OK;
 }

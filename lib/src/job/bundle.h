@@ -2,6 +2,8 @@
  * never affects another process. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "format/table.h"
 #include "ipc/parcel.h"
 
@@ -25,6 +27,7 @@ struct rankrun_bundle {
     size_t references;
     rankrun_bundle **cache;                          /* a pointer to this bundle, which its last release clears */
     rankrun_bundle *next_guarded, **link_of_guarded; /* its place in the guard's list */
+    LIST_ENTRY(rankrun_bundle) on_gpu;               /* its place in the list of GPU bundles, or all zeros */
 };
 
 const backend *backend_for(const device_id *device);

@@ -2,6 +2,7 @@
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "format/read.h"
+#include "ipc/link.h"
 #include "job/bundle.h"
 #include "job/specs.h"
 
@@ -20,6 +21,9 @@ static rankrun_status check_request(rankrun_policy policy, int ordinal, rankrun_
         return error_set(RANKRUN_E_INVALID, "a new bundle's policy must be cow, clone, readonly or shared");
     if (ordinal < RANKRUN_CPU)
         return error_set(RANKRUN_E_INVALID, "%d is not a device; give RANKRUN_CPU or a CUDA ordinal", ordinal);
+    /* With no door the memory would be this process's own, and would vanish from under its receivers when it ends. */
+    if (ordinal != RANKRUN_CPU && policy == RANKRUN_SHARED && getenv(LINK_VARIABLE) && !cuda_has_door())
+        return error_set(RANKRUN_E_INVALID, "a shared GPU bundle belongs to the job; call rankrun_init() first");
     return (ordinal == RANKRUN_CPU ? &host_backend : &cuda_backend)->identify(ordinal, device);
 }
 

@@ -174,8 +174,8 @@ static void leave(rankrun_job *job)
     inbox_close(&job->inbox);
     outbox_close(&job->outbox);
     control_close(&job->control);
-    collectives_close(memory_take(&job->collectives));
-    board_close(&job->board);
+    if (collectives_close(memory_take(&job->collectives))) /* else a thread still waits on the board */
+        board_close(&job->board);
 }
 
 void rankrun_finalize(rankrun_job *job)

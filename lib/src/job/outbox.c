@@ -43,6 +43,12 @@ static rankrun_status find_route(rankrun_job *job, int local_peer, int *fd)
     return status;
 }
 
+/* An inbox is shut a moment before the board shows that its rank is gone. */
+static bool will_pass(int errno_value)
+{
+    return errno_value == EAGAIN || errno_value == ETOOMANYREFS || errno_value == EPIPE || errno_value == ECONNRESET;
+}
+
 /* With no parcel, it only finds out whether the queue has room. */
 static rankrun_status try_post(rankrun_job *job, int local_peer, const parcel *packed, post_outcome *outcome)
 {
@@ -58,7 +64,7 @@ static rankrun_status try_post(rankrun_job *job, int local_peer, const parcel *p
     if (status != RANKRUN_OK || fd < 0)
         return status;
     if (!parcel_send(packed, fd, message_head_of(MESSAGE_BUNDLE, job->local_rank)))
-        return errno == EAGAIN || errno == ETOOMANYREFS ? RANKRUN_OK : error_system("cannot queue the bundle");
+        return will_pass(errno) ? RANKRUN_OK : error_system("cannot queue the bundle");
     ++*sent;
     *outcome = POST_DONE;
     return RANKRUN_OK;
@@ -86,8 +92,6 @@ static rankrun_status post(rankrun_job *job, int local_peer, const parcel *packe
         pthread_mutex_lock(&job->outbox.lock);
         rankrun_status status = try_post(job, local_peer, packed, &outcome);
         pthread_mutex_unlock(&job->outbox.lock);
-        if (status != RANKRUN_OK && board_is_gone(&job->board, local_peer))
-            continue;
         if (status != RANKRUN_OK || outcome == POST_DONE)
             return status;
 

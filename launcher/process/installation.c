@@ -1,6 +1,5 @@
-/* Finds the interpreter for Python programs. The wheel puts a one-line script beside the rankrun program, and each
- * installer rewrites that script's #! line to name its own interpreter. */
-#include "process/python.h"
+/* Finds the rankrun program, and the Python that it was installed into. */
+#include "process/installation.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -10,16 +9,24 @@
 
 #include "base/io.h"
 
-static bool path_beside_program(const char *name, char path[PATH_MAX])
+const char *installation_folder(void)
 {
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - strlen(name) - 1);
-    char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
-    if (slash)
-        memcpy(slash + 1, name, strlen(name) + 1);
-    return slash != NULL;
+    static char folder[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", folder, sizeof folder - 1);
+    char *slash = length > 0 ? memrchr(folder, '/', (size_t)length) : NULL;
+    *(slash ? slash + 1 : folder) = '\0';
+    return folder;
 }
 
-const char *python_find(void)
+static bool path_beside_program(const char *name, char path[PATH_MAX])
+{
+    const char *folder = installation_folder();
+    return *folder && snprintf(path, PATH_MAX, "%s%s", folder, name) < PATH_MAX;
+}
+
+/* The wheel puts a one-line script beside the program, and each installer rewrites that script's #! line to name its
+ * own interpreter. */
+const char *installation_python(void)
 {
     static char path[PATH_MAX], line[PATH_MAX];
     const char *chosen = getenv("PYTHON_EXEC");
