@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/say.h"
-#include "config/pool.h"
+#include "config/arena.h"
 #include "config/precedence.h"
 #include "config/reader.h"
 
@@ -121,6 +121,6 @@ rankrun_status config_read(int argc, char **argv, char **envp, config *result, f
 
 void config_free(config *self)
 {
-    pool_free(&self->pool);
+    arena_free(&self->arena);
     *self = (config){0};
 }

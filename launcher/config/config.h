@@ -228,7 +228,7 @@ typedef struct config {
     rank_selector *selectors;
     size_t selector_count;
 
-    struct pool_block *pool; /* owns all that the fields above point to */
+    struct arena_block *arena; /* owns all that the fields above point to */
 } config;
 
 /* Reads the command line (argv[0] is skipped), the variables in `envp` and the file that --config names. What is wrong

@@ -116,7 +116,7 @@ static int key_use_compare(const void *left, const void *right)
 /* [job], [model] and [env] may each come in parts. Sections for ranks may overlap, so each stands alone. */
 static rankrun_status key_claim(file_reader *self, const char *key, origin where)
 {
-    key_use *use = pool_allocate(&self->reader->config->pool, sizeof *use);
+    key_use *use = arena_allocate(&self->reader->config->arena, sizeof *use);
     if (!use)
         return error_no_memory();
     *use = (key_use){self->ranks.origin.line ? self->ranks.origin.line : -(int)self->section->place, key, where.line};
@@ -159,7 +159,8 @@ static rankrun_status key_unknown(const file_reader *self, const ini_entry *entr
         return error_set(RANKRUN_E_INVALID, "unknown key %s; did you mean \"%s\" under %s?", key.text, other->name,
                          home_of(other));
     spelling search = {.word = entry->name};
-    for (size_t i = 0; setting_at(i); i++) {
+    bool will_be_shown = self->reader->faults->count < FAULTS_KEPT; /* the search is slow for a file of nothing else */
+    for (size_t i = 0; setting_at(i) && will_be_shown; i++) {
         if (setting_at(i)->places & place)
             spelling_offer(&search, setting_at(i)->name);
     }
@@ -255,7 +256,7 @@ static void switches_forget(config *result)
     }
 }
 
-static void pooled_node_keep(void *node)
+static void arena_node_keep(void *node)
 {
     (void)node;
 }
@@ -263,13 +264,13 @@ static void pooled_node_keep(void *node)
 void file_read(reader *self, const char *path)
 {
     size_t faults_before = self->faults->count;
-    file_reader file = {.reader = self, .folder = pool_copy(&self->config->pool, path, folder_bytes(path))};
+    file_reader file = {.reader = self, .folder = arena_copy(&self->config->arena, path, folder_bytes(path))};
     char *text = NULL;
-    rankrun_status status = file.folder ? ini_text_load(&self->config->pool, path, &text) : error_no_memory();
+    rankrun_status status = file.folder ? ini_text_load(&self->config->arena, path, &text) : error_no_memory();
     if (status == RANKRUN_OK)
         status = ini_lines_parse(text, path, self->faults, entry_take, &file);
     reader_check(self, NO_ORIGIN, status);
-    tdestroy(file.uses, pooled_node_keep);
+    tdestroy(file.uses, arena_node_keep);
     if (file.has_command && self->config->command.origin.kind == ORIGIN_FLAG)
         switches_forget(self->config);
     self->may_lack_command |= self->faults->count > faults_before;

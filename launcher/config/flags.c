@@ -43,8 +43,8 @@ const value_type type_verbosity = {.read = verbosity_read};
 static const char *origin_name(reader *self, const setting *flag, const char *value)
 {
     if (flag->type->repeatable && value && *value)
-        return pool_format(&self->config->pool, "%s %s", setting_flag(flag).text, value);
-    return pool_format(&self->config->pool, "%s", setting_flag(flag).text);
+        return arena_format(&self->config->arena, "%s %s", setting_flag(flag).text, value);
+    return arena_format(&self->config->arena, "%s", setting_flag(flag).text);
 }
 
 /* `value` is what was attached to the flag, or NULL. */
@@ -53,7 +53,7 @@ static void flag_apply(reader *self, const setting *flag, const char *value, arg
     if (flag->argument && !value && rest->next < rest->end && strncmp(*rest->next, "--", 2) != 0)
         value = *rest->next++;
     origin where = {.kind = ORIGIN_FLAG, .name = origin_name(self, flag, value)};
-    flag_use *uses = pool_grow(&self->config->pool, self->flags, self->flag_count, sizeof *uses);
+    flag_use *uses = arena_grow(&self->config->arena, self->flags, self->flag_count, sizeof *uses);
     if (!where.name || !uses) {
         reader_check(self, NO_ORIGIN, error_no_memory());
         return;
@@ -181,11 +181,11 @@ static rankrun_status command_keep(config *result, arguments words)
     size_t count = (size_t)(words.end - words.next);
     if (**words.next == '\0')
         return error_set(RANKRUN_E_INVALID, "the program's name is empty");
-    char **argv = pool_allocate(&result->pool, (count + 1) * sizeof *argv);
+    char **argv = arena_allocate(&result->arena, (count + 1) * sizeof *argv);
     if (!argv)
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {
-        argv[i] = pool_copy(&result->pool, words.next[i], strlen(words.next[i]));
+        argv[i] = arena_copy(&result->arena, words.next[i], strlen(words.next[i]));
         if (!argv[i])
             return error_no_memory();
     }

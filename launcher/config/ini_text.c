@@ -76,9 +76,9 @@ static void line_ends_mend(char *text)
     *out = '\0';
 }
 
-static rankrun_status bytes_decode(pool *memory, const unsigned char *bytes, size_t size_bytes, char **text)
+static rankrun_status bytes_decode(arena *memory, const unsigned char *bytes, size_t size_bytes, char **text)
 {
-    *text = pool_allocate(memory, size_bytes * 3 / 2 + 1);
+    *text = arena_allocate(memory, size_bytes * 3 / 2 + 1);
     if (!*text)
         return error_no_memory();
     bool is_utf16 = size_bytes >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
@@ -90,7 +90,7 @@ static rankrun_status bytes_decode(pool *memory, const unsigned char *bytes, siz
     return RANKRUN_OK;
 }
 
-rankrun_status ini_text_load(pool *memory, const char *path, char **text)
+rankrun_status ini_text_load(arena *memory, const char *path, char **text)
 {
     unsigned char *bytes = malloc(CONFIG_MAX_BYTES + 1);
     if (!bytes)

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/pool.h"
+#include "config/arena.h"
 
 enum {
     STRENGTH_OF_FLAG = NAMES_BOTH + 1,
@@ -22,7 +22,7 @@ static int rule_strength(const policy_rule *rule)
 
 static rankrun_status rules_sort(config *self)
 {
-    policy_rule *sorted = pool_allocate(&self->pool, self->rule_count * sizeof *sorted);
+    policy_rule *sorted = arena_allocate(&self->arena, self->rule_count * sizeof *sorted);
     if (!sorted)
         return error_no_memory();
     size_t count = 0;

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/pool.h"
+#include "config/arena.h"
 
 const char *reader_variable(const reader *self, const char *name)
 {
@@ -29,7 +29,7 @@ assignment reader_assignment(reader *self, const setting *target, const char *te
     return (assignment){.config = self->config,
                         .setting = target,
                         .origin = where,
-                        .text = pool_copy(&self->config->pool, text, strlen(text)),
+                        .text = arena_copy(&self->config->arena, text, strlen(text)),
                         .folder = "",
                         .home = reader_variable(self, "HOME")};
 }

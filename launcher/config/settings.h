@@ -10,7 +10,7 @@ typedef struct {
     config *config;
     const setting *setting;
     origin origin;
-    char *text;          /* in the config's pool; reading may cut it up */
+    char *text;          /* in the config's arena; reading may cut it up */
     rank_selector ranks; /* of the section that it is in */
     const char *folder;  /* ends in "/", or is empty: what a relative path starts from */
     const char *home;    /* NULL if unknown */

@@ -208,7 +208,7 @@ static rankrun_status path_read(const assignment *given, void *field)
     } else if (value_is_relative_path(given->setting, rest)) {
         start = given->folder;
     }
-    const char *path = pool_format(&given->config->pool, "%s%s", start, rest);
+    const char *path = arena_format(&given->config->arena, "%s%s", start, rest);
     if (!path)
         return error_no_memory();
     ((text_setting *)field)->value = path;
@@ -218,11 +218,11 @@ static rankrun_status path_read(const assignment *given, void *field)
 const value_type type_path = {.read = path_read, .print = text_print};
 
 /* Quotes around all of a command enclose its words, unless they enclose the name of a file. */
-static const char *command_unquote(pool *memory, const char *text)
+static const char *command_unquote(arena *memory, const char *text)
 {
     if (!words_are_quoted(text))
         return text;
-    char *copy = pool_copy(memory, text, strlen(text));
+    char *copy = arena_copy(memory, text, strlen(text));
     if (!copy)
         return NULL;
     const char *inside = words_unquote(copy);
@@ -232,12 +232,12 @@ static const char *command_unquote(pool *memory, const char *text)
 
 static rankrun_status command_read(const assignment *given, void *field)
 {
-    const char *text = command_unquote(&given->config->pool, given->text);
+    const char *text = command_unquote(&given->config->arena, given->text);
     if (!text)
         return error_no_memory();
     char **argv;
     size_t argc;
-    rankrun_status status = words_split(&given->config->pool, text, given->home, &argv, &argc);
+    rankrun_status status = words_split(&given->config->arena, text, given->home, &argv, &argc);
     if (status != RANKRUN_OK)
         return status;
     if (argc == 0 || *argv[0] == '\0')
@@ -274,7 +274,7 @@ static bool is_module_name(const char *name)
 static rankrun_status modules_read(const assignment *given, void *field)
 {
     static const keyword special[] = {{"auto", false}, {"none", true}, {NULL, 0}};
-    char *joined = pool_allocate(&given->config->pool, strlen(given->text) + 1);
+    char *joined = arena_allocate(&given->config->arena, strlen(given->text) + 1);
     if (!joined)
         return error_no_memory();
     char *end = joined, *cursor = given->text;
@@ -335,7 +335,7 @@ rankrun_status value_read_rank_set(config *owner, const char *text, rank_set *se
     rankrun_status status = rank_set_parse(text, &parsed);
     if (status != RANKRUN_OK)
         return status;
-    rank_range *ranges = (rank_range *)pool_copy(&owner->pool, parsed.ranges, parsed.count * sizeof *ranges);
+    rank_range *ranges = (rank_range *)arena_copy(&owner->arena, parsed.ranges, parsed.count * sizeof *ranges);
     if (ranges)
         *set = (rank_set){ranges, parsed.count, parsed.highest_named};
     rank_set_free(&parsed);

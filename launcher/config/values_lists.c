@@ -10,7 +10,7 @@ rankrun_status value_read_selector(config *owner, const char *text, rank_selecto
     rankrun_status status = value_read_rank_set(owner, text, &ranks->set);
     if (status != RANKRUN_OK)
         return status;
-    rank_selector *selectors = pool_grow(&owner->pool, owner->selectors, owner->selector_count, sizeof *selectors);
+    rank_selector *selectors = arena_grow(&owner->arena, owner->selectors, owner->selector_count, sizeof *selectors);
     if (!selectors)
         return error_no_memory();
     selectors[owner->selector_count++] = *ranks;
@@ -22,7 +22,7 @@ static rankrun_status rule_add(config *owner, policy_rule rule)
 {
     if (rule.pattern && *rule.pattern == '\0')
         return error_set(RANKRUN_E_INVALID, "a pattern is empty; for every tensor, write *");
-    policy_rule *rules = pool_grow(&owner->pool, owner->rules, owner->rule_count, sizeof *rules);
+    policy_rule *rules = arena_grow(&owner->arena, owner->rules, owner->rule_count, sizeof *rules);
     if (!rules)
         return error_no_memory();
     rules[owner->rule_count++] = rule;
@@ -108,7 +108,7 @@ static rankrun_status tie_read(const assignment *given, void *field)
     if (*tie.name == '\0' || *tie.target == '\0')
         return error_set(RANKRUN_E_INVALID, "cannot read the tie %s; write NEW_NAME = NAME_IN_THE_MODEL", typed.text);
     config *owner = given->config;
-    tensor_tie *ties = pool_grow(&owner->pool, owner->ties, owner->tie_count, sizeof *ties);
+    tensor_tie *ties = arena_grow(&owner->arena, owner->ties, owner->tie_count, sizeof *ties);
     if (!ties)
         return error_no_memory();
     ties[owner->tie_count++] = tie;
@@ -121,7 +121,7 @@ const value_type type_tie = {.read = tie_read, .repeatable = true};
 static rankrun_status rank_setting_add(const assignment *given, rank_setting added)
 {
     config *owner = given->config;
-    rank_setting *all = pool_grow(&owner->pool, owner->rank_settings, owner->rank_setting_count, sizeof *all);
+    rank_setting *all = arena_grow(&owner->arena, owner->rank_settings, owner->rank_setting_count, sizeof *all);
     if (!all)
         return error_no_memory();
     added.origin = given->origin;
@@ -178,7 +178,7 @@ rankrun_status value_read_variable(const assignment *given, const char *name)
     if (origin_given(given->ranks.origin))
         return rank_setting_add(given, (rank_setting){.kind = RANK_ENV, .name = name, .value = given->text});
     config *owner = given->config;
-    env_variable *all = pool_grow(&owner->pool, owner->env, owner->env_count, sizeof *all);
+    env_variable *all = arena_grow(&owner->arena, owner->env, owner->env_count, sizeof *all);
     if (!all)
         return error_no_memory();
     all[owner->env_count++] = (env_variable){given->origin, name, given->text};

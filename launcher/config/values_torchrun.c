@@ -144,14 +144,14 @@ static bool streams_parse(const char *text, uint8_t chosen[CONFIG_MAX_RANKS])
     }
 }
 
-static bool streams_collect(pool *memory, const uint8_t chosen[CONFIG_MAX_RANKS], int stream, rank_set *set)
+static bool streams_collect(arena *memory, const uint8_t chosen[CONFIG_MAX_RANKS], int stream, rank_set *set)
 {
     *set = (rank_set){0};
     for (int rank = 0; rank < CONFIG_MAX_RANKS; rank++) {
         if (!(chosen[rank] & stream))
             continue;
-        if (rank == 0 || !(chosen[rank - 1] & stream)) {
-            rank_range *ranges = pool_grow(memory, set->ranges, set->count, sizeof *ranges);
+        if (set->count == 0 || set->ranges[set->count - 1].last != rank - 1) {
+            rank_range *ranges = arena_grow(memory, set->ranges, set->count, sizeof *ranges);
             if (!ranges)
                 return false;
             ranges[set->count++].first = rank;
@@ -174,8 +174,8 @@ static rankrun_status streams_read(const assignment *given, void *field)
                          given->setting->name, text_quote(given->text).text);
     streams_setting *streams = field;
     streams->text = given->text;
-    if (!streams_collect(&given->config->pool, chosen, STREAM_STDOUT, &streams->stdout_ranks) ||
-        !streams_collect(&given->config->pool, chosen, STREAM_STDERR, &streams->stderr_ranks))
+    if (!streams_collect(&given->config->arena, chosen, STREAM_STDOUT, &streams->stdout_ranks) ||
+        !streams_collect(&given->config->arena, chosen, STREAM_STDERR, &streams->stderr_ranks))
         return error_no_memory();
     return RANKRUN_OK;
 }

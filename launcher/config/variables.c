@@ -1,7 +1,7 @@
 /* Reads the environment variables that torchrun reads in place of its flags. */
 #include <string.h>
 
-#include "config/pool.h"
+#include "config/arena.h"
 #include "config/reader.h"
 
 static void variable_read(reader *self, const setting *target, const char *name)
@@ -12,7 +12,7 @@ static void variable_read(reader *self, const setting *target, const char *name)
     /* Like torchrun, do not even check one that a flag overrides: a cluster may have set it. */
     if (target->offset && origin_given(*(const origin *)((const char *)self->config + target->offset)))
         return;
-    origin where = {.kind = ORIGIN_VARIABLE, .name = pool_copy(&self->config->pool, name, strlen(name))};
+    origin where = {.kind = ORIGIN_VARIABLE, .name = arena_copy(&self->config->arena, name, strlen(name))};
     if (!where.name) {
         reader_check(self, NO_ORIGIN, error_no_memory());
         return;

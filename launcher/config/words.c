@@ -180,11 +180,11 @@ static rankrun_status word_take(const char **cursor, char **out)
     return RANKRUN_OK;
 }
 
-rankrun_status words_split(pool *memory, const char *text, const char *home, char ***argv, size_t *argc)
+rankrun_status words_split(arena *memory, const char *text, const char *home, char ***argv, size_t *argc)
 {
     size_t length = strlen(text), count = 0;
-    char *out = pool_allocate(memory, length + 1);
-    char **words = pool_allocate(memory, (length / 2 + 2) * sizeof *words);
+    char *out = arena_allocate(memory, length + 1);
+    char **words = arena_allocate(memory, (length / 2 + 2) * sizeof *words);
     if (!out || !words)
         return error_no_memory();
     for (text += leading_blank_bytes(text); *text; text += leading_blank_bytes(text)) {
@@ -193,7 +193,7 @@ rankrun_status words_split(pool *memory, const char *text, const char *home, cha
         rankrun_status status = word_take(&text, &out);
         if (status != RANKRUN_OK)
             return status;
-        words[count] = from_home ? pool_format(memory, "%s%s", home, word + 1) : word;
+        words[count] = from_home ? arena_format(memory, "%s%s", home, word + 1) : word;
         if (!words[count++])
             return error_no_memory();
     }

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "config/pool.h"
+#include "config/arena.h"
 
 /* The size of the blank that `text` starts with, or 0. No-break and zero-width spaces are blanks. */
 size_t words_blank_bytes(const char *text);
@@ -25,7 +25,7 @@ char *words_next_item(char **cursor);
 bool words_are_quoted(const char *text);
 
 /* Splits a command as a shell would, into a vector that ends in NULL. `home`, unless NULL, stands for a leading "~". */
-rankrun_status words_split(pool *memory, const char *text, const char *home, char ***argv, size_t *argc);
+rankrun_status words_split(arena *memory, const char *text, const char *home, char ***argv, size_t *argc);
 
 /* Whether two names are the same but for letter case and "-" against "_". */
 bool words_match(const char *typed, const char *name);
