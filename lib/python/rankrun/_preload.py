@@ -3,17 +3,22 @@
 import ast
 import contextlib
 import importlib
+import os
 import sys
 
 from rankrun._errors import InvalidError
 
 # torch._dynamo stands for the hundreds of modules that the first DistributedDataParallel or optimizer imports.
 _AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", "torch._dynamo"]}
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _ENVIRON_WRITERS = {"clear", "pop", "popitem", "setdefault", "update"}
 
 
 def preload(names: list[str], source: bytes) -> None:
     """Imports `names`, in which "auto" stands for what the program with that source is sure to want."""
+    # Some modules ask torch.cuda.is_available() as they load. Unless it goes by NVML, that initialises CUDA.
+    is_users_choice = _ASK_NVML in os.environ
+    os.environ.setdefault(_ASK_NVML, "1")
     for name in names:
         if name == "auto":
             for module in automatic_modules(source):
@@ -25,6 +30,8 @@ def preload(names: list[str], source: bytes) -> None:
                 importlib.import_module(name)
             except ImportError as error:
                 raise InvalidError(f'cannot preload "{name}": {error}; install it, or take it out of preload') from None
+    if not is_users_choice:
+        os.environ.pop(_ASK_NVML, None)
 
 
 def automatic_modules(source: bytes) -> list[str]:

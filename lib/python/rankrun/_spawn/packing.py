@@ -113,7 +113,7 @@ def pack(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Layout, 
     layout = Layout(packer.owners, paths.walk(args))
     call = Call(
         preparation=_Packer(by_value=False).dumps(preparation),
-        imports=[name for name in ("numpy", "torch") if name in sys.modules],
+        imports=[name for name in ("numpy", "torch", "torch._dynamo") if name in sys.modules],
         environment={name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT") if name in os.environ},
         pickled=pickled,
         by_value=packer.by_value,

@@ -1,0 +1,53 @@
+"""Views of GPU tensors: through DLPack on the stand-in runtime of tests/gpu, and through torch on a real GPU."""
+
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+import rankrun
+from support import PROGRAMS, RANKRUN, ROOT, START_METHODS, reports, run
+
+DLPACK_CUDA = 2
+
+
+@pytest.fixture(scope="module")
+def standin():
+    build = ROOT / "build" / "python" / "standin"
+    for arguments in (["-S", ROOT, "-B", build], ["--build", build, "--target", "cuda_standin"]):
+        step = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
+        if step.returncode != 0 and not (build / "tests/gpu/CMakeFiles/cuda_standin.dir").exists():
+            pytest.skip("the stand-in CUDA runtime needs Check and the CUDA toolkit's headers")
+        assert step.returncode == 0, step.stdout + step.stderr
+    return build / "lib" / "libcuda_standin.so"
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+@pytest.mark.parametrize("policy", ["clone", "readonly", "shared"])
+def test_a_dlpack_view_leads_to_the_values_on_the_gpu(method, policy, standin, tmp_path):
+    values = [[1, 2, 3], [4, 5, 6]]
+    model, machine = tmp_path / "model.safetensors", tmp_path / "machine"
+    rankrun.Bundle({"first": np.ones(5), "weight": np.array(values, dtype=np.float32)}).save(model)
+    machine.mkdir()
+    environment = {"RANKRUN_CUDART": str(standin), "STANDIN_DIR": str(machine), "CUDA_VISIBLE_DEVICES": "0,1"}
+    options = ["-n", 2, "--start-method", method, "--model", model, "--device", "cuda", "--policy", policy]
+    assert reports(run(RANKRUN, *options, PROGRAMS / "gpu_views.py", env=environment)) == [
+        {
+            "rank": rank,
+            "tensor": [f"cuda:{rank}", policy, DLPACK_CUDA, rank],
+            "view": {"device": [DLPACK_CUDA, rank], "read_only": policy == "readonly", "values": values},
+            "echo": values,
+        }
+        for rank in range(2)
+    ]
+    assert not (machine / "violations").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
+@pytest.mark.parametrize("method", START_METHODS)
+def test_torch_computes_on_views_of_a_real_gpu(method, tmp_path):
+    rankrun.Bundle({"weight": torch.zeros(2, 2), "bias": torch.zeros(2)}).save(tmp_path / "model.safetensors")
+    options = ["-n", 2, "--start-method", method, "--model", tmp_path / "model.safetensors", "--device", "cuda:0"]
+    seen = reports(run(RANKRUN, *options, "--policy", "weight=shared", PROGRAMS / "gpu_torch.py"))
+    assert [report["output"] for report in seen] == [[12, 4], [2, 14]]
