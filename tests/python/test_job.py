@@ -13,7 +13,7 @@ def test_one_program_gives_the_same_answers_under_each_start_method(method, tmp_
     model = tmp_path / "model.safetensors"
     rankrun.Bundle({"own": np.zeros(3), "common": np.zeros(3)}).save(model)
     options = ["-n", 3, "--start-method", method, "--model", model, "--policy", "common=shared"]
-    result = run(RANKRUN, *options, PROGRAMS / "exchange.py", "is-${local_rank}")
+    result = run(RANKRUN, *options, PROGRAMS / "exchange.py")
 
     assert result.stdout.count("before init") == (1 if method == "fork" else 3)
     seen = reports(result)
@@ -24,7 +24,6 @@ def test_one_program_gives_the_same_answers_under_each_start_method(method, tmp_
             "rank": rank,
             "size": 3,
             "variable": str(rank),
-            "argument": f"is-{rank}",
             "policies": {"common": "shared", "own": "cow"},
             "own": [rank + 1 if i == rank else 0 for i in range(3)],
             "common": [1, 2, 3],

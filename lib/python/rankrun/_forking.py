@@ -9,7 +9,7 @@ from rankrun._errors import InvalidError
 
 
 def fork_ranks() -> None:
-    """Returns in each rank, with that rank's variables, arguments and thread count."""
+    """Returns in each rank, with that rank's variables and thread count."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         raise InvalidError("CUDA was initialised before the ranks were forked; use it only after rankrun.init()")
@@ -21,7 +21,6 @@ def fork_ranks() -> None:
     threads_before = os.environ.get("OMP_NUM_THREADS")
     _native.fork_ranks()
     _refresh_environ()
-    sys.argv[1:] = [argument.replace("${local_rank}", os.environ["LOCAL_RANK"]) for argument in sys.argv[1:]]
 
     # torch read the variable when it was imported.
     threads = os.environ.get("OMP_NUM_THREADS", "")

@@ -43,6 +43,7 @@ def main() -> None:
         sys.exit(f"rankrun: {error}")
     refresh_preloaded()
 
+    sys.argv[1:] = [argument.replace("${local_rank}", os.environ["LOCAL_RANK"]) for argument in arguments]
     sys.orig_argv[:] = [*interpreter, *([] if is_script else ["-m"]), program, *sys.argv[1:]]
     try:
         if is_script:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 
 import numpy as np
 
@@ -11,7 +10,7 @@ import rankrun
 print("before init")
 job = rankrun.init()
 assert rankrun.init() is job and job.model() is job.model()
-seen = {"rank": job.rank, "size": job.world_size, "variable": os.environ["RANK"], "argument": sys.argv[1]}
+seen = {"rank": job.rank, "size": job.world_size, "variable": os.environ["RANK"]}
 
 views = job.model().numpy()
 seen["policies"] = {name: tensor.policy for name, tensor in job.model().items()}
