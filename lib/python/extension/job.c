@@ -24,18 +24,6 @@ static PyObject *native_fork_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     return Py_NewRef(Py_None);
 }
 
-static PyObject *native_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
-{
-    PyObject *entries = PyList_New(0);
-    for (char **variable = environ; entries && variable && *variable; variable++) {
-        PyObject *entry = PyBytes_FromString(*variable);
-        if (!entry || PyList_Append(entries, entry) < 0)
-            Py_CLEAR(entries);
-        Py_XDECREF(entry);
-    }
-    return entries;
-}
-
 static PyObject *native_init(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     rankrun_status status = rankrun_init(&job);
@@ -114,7 +102,6 @@ static PyObject *native_allreduce(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef job_functions[] = {
     {"fork_is_pending", native_fork_is_pending, METH_NOARGS, NULL},
     {"fork_ranks", native_fork_ranks, METH_NOARGS, NULL},
-    {"environment", native_environment, METH_NOARGS, NULL},
     {"init", native_init, METH_NOARGS, NULL},
     {"model", native_model, METH_NOARGS, NULL},
     {"send", native_send, METH_VARARGS, NULL},

@@ -41,3 +41,4 @@ void keeper_release(keeper *self);
 extern PyMethodDef bundle_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef job_functions[];
+extern PyMethodDef system_functions[];

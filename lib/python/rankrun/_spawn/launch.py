@@ -61,7 +61,7 @@ class Launch:
             read_end, write_end = os.pipe()
             _lifelines.add(resources.enter_context(open(write_end, "wb", buffering=0)))
             lifeline = keep(read_end)
-            call_fd, model, shared, journal, self._report = (keep(os.memfd_create("rankrun-spawn")) for _ in range(5))
+            call_fd, model, shared, journal, self._report = (keep(_native.anonymous_file()) for _ in range(5))
             self._fds = Descriptors(call_fd, model, shared, journal, lifeline)
             files.write_at(call_fd, 0, pickle.dumps(call))
 

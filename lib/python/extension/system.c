@@ -1,0 +1,36 @@
+/* What the package needs of the system, and cannot count on from the os module. */
+#include "native.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+
+static PyObject *native_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyObject *entries = PyList_New(0);
+    for (char **variable = environ; entries && variable && *variable; variable++) {
+        PyObject *entry = PyBytes_FromString(*variable);
+        if (!entry || PyList_Append(entries, entry) < 0)
+            Py_CLEAR(entries);
+        Py_XDECREF(entry);
+    }
+    return entries;
+}
+
+/* Conda's builds of Python have no os.memfd_create(). */
+static PyObject *native_anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    int fd = memfd_create("rankrun-spawn", MFD_CLOEXEC);
+    if (fd < 0)
+        return raise_status(error_system("cannot make an anonymous file"));
+    PyObject *number = PyLong_FromLong(fd);
+    if (!number)
+        close(fd);
+    return number;
+}
+
+PyMethodDef system_functions[] = {
+    {"environment", native_environment, METH_NOARGS, NULL},
+    {"anonymous_file", native_anonymous_file, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
