@@ -1,0 +1,44 @@
+/* Collectives in whole jobs that do not use MPI. */
+#include "support/process.h"
+
+static const char program[] = BIN_DIR "/rank_collectives";
+
+TEST_EACH(every_rank_gets_the_reference_bits, 2)
+{
+    int ranks = _i == 0 ? 3 : 9;
+    process job = process_run(JOB("-n", test_format("%d", ranks), program, "results"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "results: 0 ok"), ranks);
+}
+
+TEST(a_program_with_no_launcher_meets_nobody)
+{
+    process alone = process_run(ARGS(program, "disagree"));
+    assert_status(alone, 0);
+    ck_assert_int_eq(text_count(alone.out, ": 0 ok"), 3);
+}
+
+TEST(ranks_that_disagree_get_errors_and_go_on)
+{
+    process job = process_run(JOB("-n", "3", program, "disagree"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "count: 1 ranks disagree on the count"), 3);
+    ck_assert_int_eq(text_count(job.out, "root: 1 "), 3);
+    ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), 3);
+}
+
+TEST_EACH(a_rank_that_leaves_is_named_to_the_others, 2)
+{
+    process job = process_run(JOB("-n", "3", program, _i == 0 ? "exit" : "finalize", "1"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "allreduce: 4 rank 1 is gone"), 2);
+    ck_assert_int_eq(text_count(job.out, "barrier: 4 rank 1 is gone"), 2);
+}
+
+TEST(nodes_that_mpi_did_not_place_get_no_partial_result)
+{
+    process job = process_run(
+        JOB("--nnodes", "2", "--node-rank", "1", "--master-addr", "127.0.0.1", "-n", "2", program, "barrier"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "barrier: 6 collectives cross nodes over MPI"), 2);
+}
