@@ -76,6 +76,19 @@ static void offer_respellings(suggestion *self, const char *pattern, const char 
         offer_joined(self, name, name, (size_t)(dot - name), tail);
 }
 
+/* Offers each of the name's parts in place of the one after a leading wildcard: "*.attn.*" for "*.atn.*". */
+static void offer_inner_parts(suggestion *self, const char *pattern, const char *name)
+{
+    if (strncmp(pattern, "*.", 2) != 0)
+        return;
+    const char *tail = strchrnul(pattern + 2, '.');
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        char head[SUGGESTION_BYTES];
+        snprintf(head, sizeof head, "*.%.*s", (int)strcspn(dot + 1, "."), dot + 1);
+        offer_joined(self, name, head, strlen(head), tail);
+    }
+}
+
 /* Whether the pattern is right but for its ends: it has or lacks a prefix such as "transformer.", or it names a layer.
  * The repair is then in `result`. */
 static bool repair_ends(const char *pattern, const char *name, char result[SUGGESTION_BYTES])
@@ -103,6 +116,7 @@ static phrase suggest_pattern(const checkpoint *model, const char *pattern)
         if (repair_ends(pattern, model->tensors[i].name, repaired))
             return faults_suggestion(&(spelling){.word = pattern, .best = repaired});
         offer_respellings(&nearest, pattern, model->tensors[i].name);
+        offer_inner_parts(&nearest, pattern, model->tensors[i].name);
     }
     return faults_suggestion(&nearest.search);
 }

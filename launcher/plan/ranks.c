@@ -93,8 +93,7 @@ static int choose_ordinal(planner *self, int local_rank, int device, origin wher
 
     self->gpus_are_sound = false;
     if (gpu_count == 0)
-        planner_refuse(self, where, "cannot use a GPU: %s; to run without one, set the device to cpu",
-                       self->host->no_gpu_reason.text);
+        planner_refuse(self, where, "cannot use a GPU: %s", self->host->no_gpu_reason.text);
     else
         planner_refuse(self, where,
                        "there is no cuda:%d: the last GPU that this job can see is cuda:%d; name another, or check "

@@ -20,7 +20,7 @@ static const struct {
 } bad_inputs[] = {
     {"--ranks 0", "--ranks"},
     {"-n 4097", "4096"},
-    {"--modle m.safetensors", "--model"},
+    {"--modell m.safetensors", "did you mean \"--model\"?"},
     {"-c missing.ini", "missing.ini"},
     {"-c typo.ini", "typo.ini:2: unknown policy \"clon\"; did you mean \"clone\"?"},
     {"-c env.ini", "env.ini:2: rankrun sets WORLD_SIZE itself"},

@@ -84,6 +84,7 @@ static const struct {
 } bad_patterns[] = {
     {"ln_f.wieght", "did you mean \"ln_f.weight\"?"},
     {"ln_g.*", "did you mean \"ln_f.*\"?"},
+    {"*.atn", "did you mean \"*.attn\"?"},
     {"h.11", "did you mean \"h.11.*\"?"},
     {"attn", "did you mean \"*.attn\"?"},
     {"transformer.h.11.*", "did you mean \"h.11.*\"?"},
