@@ -94,10 +94,11 @@ _rankrun() {
 
     if [[ $flag && ${takes[$flag]-} != '<'* ]]; then
         compopt +o default 2>/dev/null
-        mapfile -t COMPREPLY < <(compgen -W "${takes[$flag]-}" -- "${word##*[=:]}")
+        read -r -d '' -a COMPREPLY <<<"$(compgen -W "${takes[$flag]-}" -- "${word##*[=:]}")"
     elif [[ ! $flag && $word == -* ]]; then
-        mapfile -t COMPREPLY < <(compgen -W "${!takes[*]}" -- "$word")
+        read -r -d '' -a COMPREPLY <<<"$(compgen -W "${!takes[*]}" -- "$word")"
     fi
+    return 0
 }
 
 complete -o default -F _rankrun rankrun

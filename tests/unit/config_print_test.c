@@ -62,7 +62,7 @@ static config read_back(void)
     const char *text = printed();
     config first = settings;
     settings = (config){0};
-    test_write_file("elsewhere/job.ini", text);
+    write_anew("elsewhere/job.ini", text);
     rankrun_status status = read_with(WORDS("--check", "-c", "elsewhere/job.ini"), WORDS("HOME=/home/other"));
     ck_assert_msg(status == RANKRUN_OK, "%s%s", all_faults(), text);
     ck_assert_str_eq(printed(), text);
@@ -77,7 +77,7 @@ TEST_EACH(every_rank_and_tensor_keeps_its_policy, SEEDS)
         const char *text = test_format("[model]\n%s", any_rules());
         for (size_t left = below(4); left > 0; left--)
             text = test_format("%s[%s %s]\n%s", text, PICK("rank", "local_rank"), any_ranks(), any_rules());
-        test_write_file("job.ini", text);
+        write_anew("job.ini", text);
         const char *flags[8] = {"--check", "--config=job.ini"};
         for (size_t i = 2, end = 2 + below(5); i < end; i++)
             flags[i] = test_format("--policy=%s%s%s", below(2) ? test_format("%s:", any_ranks()) : "",

@@ -40,10 +40,17 @@ static inline void read_sound(const char *const *flags, const char *const *varia
     ck_assert_msg(status == RANKRUN_OK, "%s", all_faults());
 }
 
+/* Some file systems flush a file that is truncated and written again, which makes thousands of rounds slow. */
+static inline void write_anew(const char *path, const char *text)
+{
+    unlink(path);
+    test_write_file(path, text);
+}
+
 /* Saves the text as job.ini, and reads it for --check. */
 static inline rankrun_status read_file(const char *text)
 {
-    test_write_file("job.ini", text);
+    write_anew("job.ini", text);
     return read_with(WORDS("--check", "-c", "job.ini"), WORDS("HOME=/home/me"));
 }
 
@@ -53,23 +60,28 @@ static inline void read_sound_file(const char *text)
     ck_assert_msg(status == RANKRUN_OK, "%s", all_faults());
 }
 
-/* What --print-config gives for the latest config. */
-static inline const char *printed(void)
-{
-    FILE *out = fopen("printed.ini", "we");
-    ck_assert_ptr_nonnull(out);
-    assert_ok(config_print(&settings, out));
-    ck_assert_int_eq(fclose(out), 0);
-    return test_read_file("printed.ini");
-}
-
 static inline const char *output_of(void (*print)(FILE *out))
 {
-    FILE *out = fopen("output.txt", "we");
+    char *text = NULL;
+    size_t size_bytes;
+    FILE *out = open_memstream(&text, &size_bytes);
     ck_assert_ptr_nonnull(out);
     print(out);
     ck_assert_int_eq(fclose(out), 0);
-    return test_read_file("output.txt");
+    const char *kept = test_format("%s", text);
+    free(text);
+    return kept;
+}
+
+static inline void settings_print(FILE *out)
+{
+    assert_ok(config_print(&settings, out));
+}
+
+/* What --print-config gives for the latest config. */
+static inline const char *printed(void)
+{
+    return output_of(settings_print);
 }
 
 /* The words of the latest config's command, each in <>. */
