@@ -16,7 +16,8 @@ add_library(cuda_standin MODULE ${sources})
 target_link_libraries(cuda_standin PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(cuda_standin PRIVATE "LINKER:-soname,libcuda.so.1" "LINKER:-Bsymbolic")
 set(on_standin "RANKRUN_CUDART=$<TARGET_FILE:cuda_standin>")
-set(on_gpu "RANKRUN_CUDART=${CUDA_RUNTIME}")
+# The driver maps memory where AddressSanitizer would otherwise forbid it.
+set(on_gpu "RANKRUN_CUDART=${CUDA_RUNTIME}" ASAN_OPTIONS=protect_shadow_gap=0)
 
 add_library(gpu_probe STATIC probe.c)
 target_link_libraries(gpu_probe PRIVATE ${CMAKE_DL_LIBS})
@@ -46,6 +47,18 @@ endfunction()
 gpu_suite(backend_test.c)
 gpu_suite(doctor_test.c)
 gpu_suite(handles_test.c)
+
+add_executable(gpu_rank rank.c)
+target_link_libraries(gpu_rank PRIVATE gpu_probe rankrun::rankrun)
+gpu_suite(job_test.c spawn fork forkserver)
+add_dependencies(gpu_job_test gpu_rank rankrun_command)
+
+# What pack_kit.sh packs.
+add_custom_target(gpu_kit_programs)
+add_dependencies(gpu_kit_programs gpu_backend_test gpu_doctor_test gpu_handles_test gpu_job_test)
+if(TARGET bytelm_cuda)
+  add_dependencies(gpu_kit_programs bytelm bytelm_cuda)
+endif()
 
 rankrun_test_program(runtime runtime_test.c)
 target_link_libraries(${runtime} PRIVATE gpu_testbed)

@@ -1,0 +1,232 @@
+/* Whole jobs on GPUs, under the start method that TEST_START_METHOD names. The ranks are rank.c. */
+#include <glob.h>
+#include <libgen.h>
+#include <signal.h>
+
+#include "base/scoped.h"
+#include "support/models.h"
+#include "support/process.h"
+#include "testbed.h"
+
+/* Programs are found beside this one, so that the suite can be copied to another machine. */
+static char *program(const char *name)
+{
+    char *self = realpath("/proc/self/exe", NULL);
+    ck_assert_ptr_nonnull(self);
+    char *path = test_format("%s/%s", dirname(self), name);
+    free(self);
+    return path;
+}
+
+static void prepare_with_filler(int gpu_count, int64_t filler_bytes)
+{
+    testbed_open(gpu_count);
+    WRITE_MODEL("model.safetensors", {"bytes", RANKRUN_U8, .shape = {3}, .value = 7, .step = 1},
+                {"empty", .shape = {0}, .ndim = 1}, {"filler", .shape = {filler_bytes / 4}},
+                {"weight", .shape = {100}, .value = 10, .step = 1}, {"tied", .tied_to = "weight"});
+}
+
+static void prepare(int gpu_count)
+{
+    prepare_with_filler(gpu_count, 100000);
+}
+
+/* For the tests that measure GPU memory. */
+static void prepare_large(void)
+{
+    prepare_with_filler(1, 16 << 20);
+}
+
+/* Both take words that are separated by spaces. */
+static process start_job(const char *flags, const char *scenario)
+{
+    const char *arguments[32] = {program("rankrun"), "--start-method", test_start_method()};
+    size_t count = 3;
+    for (char *word = strtok(test_format("%s", flags), " "); word; word = strtok(NULL, " "))
+        arguments[count++] = word;
+    arguments[count++] = program("gpu_rank");
+    for (char *word = strtok(test_format("%s", scenario), " "); word; word = strtok(NULL, " "))
+        arguments[count++] = word;
+    return process_start(arguments, NULL);
+}
+
+/* Returns the job's stdout if it is to succeed, and otherwise its stderr. */
+static char *finish_job(process job, int expected_status)
+{
+    process_finish(&job);
+    testbed_check_rules();
+    assert_status(job, expected_status);
+    return expected_status == 0 ? job.out : job.err;
+}
+
+static char *run_job(const char *flags, const char *scenario, int expected_status)
+{
+    return finish_job(start_job(flags, scenario), expected_status);
+}
+
+#define ON_FIRST_GPU "--model model.safetensors --device cuda:0 "
+
+TEST(a_write_is_seen_only_by_ranks_that_share)
+{
+    prepare(1);
+    char *output =
+        run_job(ON_FIRST_GPU "-n 5 --policy 0-1:shared --policy 2:clone --policy 3:readonly", "write_and_look", 0);
+    assert_contains(output, "rank 0: shared on 0 sees 42");
+    assert_contains(output, "rank 1: shared on 0 sees 42");
+    assert_contains(output, "rank 2: clone on 0 sees 10");
+    assert_contains(output, "rank 3: readonly on 0 sees 10");
+    assert_contains(output, "rank 4: cow on 0 sees 10");
+}
+
+TEST(each_gpu_gets_a_rank_with_a_policy_for_each_tensor)
+{
+    prepare(2);
+    char *output = run_job("--model model.safetensors --device cuda -n gpu --policy readonly --policy weight=clone",
+                           "write_and_look", 0);
+    assert_contains(output, "rank 0: clone on 0 sees 42");
+    for (int i = 1; i < gpus.count; i++)
+        assert_contains(output, test_format("rank %d: clone on %d sees 10", i, i));
+}
+
+TEST(ranks_that_number_the_gpus_differently_share_one)
+{
+    testbed_require_standin();
+    prepare(2);
+    test_write_file("job.ini", "[rank 1]\nenv.CUDA_VISIBLE_DEVICES = 2,0\n");
+    char *output = run_job("-c job.ini " ON_FIRST_GPU "-n 2 --policy shared", "write_and_look", 0);
+    assert_contains(output, "rank 1: shared on 1 sees 42");
+}
+
+TEST(sharing_crosses_to_a_peer_and_is_refused_beyond)
+{
+    testbed_require_standin();
+    prepare(3);
+    assert_contains(run_job("--model model.safetensors --device cuda -n 2 --policy shared", "write_and_look", 0),
+                    "rank 1: shared on 1 sees 42");
+    assert_contains(run_job("--model model.safetensors --device cuda -n 3 --policy shared", "write_and_look", 2),
+                    "peer");
+}
+
+TEST(a_restart_begins_from_the_files_values)
+{
+    prepare(1);
+    char *output = run_job(ON_FIRST_GPU "-n 3 --policy 0:shared --policy 1:clone --max-restarts 1", "fail_once", 0);
+    for (int i = 0; i < 3; i++)
+        assert_contains(output, test_format("rank %d: restarted", i));
+}
+
+TEST(a_clone_job_holds_no_spare_copy_once_each_rank_has_its_own_or_has_ended)
+{
+    prepare_large();
+    run_job(ON_FIRST_GPU "-n 2 --policy clone", "leave_no_spare_copy", 0);
+}
+
+static const char *const held_and_sent[] = {"shared shared", "shared cow", "clone readonly", "readonly readonly",
+                                            "readonly clone"};
+
+TEST_EACH(a_bundle_arrives_after_its_sender_has_exited_and_can_be_saved, COUNT_OF(held_and_sent))
+{
+    prepare(1);
+    assert_contains(run_job("-n 2", test_format("send_and_exit %s", held_and_sent[_i]), 0), "received on 0");
+}
+
+TEST(a_bundle_lands_on_the_receivers_own_gpu)
+{
+    prepare(2);
+    test_write_file("job.ini", test_format("[rank 1]\ndevice = cuda:%d\n", gpus.count - 1));
+    assert_contains(run_job("-c job.ini -n 2", "send_and_exit readonly readonly", 0),
+                    test_format("received on %d", gpus.count - 1));
+}
+
+TEST(a_created_bundle_that_is_received_twice_is_one_memory)
+{
+    prepare(1);
+    run_job(ON_FIRST_GPU "-n 2", "create_and_share_twice", 0);
+}
+
+TEST_EACH(a_ranks_forked_worker_keeps_no_gpu_memory_alive, 2)
+{
+    prepare_large();
+    run_job("-n 1", _i == 0 ? "fork_a_worker shared" : "fork_a_worker readonly", 0);
+}
+
+TEST(a_shared_bundle_is_refused_before_the_rank_has_joined)
+{
+    prepare(1);
+    assert_contains(run_job("-n 1", "share_before_joining", 0), "call rankrun_init() first");
+}
+
+TEST(cuda_before_init_is_refused_only_where_init_forks)
+{
+    prepare(1);
+    if (test_start_method_is("fork"))
+        assert_contains(run_job("-n 2", "use_cuda_first", 2), "initialised CUDA before it forked");
+    else
+        run_job("-n 2", "use_cuda_first", 0);
+}
+
+TEST(the_owners_death_fails_the_job)
+{
+    testbed_require_standin();
+    prepare(1);
+    process job = start_job(ON_FIRST_GPU "--policy shared", "hold_until_stopped");
+    process_await_out(&job, "holding", 1);
+
+    /* The stand-in names an allocation after the process that made it, and this job has one. */
+    glob_t found;
+    ck_assert(glob("machine/gpu0-*", 0, NULL, &found) == 0 && found.gl_pathc == 1);
+    pid_t owner = (pid_t)strtol(strchr(found.gl_pathv[0], '-') + 1, NULL, 10);
+    globfree(&found);
+    ck_assert(owner > 1 && kill(owner, SIGKILL) == 0);
+    assert_contains(finish_job(job, 125), "the GPU owner");
+}
+
+TEST(what_cannot_work_is_refused_before_any_rank_starts)
+{
+    testbed_require_standin();
+    prepare_large();
+    assert_contains(run_job("--model model.safetensors --device cuda:7", "write_and_look", 2), "cuda:7");
+    setenv("STANDIN_MEMORY_MIB", "40", 1);
+    assert_contains(run_job(ON_FIRST_GPU "-n 4 --policy clone", "write_and_look", 2), "40.0 MiB");
+    setenv("STANDIN_NO_VMM", "1", 1);
+    assert_contains(run_job(ON_FIRST_GPU "--policy readonly", "write_and_look", 2), "virtual memory");
+    setenv("STANDIN_DRIVER_VERSION", "0", 1);
+    assert_contains(run_job(ON_FIRST_GPU, "write_and_look", 2), "no NVIDIA driver");
+}
+
+TEST(the_gpu_config_gives_each_gpu_a_rank_with_a_frozen_embedding)
+{
+    testbed_open(1);
+    if (access(SOURCE_DIR "/configs/gpu.ini", R_OK) < 0)
+        test_skip("it needs the source tree");
+    test_write_file("gpu.ini", test_read_file(SOURCE_DIR "/configs/gpu.ini"));
+    WRITE_MODEL("model.safetensors", {"embed.weight", .shape = {4}}, {"head.weight", .shape = {4}});
+    char *output = run_job("-c gpu.ini --model model.safetensors", "describe", 0);
+    for (int i = 0; i < gpus.count; i++) {
+        assert_contains(output, test_format("rank %d: embed.weight is readonly on %d", i, i));
+        assert_contains(output, test_format("rank %d: head.weight is clone on %d", i, i));
+    }
+}
+
+static double loss_after(const char *output, const char *label)
+{
+    assert_contains(output, label);
+    return strtod(strstr(output, label) + strlen(label), NULL);
+}
+
+TEST_EACH(the_cuda_example_learns, 2)
+{
+    testbed_open(1);
+    if (getenv("STANDIN_DIR"))
+        test_skip("the stand-in runs no kernels");
+    if (access(program("bytelm_cuda"), X_OK) < 0)
+        test_skip("the example was not built, for lack of nvcc");
+    test_write_file("text", "the quick brown fox jumps over the lazy dog, and then does it all again");
+    finish_job(process_start(ARGS(program("bytelm"), "init", "model.safetensors"), NULL), 0);
+    process job = process_start(ARGS(program("rankrun"), "--start-method", test_start_method(), "-n", "2", "--device",
+                                     "cuda:0", "--model", "model.safetensors", "--policy", _i ? "shared" : "clone",
+                                     "--policy", "embed.*=readonly", program("bytelm_cuda"), "text", "200"),
+                                NULL);
+    char *output = finish_job(job, 0);
+    ck_assert_double_lt(loss_after(output, "step 200: loss "), loss_after(output, "step 1: loss ") / 2);
+}

@@ -1,0 +1,265 @@
+/* The ranks of the GPU job tests. The first argument names a scenario, which ends the rank with status 1 at the first
+ * thing that is not as promised. */
+#include <rankrun.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "probe.h"
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define EXPECT_OK(call) EXPECT((call) == RANKRUN_OK)
+
+enum {
+    LARGE_BYTES = 16 << 20 /* of the model, where memory is measured */
+};
+
+static rankrun_job *job;
+static int rank;
+
+static void expect(bool holds, const char *condition, int line)
+{
+    if (holds)
+        return;
+    fprintf(stderr, "rank.c:%d: not true: %s (last error: %s)\n", line, condition, rankrun_last_error());
+    _exit(EXIT_FAILURE);
+}
+
+static rankrun_bundle *take_model(void)
+{
+    rankrun_bundle *model = NULL;
+    EXPECT_OK(rankrun_model(job, &model));
+    return model;
+}
+
+static float value_of(const rankrun_bundle *bundle, const char *name, size_t index)
+{
+    const rankrun_tensor *tensor = rankrun_bundle_find(bundle, name);
+    float value = 0;
+    probe_read(tensor->device, &value, (float *)tensor->data + index, sizeof value);
+    return value;
+}
+
+static void set_first(const rankrun_bundle *bundle, const char *name, float value)
+{
+    const rankrun_tensor *tensor = rankrun_bundle_find(bundle, name);
+    EXPECT(probe_try_write(tensor->device, tensor->data, &value, sizeof value));
+}
+
+/* What the tests' model holds, wherever it has been. */
+static void expect_model_values(const rankrun_bundle *bundle)
+{
+    const rankrun_tensor *bytes = rankrun_bundle_find(bundle, "bytes"), *weight = rankrun_bundle_find(bundle, "weight");
+    uint8_t seen[3] = {0};
+    EXPECT(bytes->dtype == RANKRUN_U8 && bytes->nbytes == sizeof seen && bytes->device >= 0);
+    probe_read(bytes->device, seen, bytes->data, sizeof seen);
+    EXPECT(seen[0] == 7 && seen[2] == 9);
+    EXPECT(value_of(bundle, "weight", 0) == 10 && value_of(bundle, "weight", 99) == 109);
+    EXPECT(rankrun_bundle_find(bundle, "tied")->data == weight->data && (uintptr_t)weight->data % 256 == 0);
+    EXPECT(rankrun_bundle_find(bundle, "empty")->data == NULL);
+}
+
+/* Rank 0 writes, and each rank says what it then sees, and where. */
+static void write_and_look(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *model = take_model();
+    expect_model_values(model);
+    const rankrun_tensor *weight = rankrun_bundle_find(model, "weight");
+    EXPECT_OK(rankrun_barrier(job));
+    if (rank == 0 && weight->policy != RANKRUN_READONLY)
+        set_first(model, "weight", 42);
+    EXPECT_OK(rankrun_barrier(job));
+    printf("rank %d: %s on %d sees %g\n", rank, rankrun_policy_name(weight->policy), weight->device,
+           value_of(model, "weight", 0));
+    if (weight->policy == RANKRUN_READONLY)
+        EXPECT(!probe_try_write(weight->device, weight->data, "lost", 4));
+    rankrun_bundle_release(model);
+}
+
+static void describe(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *model = take_model();
+    for (size_t i = 0; i < rankrun_bundle_count(model); i++) {
+        const rankrun_tensor *tensor = rankrun_bundle_at(model, i);
+        printf("rank %d: %s is %s on %d\n", rank, tensor->name, rankrun_policy_name(tensor->policy), tensor->device);
+    }
+    rankrun_bundle_release(model);
+}
+
+static void fail_once(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *model = take_model();
+    expect_model_values(model);
+    EXPECT_OK(rankrun_barrier(job));
+    set_first(model, "weight", 42);
+    if (rankrun_restart_count(job) == 0)
+        raise(SIGKILL);
+    printf("rank %d: restarted\n", rank);
+    rankrun_bundle_release(model);
+}
+
+/* A request that goes through the launcher and then the owner, so both have dealt with all that came before. */
+static uint64_t settled_free_bytes(void)
+{
+    rankrun_spec too_large = {"too large", RANKRUN_U8, 1, (int64_t[]){(int64_t)1 << 44}, NULL, NULL};
+    rankrun_bundle *never = NULL;
+    EXPECT(rankrun_bundle_create(&too_large, 1, RANKRUN_SHARED, 0, &never) == RANKRUN_E_LIMIT);
+    return probe_free_bytes(0);
+}
+
+/* The last rank ends without taking the model. If a source stayed, no memory would come back in its place. */
+static void leave_no_spare_copy(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *never = NULL;
+    if (rank == 1) {
+        EXPECT_OK(rankrun_barrier(job));
+        _exit(EXIT_SUCCESS);
+    }
+    rankrun_bundle *model = take_model();
+    uint64_t with_source_bytes = settled_free_bytes();
+    EXPECT_OK(rankrun_barrier(job));
+    EXPECT(rankrun_recv(job, 1, -1, &never) == RANKRUN_E_PEER_GONE);
+    EXPECT(settled_free_bytes() > with_source_bytes + LARGE_BYTES / 2);
+    expect_model_values(model);
+    rankrun_bundle_release(model);
+}
+
+static rankrun_policy policy_named(const char *name)
+{
+    rankrun_policy policy = RANKRUN_COW;
+    while (strcmp(rankrun_policy_name(policy), name) != 0)
+        policy++;
+    return policy;
+}
+
+/* Arguments: the policy that rank 0 loads the file under, and the one that it sends it under. Rank 1 receives only once
+ * the sender has released the bundle and exited, then saves it and loads that. */
+static void send_and_exit(char **arguments)
+{
+    rankrun_policy held = policy_named(arguments[0]), sent = policy_named(arguments[1]);
+    rankrun_bundle *bundle = NULL, *again = NULL;
+    if (rank == 0) {
+        EXPECT_OK(rankrun_bundle_load("model.safetensors", held, 0, &bundle));
+        EXPECT_OK(rankrun_send(job, bundle, 1, sent, -1));
+        if (held != RANKRUN_READONLY)
+            set_first(bundle, "weight", 42);
+        rankrun_bundle_release(bundle);
+        _exit(EXIT_SUCCESS);
+    }
+    EXPECT(rankrun_barrier(job) == RANKRUN_E_PEER_GONE);
+    EXPECT_OK(rankrun_recv(job, 0, -1, &bundle));
+    const rankrun_tensor *weight = rankrun_bundle_find(bundle, "weight");
+    EXPECT(weight->policy == sent && value_of(bundle, "weight", 0) == (sent == RANKRUN_SHARED ? 42 : 10));
+    if (sent == RANKRUN_SHARED)
+        set_first(bundle, "weight", 10);
+    expect_model_values(bundle);
+    EXPECT_OK(rankrun_bundle_save(bundle, "saved.safetensors"));
+    EXPECT_OK(rankrun_bundle_load("saved.safetensors", RANKRUN_CLONE, weight->device, &again));
+    expect_model_values(again);
+    printf("received on %d\n", weight->device);
+    rankrun_bundle_release(again);
+    rankrun_bundle_release(bundle);
+}
+
+/* One bundle from host memory, device memory and zeros, sent to the other rank twice. */
+static void create_and_share_twice(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *model = take_model(), *first = NULL, *second = NULL;
+    if (rank == 0) {
+        const int64_t shape[] = {2};
+        const float *on_gpu = rankrun_bundle_find(model, "weight")->data;
+        rankrun_spec specs[] = {{"device", RANKRUN_F32, 1, shape, on_gpu + 5, NULL},
+                                {"host", RANKRUN_F32, 1, shape, (float[]){1, 2}, NULL},
+                                {"zeros", RANKRUN_F32, 1, shape, NULL, NULL}};
+        EXPECT_OK(rankrun_bundle_create(specs, 3, RANKRUN_SHARED, 0, &first));
+        EXPECT_OK(rankrun_send(job, first, 1, RANKRUN_SHARED, -1));
+        EXPECT_OK(rankrun_send(job, first, 1, RANKRUN_SHARED, -1));
+    } else {
+        EXPECT_OK(rankrun_recv(job, 0, -1, &second));
+        EXPECT_OK(rankrun_recv(job, 0, -1, &first));
+        EXPECT(rankrun_bundle_at(first, 1)->data == rankrun_bundle_at(second, 1)->data);
+        rankrun_bundle_release(second);
+        set_first(first, "zeros", 3);
+    }
+    EXPECT_OK(rankrun_barrier(job));
+    EXPECT(value_of(first, "device", 1) == 16 && value_of(first, "host", 1) == 2);
+    EXPECT(value_of(first, "zeros", 0) == 3 && value_of(first, "zeros", 1) == 0);
+    rankrun_bundle_release(first);
+    rankrun_bundle_release(model);
+}
+
+/* A data loader's worker outlives the rank's last use of a bundle. */
+static void fork_a_worker(char **arguments)
+{
+    uint64_t free_bytes = settled_free_bytes();
+    rankrun_bundle *bundle = NULL;
+    EXPECT_OK(rankrun_bundle_load("model.safetensors", policy_named(arguments[0]), 0, &bundle));
+    int ends[2];
+    EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+    char token = 0;
+    pid_t worker = fork();
+    if (worker == 0) {
+        close(ends[0]);
+        EXPECT(write(ends[1], &token, 1) == 1 && read(ends[1], &token, 1) == 0);
+        rankrun_bundle_release(bundle);
+        _exit(EXIT_SUCCESS);
+    }
+    EXPECT(worker > 0 && read(ends[0], &token, 1) == 1);
+    rankrun_bundle_release(bundle);
+    EXPECT(settled_free_bytes() > free_bytes - LARGE_BYTES / 2);
+    close(ends[0]);
+    int status = -1;
+    EXPECT(waitpid(worker, &status, 0) == worker && status == 0);
+}
+
+static void hold_until_stopped(char **arguments)
+{
+    (void)arguments;
+    take_model();
+    puts("holding");
+    fflush(stdout);
+    for (;;)
+        pause();
+}
+
+static void share_before_joining(void)
+{
+    rankrun_bundle *bundle = NULL;
+    EXPECT(rankrun_bundle_load("model.safetensors", RANKRUN_SHARED, 0, &bundle) == RANKRUN_E_INVALID);
+    puts(rankrun_last_error());
+}
+
+static const struct {
+    const char *name;
+    void (*run)(char **arguments);
+} scenarios[] = {
+    {"write_and_look", write_and_look}, {"describe", describe},
+    {"fail_once", fail_once},           {"leave_no_spare_copy", leave_no_spare_copy},
+    {"send_and_exit", send_and_exit},   {"create_and_share_twice", create_and_share_twice},
+    {"fork_a_worker", fork_a_worker},   {"hold_until_stopped", hold_until_stopped},
+};
+
+int main(int argc, char **argv)
+{
+    EXPECT(argc > 1);
+    if (strcmp(argv[1], "use_cuda_first") == 0)
+        probe_start();
+    if (strcmp(argv[1], "share_before_joining") == 0)
+        share_before_joining();
+    EXPECT_OK(rankrun_init(&job));
+    rank = rankrun_rank(job);
+    for (size_t i = 0; i < sizeof scenarios / sizeof scenarios[0]; i++)
+        if (strcmp(argv[1], scenarios[i].name) == 0)
+            scenarios[i].run(argv + 2);
+    rankrun_finalize(job);
+    return EXIT_SUCCESS;
+}
