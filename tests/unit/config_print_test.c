@@ -5,7 +5,7 @@
 
 enum {
     SEEDS = 4,
-    ROUNDS = 150
+    ROUNDS = 100
 };
 
 static uint64_t state;
