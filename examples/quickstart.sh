@@ -38,4 +38,5 @@ train 4 clone
 train 4 shared
 echo
 echo "Under clone each rank steps its own weights, so 4 ranks match one process to rounding."
-echo "Under shared all 4 step the same weights, as under torch.multiprocessing.spawn: a different model, and no error."
+echo "Under shared, as under torch.multiprocessing.spawn, all 4 step the same weights: each update lands up to 4 times,"
+echo "whatever learning rate you chose, and nothing reports an error."
