@@ -134,7 +134,7 @@ static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes
 {
     segment near = {.fd = -1};
     rankrun_status status = cuda_has_door() ? door_copy(from, offset_bytes, size_bytes, policy, device, &near)
-                                          : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
+                                            : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
     if (status == RANKRUN_OK)
         status = attach_within_reach(&near, 0, size_bytes, policy, ordinal, result);
     fd_close(&near.fd);
