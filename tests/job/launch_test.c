@@ -27,6 +27,7 @@ TEST(each_rank_knows_its_place_from_the_library_and_from_torchruns_variables)
 TEST(a_ranks_own_variables_reach_no_other_rank)
 {
     setenv("KEPT", "inherited", 1);
+    unsetenv("B");
     test_write_file("job.ini", "[env]\nA = common\n[rank 0]\nenv.A = own\nenv.B = a=b c\n");
     const char *out = probe_output("-n 2 -c job.ini", "env=A env=B env=KEPT");
     const char *const lines[] = {"0 A=own\n", "0 B=a=b c\n", "1 A=common\n", "1 B=(unset)\n", "1 KEPT=inherited\n"};
