@@ -125,7 +125,7 @@ check_mpich() {
     assert_same_as_one_node mpich.out
 }
 
-# Sums are grouped by node, so the weights agree with one node's to rounding, not bit for bit.
+# Sums are grouped by node, so the weights need only agree with one node's to rounding.
 assert_trainer_matches_under() {
     local train=(--model start.safetensors bytelm train "$here/two_hosts.sh" --steps 50 --save)
     [[ -e start.safetensors ]] || bytelm init start.safetensors
@@ -154,7 +154,9 @@ check_failed_node() {
     grep 'node2: task 1: Exited with exit code 7' failed_node.out
 }
 
+# Without the variable, torchrun hands each attempt the last one's store, where Gloo finds dead ranks' addresses.
 check_elastic() {
+    export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
     on_both "$PYTHON_EXEC" -m torch.distributed.run --nnodes 2:3 --nproc-per-node 1 --max-restarts 3 \
         --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id elastic --rdzv-conf last_call_timeout=1 \
         --no-python rankrun -n 2 "$here/ddp_job.py" --crash | cat >elastic.out
