@@ -23,7 +23,7 @@ function(rankrun_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;LABELS;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}" ENVIRONMENT "${test_ENVIRONMENT}"
-                                          SKIP_RETURN_CODE 77 TIMEOUT 600)
+                                          SKIP_RETURN_CODE 77 TIMEOUT 1500)
 endfunction()
 
 # Runs a test program once for each start method, which is also a label. Further arguments are more labels.

@@ -62,10 +62,13 @@ rankrun_status setup_prepare(setup *self, faults *found)
     if (status != RANKRUN_OK)
         return unless_recorded(status);
     check_descriptors(self, found);
-    if (found->count > 0 || settings->action != ACTION_RUN)
+    if (found->count > 0 || !settings->command.argv)
         return RANKRUN_OK;
-    return launch_prepare(&self->plan, launch_is_python(settings) ? installation_python() : NULL, environ,
-                          &self->launch);
+    const char *python = launch_is_python(settings) ? installation_python() : NULL;
+    status = launch_prepare(&self->plan, python, environ, &self->launch);
+    if (status == RANKRUN_E_INVALID)
+        faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
+    return unless_recorded(status);
 }
 
 static bool model_was_removed(const setup *self)

@@ -10,7 +10,7 @@ typedef struct {
     cluster place;
     checkpoint model;
     plan plan;
-    launch launch; /* only for a job that is to run */
+    launch launch; /* only if there is a command */
 } setup;
 
 /* Goes on from `settings`, which config_read() filled, and adds what is wrong to `found`. Only a failure of the

@@ -1,13 +1,18 @@
 /* The process that the user started. */
 #include "supervision/guardian.h"
 
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 
 #include "base/exit.h"
+#include "base/io.h"
 #include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
@@ -17,7 +22,7 @@
 
 enum {
     MAX_FOREIGN_CHILDREN = 64,
-    ECHO_MS = 10
+    ECHO_MS = 500
 };
 
 /* A shell that executes rankrun may leave it children, as "> >(tee log)" does. They are not the job's. */
@@ -61,29 +66,38 @@ static void terminal_set(const struct termios *modes)
         tcsetattr(STDIN_FILENO, TCSANOW, modes);
 }
 
-static void choose_signals(const config *settings, guardian *self)
+/* A signal that was inherited as ignored is left so. */
+static bool catch_signals(const config *settings, guardian *self)
 {
-    static const int relayed[] = {SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH};
+    static const int relayed[] = {SIGUSR1, SIGUSR2, SIGWINCH};
+    sigset_t handled, suspending, blocked;
     sigemptyset(&self->stop_signals);
     for (int number = 1; number < NSIG; number++) {
         if ((settings->signals_to_handle.mask & SIGNAL_BIT(number)) && !caller_ignores(number))
             sigaddset(&self->stop_signals, number);
     }
-    self->handled_signals = self->stop_signals;
-    sigaddset(&self->handled_signals, SIGCHLD);
+    handled = self->stop_signals;
+    sigaddset(&handled, SIGCHLD);
     for (size_t i = 0; i < COUNT_OF(relayed); i++) {
         if (!caller_ignores(relayed[i]))
-            sigaddset(&self->handled_signals, relayed[i]);
+            sigaddset(&handled, relayed[i]);
     }
+    sigemptyset(&suspending);
+    if (!caller_ignores(SIGTSTP) && !sigismember(&handled, SIGTSTP))
+        sigaddset(&suspending, SIGTSTP);
+    sigorset(&blocked, &handled, &suspending);
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    caller_save(&self->caller, &blocked);
+    self->signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    self->suspend_fd = signalfd(-1, &suspending, SFD_CLOEXEC);
+    return self->signal_fd >= 0 && self->suspend_fd >= 0;
 }
 
 rankrun_status guardian_fork(const config *settings, guardian *self)
 {
-    choose_signals(settings, self);
-    sigset_t blocked = self->handled_signals;
-    sigaddset(&blocked, SIGPIPE);
-    sigaddset(&blocked, SIGXFSZ);
-    caller_save(&self->caller, &blocked);
+    if (!catch_signals(settings, self))
+        return error_system("cannot watch for signals");
     terminal.is_known = terminal_read(&terminal.modes);
     sweep_children(note_foreign, NULL);
 
@@ -94,6 +108,8 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
     bool is_supervisor = self->supervisor == 0;
     self->line_fd = fd_take(&line[is_supervisor]);
     fd_close(&line[!is_supervisor]);
+    if (is_supervisor)
+        fd_close(&self->suspend_fd);
     if (self->supervisor < 0 || (is_supervisor && (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)))
         return error_system("cannot start the supervisor");
     return RANKRUN_OK;
@@ -105,7 +121,9 @@ static void relay(const guardian *self, int signal_number)
     message_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
 }
 
-/* Ctrl-Z. The shell gets the terminal as it left it, and after "fg" the ranks get it back as they had it. */
+/* Ctrl-Z. The shell gets the terminal as it left it, and after "fg" the ranks get it back as they had it.
+ * SIGTSTP is still pending, and takes effect when it is unblocked. Had it been read and raised again, a SIGCONT in
+ * between would be lost. */
 static void suspend(const guardian *self)
 {
     relay(self, SIGTSTP);
@@ -116,7 +134,6 @@ static void suspend(const guardian *self)
     sigset_t stop;
     sigemptyset(&stop);
     sigaddset(&stop, SIGTSTP);
-    raise(SIGTSTP);
     sigprocmask(SIG_UNBLOCK, &stop, NULL);
     sigprocmask(SIG_BLOCK, &stop, NULL);
 
@@ -126,9 +143,12 @@ static void suspend(const guardian *self)
 }
 
 /* timeout(1) sends each signal twice: to its command, and then to its own process group. */
-static bool is_echo(const siginfo_t *info, int64_t first_ns)
+static bool is_echo(const struct signalfd_siginfo *info, int64_t first_ns)
 {
-    return info->si_pid == getpgrp() && clock_now_ns() - first_ns < ECHO_MS * NS_PER_MS;
+    char path[64], sender[32];
+    snprintf(path, sizeof path, "/proc/%u/comm", info->ssi_pid);
+    return clock_now_ns() - first_ns < ECHO_MS * NS_PER_MS && io_read_text(path, sender, sizeof sender) > 0 &&
+           strcmp(sender, "timeout\n") == 0;
 }
 
 static bool reap_supervisor(const guardian *self, int *wait_status)
@@ -146,18 +166,18 @@ static int relay_until_end(const guardian *self, int *wait_status)
     int stop_signal = 0;
     int64_t stop_ns = 0;
     for (;;) {
-        siginfo_t info;
-        int number = sigwaitinfo(&self->handled_signals, &info);
-        if (number < 0)
+        struct pollfd sources[] = {{self->signal_fd, POLLIN, 0}, {self->suspend_fd, POLLIN, 0}};
+        if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
+            suspend(self);
+        struct signalfd_siginfo info;
+        if (read(self->signal_fd, &info, sizeof info) != sizeof info)
             continue;
+        int number = (int)info.ssi_signo;
         if (number == SIGCHLD) {
             if (reap_supervisor(self, wait_status))
                 return stop_signal;
         } else if (!sigismember(&self->stop_signals, number)) {
-            if (number == SIGTSTP)
-                suspend(self);
-            else
-                relay(self, number);
+            relay(self, number);
         } else if (stop_signal == 0) {
             stop_signal = number;
             stop_ns = clock_now_ns();

@@ -10,8 +10,9 @@
 typedef struct {
     caller_state caller;
     sigset_t stop_signals;
-    sigset_t handled_signals; /* blocked, in both processes */
-    pid_t supervisor;         /* 0 in the supervisor itself */
+    int signal_fd;    /* each of the two processes reads its own signals from it */
+    int suspend_fd;   /* the guardian's: readable while SIGTSTP is pending */
+    pid_t supervisor; /* 0 in the supervisor itself */
     /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies. */
     int line_fd;
 } guardian;

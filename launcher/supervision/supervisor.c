@@ -129,14 +129,12 @@ static rankrun_status open_events(supervisor *self)
     rankrun_status status = loop_open(&self->loop);
     if (status != RANKRUN_OK)
         return status;
-    self->signals =
-        (watch){signalfd(-1, &self->front->handled_signals, SFD_CLOEXEC | SFD_NONBLOCK), on_signal, self, 0};
+    self->signals = (watch){self->front->signal_fd, on_signal, self, 0};
     self->guardian_line = (watch){self->front->line_fd, on_guardian, self, 0};
     self->phase_timer = (timer){.expired = on_timer, .context = self};
     self->timeout = (timer){.expired = on_timeout, .context = self};
     loop_arm(&self->loop, &self->timeout, deadline_after_ms(self->job->settings.timeout.value_ms));
-    if (self->signals.fd < 0 || !loop_watch(&self->loop, &self->signals, EPOLLIN) ||
-        !loop_watch(&self->loop, &self->guardian_line, EPOLLIN))
+    if (!loop_watch(&self->loop, &self->signals, EPOLLIN) || !loop_watch(&self->loop, &self->guardian_line, EPOLLIN))
         return error_system("cannot watch for signals");
 
     self->null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);

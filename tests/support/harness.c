@@ -71,7 +71,7 @@ void harness_add(const TTest *test, int count)
         suite = suite_create(program_invocation_short_name);
     TCase *group = tcase_create(test->name);
     tcase_add_checked_fixture(group, before_test, after_test);
-    tcase_set_timeout(group, TEST_TIMEOUT_S);
+    tcase_set_timeout(group, (double)test_size(TEST_TIMEOUT_S, 10L * TEST_TIMEOUT_S));
     tcase_add_loop_test(group, test, 0, count);
     suite_add_tcase(suite, group);
 }
@@ -147,6 +147,11 @@ void test_write_bytes(const char *path, const void *data, size_t size_bytes)
 void test_write_file(const char *path, const char *text)
 {
     test_write_bytes(path, text, strlen(text));
+}
+
+long test_size(long short_form, long long_form)
+{
+    return getenv("TEST_LONG") ? long_form : short_form;
 }
 
 uint64_t test_random(uint64_t *state)

@@ -10,6 +10,12 @@
 
 #include "base/error.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TEST_IS_SANITIZED true
+#else
+#define TEST_IS_SANITIZED false
+#endif
+
 /* TEST(name) { ... } defines a test. TEST_EACH(name, count) runs it for each `_i` from 0 to count - 1. */
 #define TEST(name) TEST_EACH(name, 1)
 #define TEST_EACH(name, count)                                                                                         \
@@ -49,6 +55,9 @@ char *test_resize_text(char *text, size_t size_bytes);
 /* Creates the file, and the folders above it. */
 void test_write_file(const char *path, const char *text);
 void test_write_bytes(const char *path, const void *data, size_t size_bytes);
+
+/* `short_form`, unless TEST_LONG is set: then the soak tests run at their full size. */
+long test_size(long short_form, long long_form);
 
 /* The next number of a seeded sequence. */
 uint64_t test_random(uint64_t *state);

@@ -3,12 +3,17 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/io.h"
 #include "base/scoped.h"
+#include "base/wait.h"
 #include "process/child.h"
 
 enum {
@@ -87,7 +92,7 @@ static bool read_more(process *self)
     if (self->out_fd < 0 && self->err_fd < 0)
         return false;
     struct pollfd streams[] = {{self->out_fd, POLLIN, 0}, {self->err_fd, POLLIN, 0}};
-    if (TEMP_FAILURE_RETRY(poll(streams, 2, PATIENCE_MS)) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(streams, 2, (int)test_size(PATIENCE_MS, 10L * PATIENCE_MS))) <= 0)
         ck_abort_msg("the process hangs\nstdout:\n%.3000s\nstderr:\n%.6000s", self->out, self->err);
     if (streams[0].revents)
         read_stream(&self->out_fd, &self->out, &self->out_bytes);
@@ -138,8 +143,16 @@ process process_run(const char *const *argv)
 
 void process_drop_root(void)
 {
-    if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0))
+    if (geteuid() != 0)
+        return;
+    prctl(PR_SET_KEEPCAPS, 1);
+    if (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0)
         _exit(126);
+    /* It keeps the right to read any file, so that the build may lie in a folder of root's. */
+    uint32_t right = CAP_TO_MASK(CAP_DAC_READ_SEARCH);
+    struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = {{right, right, right}};
+    syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, rights);
+    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0);
 }
 
 void process_require_unprivileged(void)
@@ -152,4 +165,44 @@ void process_reap_orphans(void)
 {
     while (TEMP_FAILURE_RETRY(waitpid(-1, NULL, 0)) > 0)
         continue;
+}
+
+size_t process_list_descendants(pid_t root, pid_t *pids, size_t capacity)
+{
+    size_t count = 0;
+    for (size_t next = 0; next <= count; next++) {
+        pid_t parent = next == 0 ? root : pids[next - 1];
+        char path[64], list[1 << 15];
+        snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
+        if (io_read_text(path, list, sizeof list) <= 0)
+            continue;
+        for (char *word = list; *word && count < capacity; word += strspn(word, " \n"))
+            pids[count++] = (pid_t)strtol(word, &word, 10);
+    }
+    return count;
+}
+
+long process_read_figure(pid_t pid, const char *file, const char *label)
+{
+    const char *text = test_read_file(test_format("/proc/%d/%s", pid, file));
+    assert_contains(text, label);
+    return strtol(strstr(text, label) + strlen(label), NULL, 10);
+}
+
+void process_await_state(pid_t pid, char state)
+{
+    const char *path = test_format("/proc/%d/stat", pid);
+    for (int64_t deadline_ns = deadline_after_ms(PATIENCE_MS); clock_now_ns() < deadline_ns; usleep(1000)) {
+        char line[1024];
+        const char *name_end = io_read_text(path, line, sizeof line) > 0 ? strrchr(line, ')') : NULL;
+        if (name_end ? name_end[2] == state : state == '\0')
+            return;
+    }
+    ck_abort_msg("process %d never reached state '%c'", pid, state);
+}
+
+pid_t process_pid_in(const char *text)
+{
+    assert_contains(text, "pid ");
+    return (pid_t)strtol(strstr(text, "pid ") + strlen("pid "), NULL, 10);
 }

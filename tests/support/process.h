@@ -43,7 +43,7 @@ int process_finish(process *self);
 process process_run(const char *const *argv);
 process process_run_prepared(const char *const *argv, void (*prepare)(void));
 
-/* For `prepare`: becomes the user "nobody", if the tests run as root. The program must be within its reach. */
+/* For `prepare`: becomes the user "nobody", if the tests run as root. */
 void process_drop_root(void);
 
 /* Skips the test if a user other than root could not run the build's programs. */
@@ -51,6 +51,19 @@ void process_require_unprivileged(void);
 
 /* Waits for every orphan that this test has inherited to end, as after it has killed the launcher. */
 void process_reap_orphans(void);
+
+/* Lists the processes below `root`, and returns how many there are. */
+size_t process_list_descendants(pid_t root, pid_t *pids, size_t capacity);
+
+/* The number after `label` in a file under /proc/PID, such as "status" and "VmRSS:". */
+long process_read_figure(pid_t pid, const char *file, const char *label);
+
+/* Waits until a process is in that state of /proc/PID/stat, such as 'T'; with '\0', until it has been reaped. Nothing
+ * announces that to a process that is not its parent, so this looks again and again. */
+void process_await_state(pid_t pid, char state);
+
+/* The number after the first "pid " in a text. */
+pid_t process_pid_in(const char *text);
 
 int text_count(const char *text, const char *part);
 

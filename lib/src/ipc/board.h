@@ -42,7 +42,7 @@ typedef struct {
     uint64_t collective_bytes;
 } board_shape;
 
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): the bell has a cache line to itself
     uint32_t magic;
     uint32_t version;
     board_shape shape;

@@ -1,0 +1,101 @@
+/* What rankrun_send() and rankrun_recv() deliver. The ranks check their own results. */
+#include <sys/resource.h>
+
+#include "support/process.h"
+
+#define MAIL BIN_DIR "/rank_mail"
+
+static void expect_success(const char *const *argv)
+{
+    process job = process_run(argv);
+    assert_status(job, 0);
+}
+
+TEST(a_bundle_is_never_freed_while_in_flight)
+{
+    expect_success(JOB("-n", "2", MAIL, "sender_exits_first"));
+}
+
+TEST(mixed_dtypes_ties_and_empty_tensors_arrive)
+{
+    expect_success(JOB("-n", "3", MAIL, "mixed_contents"));
+}
+
+TEST(a_rank_can_send_to_itself_even_with_no_launcher)
+{
+    expect_success(JOB(MAIL, "mixed_contents"));
+    expect_success(ARGS(MAIL, "mixed_contents"));
+}
+
+TEST(a_forwarded_bundle_keeps_its_policy)
+{
+    expect_success(JOB("-n", "3", MAIL, "forwarding"));
+}
+
+TEST(configured_applies_the_receivers_rules_tensor_by_tensor)
+{
+    expect_success(JOB("-n", "2", "--policy", "1:a=shared", "--policy", "1:b=readonly", "--policy", "1:c=clone", MAIL,
+                       "configured"));
+}
+
+TEST(a_readonly_bundle_is_sent_without_a_copy)
+{
+    expect_success(JOB(MAIL, "readonly_is_not_copied"));
+}
+
+TEST(sixteen_bundles_do_not_block_and_the_next_does)
+{
+    expect_success(JOB("-n", "2", MAIL, "bounded_queue"));
+}
+
+TEST(bad_arguments_are_named)
+{
+    expect_success(JOB(MAIL, "bad_arguments"));
+}
+
+TEST(a_dead_receivers_queue_is_freed)
+{
+    expect_success(JOB("-n", "2", MAIL, "receiver_dies"));
+}
+
+TEST_EACH(a_sender_that_dies_mid_send_delivers_all_or_nothing, 8)
+{
+    expect_success(JOB("-n", "2", MAIL, "sender_dies_mid_send", test_format("%d", 500 + _i * 1700)));
+}
+
+TEST(nothing_from_the_last_attempt_arrives)
+{
+    process job = process_run(JOB("-n", "2", "--max-restarts", "1", MAIL, "restart"));
+    assert_status(job, 0);
+    assert_contains(job.err, "restarting");
+}
+
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+TEST(two_hundred_and_fifty_six_ranks_fill_their_queues_to_one)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_max < 10000)
+        test_skip("the hard limit on descriptors is too low for 4,080 bundles in flight");
+    process job = process_run_prepared(JOB("-n", "256", MAIL, "all_to_one", "16"), allow_many_descriptors);
+    assert_status(job, 0);
+}
+
+TEST(a_write_to_a_received_readonly_tensor_is_reported)
+{
+    process job = process_run(JOB(MAIL, "write_to_received"));
+    ck_assert_int_ne(job.status, 0);
+    assert_contains(job.err, "wrote to read-only tensor \"x\"");
+    assert_contains(job.err, "send its bundle as cow or clone");
+}
+
+TEST_EACH(random_scripts_match_the_model, test_size(6, 200))
+{
+    expect_success(JOB("-n", "4", BIN_DIR "/rank_mail_model", "random_script", test_format("%d", _i)));
+}

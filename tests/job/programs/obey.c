@@ -1,0 +1,196 @@
+/* A rank that does what its arguments say, in order. Each is [RANK][@ATTEMPT]:ACTION[=VALUE], as in "1@0:exit=3". */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "scenario.h"
+
+typedef struct {
+    const char *name;
+    void (*act)(const char *value);
+} action;
+
+static int number_in(const char *value)
+{
+    return (int)strtol(value, NULL, 10);
+}
+
+static void on_signal(int number)
+{
+    char line[] = "got 00\n";
+    line[4] = (char)('0' + number / 10);
+    line[5] = (char)('0' + number % 10);
+    REQUIRE(write(STDOUT_FILENO, line, sizeof line - 1) > 0);
+}
+
+/* From here on, the signals are held back until the rank waits for one. */
+static void act_catch(const char *value)
+{
+    (void)value;
+    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM};
+    sigset_t caught;
+    sigemptyset(&caught);
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        signal(numbers[i], on_signal);
+        sigaddset(&caught, numbers[i]);
+    }
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+}
+
+/* Waits for that many signals, or with no value for ever. */
+static void act_wait(const char *value)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    for (int left = *value ? number_in(value) : -1; left != 0; left -= left > 0)
+        sigsuspend(&none);
+}
+
+/* Leaves a grandchild that holds the rank's output open: in the rank's group, or with "setsid" out of it. */
+static void act_straggle(const char *value)
+{
+    pid_t child = fork();
+    if (child != 0) {
+        await_success(child);
+        return;
+    }
+    if (strcmp(value, "setsid") == 0)
+        setsid();
+    signal(SIGTERM, SIG_IGN);
+    if (fork() == 0)
+        act_wait("");
+    _exit(EXIT_SUCCESS);
+}
+
+/* Goes on in a child, as the program under a wrapper that dies of any signal. */
+static void act_wrap(const char *value)
+{
+    (void)value;
+    if (fork() != 0)
+        act_wait("");
+}
+
+static void act_ready(const char *value)
+{
+    printf("%s rank %d pid %d attempt %d port %s\n", *value ? value : "ready", rank, getpid(),
+           rankrun_restart_count(job), getenv("MASTER_PORT"));
+}
+
+static void act_complain(const char *value)
+{
+    fprintf(stderr, "%s\n", value);
+}
+
+static void act_exit(const char *value)
+{
+    _exit(number_in(value));
+}
+
+static void act_raise(const char *value)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    signal(number_in(value), SIG_DFL);
+    raise(number_in(value));
+}
+
+static void act_barrier(const char *value)
+{
+    for (int left = *value ? number_in(value) : 1; left > 0; left--)
+        OK(rankrun_barrier(job));
+}
+
+static void act_finalize(const char *value)
+{
+    (void)value;
+    rankrun_finalize(job);
+}
+
+static void act_read(const char *value)
+{
+    (void)value;
+    char line[64];
+    printf("rank %d read %s", rank, fgets(line, sizeof line, stdin) ? line : "nothing\n");
+}
+
+/* Prints the first weight, and adds 100 to it. */
+static void act_train(const char *value)
+{
+    (void)value;
+    static rankrun_bundle *model;
+    OK(rankrun_model(job, &model));
+    float *weight = rankrun_bundle_at(model, 0)->data;
+    printf("attempt %d rank %d weight %g\n", rankrun_restart_count(job), rank, *weight);
+    *weight += 100;
+}
+
+static void act_replace_model(const char *value)
+{
+    REQUIRE(*value ? rename(value, "model.safetensors") == 0 : unlink("model.safetensors") == 0);
+}
+
+static void act_inheritance(const char *value)
+{
+    (void)value;
+    struct rlimit limit;
+    sigset_t mask;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0 && sigprocmask(SIG_BLOCK, NULL, &mask) == 0);
+    printf("limit %ld blocked", (long)limit.rlim_cur);
+    for (int number = 1; number <= SIGSYS; number++) {
+        if (sigismember(&mask, number))
+            printf(" %d", number);
+    }
+    printf(" ignored");
+    for (int number = 1; number <= SIGSYS; number++) {
+        struct sigaction handling;
+        if (sigaction(number, NULL, &handling) == 0 && handling.sa_handler == SIG_IGN)
+            printf(" %d", number);
+    }
+    printf(".\n");
+}
+
+static void act_devour(const char *value)
+{
+    static char *volatile meal;
+    for (int left = number_in(value); left > 0 && (meal = malloc(1 << 20)); left--)
+        memset(meal, 1, 1 << 20);
+}
+
+static void obey(char *order)
+{
+    static const action actions[] = {
+        {"catch", act_catch},
+        {"wait", act_wait},
+        {"straggle", act_straggle},
+        {"wrap", act_wrap},
+        {"ready", act_ready},
+        {"complain", act_complain},
+        {"exit", act_exit},
+        {"raise", act_raise},
+        {"barrier", act_barrier},
+        {"finalize", act_finalize},
+        {"read", act_read},
+        {"train", act_train},
+        {"devour", act_devour},
+        {"replace_model", act_replace_model},
+        {"inheritance", act_inheritance},
+    };
+    bool is_mine = *order == ':' || *order == '@' || strtol(order, &order, 10) == rank;
+    if (*order == '@')
+        is_mine &= strtol(order + 1, &order, 10) == rankrun_restart_count(job);
+    const char *name = order + 1, *equals = strchrnul(name, '=');
+    size_t found = 0, length = (size_t)(equals - name);
+    while (strncmp(actions[found].name, name, length) != 0 || actions[found].name[length] != '\0')
+        REQUIRE(++found < sizeof actions / sizeof *actions);
+    if (is_mine)
+        actions[found].act(*equals ? equals + 1 : "");
+}
+
+int main(int argc, char **argv)
+{
+    OK(rankrun_init(&job));
+    rank = rankrun_rank(job);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (int i = 1; i < argc; i++)
+        obey(argv[i]);
+    _exit(EXIT_SUCCESS); /* a sanitizer's checks at exit would start a process of their own */
+}
