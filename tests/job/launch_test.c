@@ -70,7 +70,7 @@ TEST(a_config_finds_its_model_beside_itself_and_runs_its_command_where_the_calle
     const model_tensor stored = {"a", .shape = {4}, .value = 7};
     model_write("jobs/m.safetensors", &stored, 1);
     test_write_file("jobs/job.ini",
-                    "[job]\ncommand = '" PROBE "' model dump\nranks = 2\n[model]\npath = m.safetensors\n");
+                    test_format("[job]\ncommand = '%s' model dump\nranks = 2\n[model]\npath = m.safetensors\n", PROBE));
     process job = process_run(JOB("-c", "jobs/job.ini"));
     assert_status(job, 0);
     probe_check_dump(1, &stored);

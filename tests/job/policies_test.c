@@ -97,7 +97,8 @@ TEST_EACH(under_a_random_plan_no_write_crosses_ranks_unless_both_share, 12)
     }
 }
 
-static const char *const readonly_writes[] = {"model 2:mark=b pause", "model finalize 2:mark=b pause"};
+static const char *const readonly_writes[] = {"model 2:mark=b 2:exit=1 pause",
+                                              "model finalize 2:mark=b 2:exit=1 pause"};
 
 TEST_EACH(a_write_to_readonly_is_reported_with_the_rank_the_tensor_and_the_fix, COUNT_OF(readonly_writes))
 {

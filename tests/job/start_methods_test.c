@@ -1,7 +1,7 @@
 /* What each start method carries over into its ranks, and what it keeps apart. */
 #include "support/probe.h"
 
-#define SET_UP BIN_DIR "/rank_set_up"
+#define SET_UP (BIN_DIR "/rank_set_up")
 
 static const char *set_up_output(void)
 {

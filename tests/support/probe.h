@@ -4,7 +4,7 @@
 #include "support/models.h"
 #include "support/process.h"
 
-#define PROBE BIN_DIR "/rank_probe"
+#define PROBE (BIN_DIR "/rank_probe")
 
 /* The launcher's `flags` and the probe's `steps` are split at spaces. */
 const char *const *probe_command(const char *flags, const char *steps);
