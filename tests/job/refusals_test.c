@@ -12,6 +12,7 @@ static void write_inputs(void)
                     "{\"a\":{\"dtype\":\"U8\",\"shape\":[68719476736],\"data_offsets\":[0,68719476736]}}", 68719476736);
     test_write_file("typo.ini", "[model]\npolicy = clon\n");
     test_write_file("env.ini", "[env]\nWORLD_SIZE = 8\n");
+    test_write_file("gpus.ini", "[env]\nCUDA_VISIBLE_DEVICES = 0\n");
 }
 
 static const struct {
@@ -30,6 +31,7 @@ static const struct {
     {"--model m.safetensors --policy ln_g.*=clone", "matches no tensor; did you mean \"ln_f.*\"?"},
     {"-n 2 --policy 2:clone", "rank 2 is outside the job"},
     {"--device cuda:63", "GPU"},
+    {"-c gpus.ini -n 2 --virtual-local-rank", "no GPU for local rank 1"},
     {"-n 4096 --model huge.safetensors --policy clone", "not enough memory: the plan needs 256.1 TiB"},
 };
 
