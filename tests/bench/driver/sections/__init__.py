@@ -1,0 +1,1 @@
+"""The sections of the benchmark. Each gives the rows of one topic."""

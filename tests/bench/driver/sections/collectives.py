@@ -1,0 +1,74 @@
+"""Barrier, allreduce and broadcast on two cores, beside Open MPI and Gloo.
+
+The programs check their results, and each figure that they print is already a median after a warm-up.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import geometric_mean
+
+from .. import commands, process
+from ..commands import BIN, PROGRAMS, Command
+from ..measure import Options, Trial, race
+from ..results import MIB, Figure, Row, Target, amount
+
+
+def timings(contender: str, command: Command, sizes_bytes: Sequence[int]) -> Trial:
+    def trial() -> list[tuple[str, float]]:
+        lines = process.run([*command, *sizes_bytes]).lines
+        return [(f"{contender} {call} {size}", float(time_us) / 1e6) for call, size, time_us in lines]
+
+    return trial
+
+
+def measure(ranks: int, sizes_bytes: Sequence[int], repeats: int) -> dict[str, Figure]:
+    ours, mpi = commands.rankrun(ranks), commands.open_mpi(ranks)
+    if ranks == 2:
+        ours = [*ours, "--bind", "cores"]
+        mpi = [*mpi, "--bind-to", "core"]
+    else:
+        ours = commands.on_two_cores(ours)
+        mpi = commands.on_two_cores([*mpi, "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"])
+    trials = [
+        timings("rankrun", [*ours, BIN / "collectives"], sizes_bytes),
+        timings("Open MPI", [*mpi, BIN / "collectives_mpi"], sizes_bytes),
+    ]
+    gloo = [*commands.rankrun(ranks), "--start-method", "forkserver", "--preload", "torch"]
+    gloo_trial = timings("Gloo", commands.on_two_cores([*gloo, PROGRAMS / "collectives_gloo.py"]), sizes_bytes)
+    return race(trials, repeats) | race([gloo_trial], repeats=0)
+
+
+def mean(figures: Mapping[str, Figure], contender: str, calls: Sequence[str]) -> Figure | None:
+    """The geometric mean over those calls."""
+    found = [figures[name] for call in calls if (name := f"{contender} {call}") in figures]
+    return Figure(geometric_mean(figure.median for figure in found)) if len(found) == len(calls) else None
+
+
+def rows(ranks: int, sizes_bytes: Sequence[int], figures: Mapping[str, Figure]) -> Iterator[Row]:
+    has_own_cores = ranks == 2
+    place = "2 ranks" if has_own_cores else f"{ranks} ranks on 2 cores"
+
+    def one_call(work: str, call: str, target: Target | None) -> Row:
+        ours, theirs = figures.get(f"rankrun {call}"), figures.get(f"Open MPI {call}")
+        return Row(f"{work}, {place}", ours, "Open MPI", theirs, target)
+
+    def several_calls(work: str, calls: Sequence[str], peer: str, target: Target | None = None) -> Row:
+        ours, theirs = mean(figures, "rankrun", calls), mean(figures, peer, calls)
+        return Row(f"{work}, {place}: geometric mean", ours, peer, theirs, target)
+
+    yield one_call("barrier", "barrier 0", None)
+    for size in sizes_bytes:
+        target = Target("faster", 1) if has_own_cores else None
+        yield one_call(f"allreduce of {amount(size, 'B')}", f"allreduce {size}", target)
+
+    work, calls, speedup = "allreduce", [f"allreduce {size}" for size in sizes_bytes], 2.0
+    if not has_own_cores:
+        work, calls, speedup = "allreduce and barrier", [*calls, "barrier 0"], 1.5
+    yield several_calls(work, calls, "Open MPI", Target("faster", speedup))
+    yield several_calls(work, calls, "Gloo")
+    yield several_calls("broadcast", [f"broadcast {size}" for size in sizes_bytes], "Open MPI")
+
+
+def run(options: Options) -> Iterator[Row]:
+    sizes_bytes = options.size([8, 4096, MIB, 64 * MIB], smoke=[4096])
+    for ranks in (2, options.size(4, smoke=3)):
+        yield from rows(ranks, sizes_bytes, measure(ranks, sizes_bytes, options.repeats(2)))
