@@ -1,5 +1,6 @@
 """Runs contenders in turn, and reduces their samples to figures."""
 
+import itertools
 import statistics
 import sys
 from collections import defaultdict
@@ -64,6 +65,21 @@ def race(trials: Sequence[Trial], repeats: int, slow: Collection[Trial] = ()) ->
 
 def _figure(first: float, *others: float) -> Figure:
     return Figure(statistics.median(others), first) if others else Figure(first)
+
+
+def rehearsed(trial: Trial, twice: Trial | None = None) -> Trial:
+    """After its first run, the trial is run twice in a row (by `twice`, if given), and the second counts.
+
+    A virtual machine gives idle memory back to its host within seconds. Whoever next touches it pays for that, so a
+    trial that needs much memory would otherwise be at the mercy of the one before it.
+    """
+
+    def run_twice() -> list[tuple[str, float]]:
+        trial()
+        return trial()
+
+    runs = itertools.chain([trial], itertools.repeat(twice or run_twice))
+    return lambda: next(runs)()
 
 
 def best(figures: Mapping[str, Figure], names: Sequence[str]) -> Figure | None:

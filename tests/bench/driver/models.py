@@ -114,11 +114,13 @@ def python_time(name: str, model: Model, ranks: int) -> Trial:
 
 
 def peers_time(ways: Sequence[str], model: Model, ranks: int) -> Trial:
+    """From the end of the ranks' start-up until the last has read it all. Of a way named twice, the second counts."""
+
     def trial() -> list[tuple[str, float]]:
         run = process.run([sys.executable, PROGRAMS / "read_model_peers.py", model.path, ranks, *ways])
         samples = []
-        for way in ways:
-            lines = [line for line in run.lines if line[0] == way]
+        for way in set(ways):
+            lines = [line for line in run.lines if line[0] == way][-ranks:]
             model.check([total for _, total, _ in lines], ranks, EVERY_WORD)
             samples.append((way, max(float(seconds) for _, _, seconds in lines)))
         return samples

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from safetensors.numpy import load_file
 
 from .. import models
-from ..measure import Options, Trial, race
+from ..measure import Options, Trial, race, rehearsed
 from ..models import EVERY_PAGE, EVERY_WORD, Model
 from ..results import Row, Target, amount
 
@@ -16,7 +16,8 @@ Job = tuple[Model, int]  # and its number of ranks
 
 def compare(options: Options, work: str, large: Job, base: str, small: Job) -> Iterator[Row]:
     jobs, peer, target = {"large": large, "small": small}, f"rankrun, {base}", Target("within", FACTOR)
-    times = race([models.native_time(name, *job, EVERY_PAGE) for name, job in jobs.items()], options.repeats(3))
+    trials = [rehearsed(models.native_time(name, *job, EVERY_PAGE)) for name, job in jobs.items()]
+    times = race(trials, options.repeats(3))
     yield Row(work, times.get("large"), peer, times.get("small"), target)
     sizes = race([models.native_memory(name, *job) for name, job in jobs.items()], repeats=0)
     yield Row(f"{work}: memory", sizes.get("large"), peer, sizes.get("small"), target, "B")

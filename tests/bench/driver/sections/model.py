@@ -7,7 +7,7 @@ and their start-up is not.
 from collections.abc import Iterator
 
 from .. import models
-from ..measure import Options, race
+from ..measure import Options, race, rehearsed
 from ..models import EVERY_PAGE, EVERY_WORD, Model
 from ..results import Row, Target
 
@@ -17,10 +17,13 @@ PEERS = {"share": "`mp.spawn`'s sharing", "clone": "`mp.spawn` and clone", "load
 def beside_peers(options: Options, model: Model) -> Iterator[Row]:
     ranks = options.size(4, smoke=2)
     trials = [
-        models.native_time("cow ranks", model, ranks, EVERY_WORD),
-        models.native_time("clone ranks", model, ranks, EVERY_WORD, policy="clone"),
+        rehearsed(models.native_time("cow ranks", model, ranks, EVERY_WORD)),
+        rehearsed(models.native_time("clone ranks", model, ranks, EVERY_WORD, policy="clone")),
         models.python_time("Python ranks", model, ranks),
-        models.peers_time(["load_file", "share", "clone"], model, ranks),
+        rehearsed(
+            models.peers_time(list(PEERS), model, ranks),
+            twice=models.peers_time(sorted([*PEERS, *PEERS]), model, ranks),
+        ),
     ]
     figures = race(trials, options.repeats(3))
     for work, ours, peer, target in [
