@@ -29,12 +29,13 @@ def proportional_kib(pid: int) -> int:
 
 
 def print_job_memory() -> None:
-    """Adds up the ranks and their parent, which is the launcher."""
+    """Adds up the launcher and its children: the ranks, and the template if they were forked."""
     dist.barrier()
-    total = torch.tensor(proportional_kib(os.getpid()))
-    dist.all_reduce(total)
     if dist.get_rank() == 0:
-        print(f"memory {(total.item() + proportional_kib(os.getppid())) // 1024} MiB")
+        launcher = os.getppid()
+        children = [path.read_text() for path in Path(f"/proc/{launcher}/task").glob("*/children")]
+        pids = [launcher, *map(int, " ".join(children).split())]
+        print(f"memory {sum(map(proportional_kib, pids)) // 1024} MiB in {len(pids)} processes")
     dist.barrier()
 
 

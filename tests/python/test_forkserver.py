@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -69,6 +70,14 @@ def test_a_preloaded_module_is_imported_once_for_all_ranks_and_attempts(tmp_path
     )
     options = ["--start-method", "forkserver", "--preload", "heavy", "--max-restarts", 2]
     assert run(RANKRUN, *options, tmp_path / "train.py").stdout.split() == ["imported", "ran", "ran", "ran"]
+
+
+def test_an_interpreter_given_as_the_program_is_refused_and_not_forked_inside_an_import():
+    program = [sys.executable, "-c", "import rankrun; print('forked')"]
+    with started(RANKRUN, "--start-method", "forkserver", *program) as process:
+        stdout, stderr = process.communicate()
+    assert process.returncode != 0 and not stdout
+    assert "the fork server must start Python itself" in stderr
 
 
 def test_a_preload_that_is_not_installed_is_named():

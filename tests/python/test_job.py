@@ -1,5 +1,7 @@
 """The job's calls, under the launcher and without it."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +48,12 @@ def test_a_ranks_exception_is_in_the_failure_report(method, tmp_path):
     script.write_text("import rankrun\nif rankrun.init().rank == 1:\n    raise KeyError('no such ' + 'layer')\n")
     stderr = run(RANKRUN, "-n", 2, "--start-method", method, script, status=1).stderr
     assert "KeyError: 'no such layer'" in stderr[stderr.index("rankrun: rank 1") :]
+
+
+def test_output_that_is_buffered_at_the_fork_is_written_once():
+    program = [sys.executable, "-c", "import rankrun; print('before'); rankrun.init(); print('after')"]
+    result = run(RANKRUN, "-n", 2, "--start-method", "fork", *program, env={"PYTHONUNBUFFERED": ""})
+    assert sorted(result.stdout.split()) == ["after", "after", "before"]
 
 
 def test_with_no_launcher_the_job_has_one_rank():

@@ -23,11 +23,8 @@ from support import PROGRAMS, START_METHODS, finish, reports, run, started
 
 @pytest.fixture(autouse=True)
 def _nothing_is_left_open():
-    multiprocessing.get_context("spawn").Value("i")  # multiprocessing keeps what its first use opens
-    before = set(os.listdir("/proc/self/fd"))
     yield
-    links = [Path("/proc/self/fd", fd) for fd in set(os.listdir("/proc/self/fd")) - before]
-    assert not [link for link in links if "rankrun" in str(link.resolve())]
+    assert not [link for link in Path("/proc/self/fd").iterdir() if "memfd:rankrun-spawn" in str(link.resolve())]
 
 
 def test_ddp_corrupts_its_weights_under_torchs_spawn_and_not_under_ours(tmp_path):
@@ -95,6 +92,12 @@ def test_a_closure_travels_and_its_tensors_follow_the_policy():
 
     assert [result() for result in rankrun.spawn(count, nprocs=2, policy="shared")] == [0, 1]
     assert counts.tolist() == [1, 2]
+
+
+def test_without_cloudpickle_a_closure_is_refused_with_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cloudpickle", None)
+    with pytest.raises(rankrun.InvalidError, match=r"^fn \(function\) cannot travel.*need cloudpickle"):
+        rankrun.spawn(lambda rank: rank)
 
 
 def test_queues_values_and_pipes_travel():

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/wait.h"
+#include "job/template.h"
 
 static bool handler_raised(void *context)
 {
@@ -75,11 +76,26 @@ int convert_policy(PyObject *name, void *policy)
     return false;
 }
 
+static bool is_taken_for_native;
+
+/* A launcher that was given `python train.py` takes it for a native program, which the library would fork as it loads:
+ * in the middle of an import, and unknown to the interpreter. This runs first, and prevents that. */
+__attribute__((constructor(101))) static void prevent_fork_at_load(void)
+{
+    is_taken_for_native = template_is_pending(ROLE_FORK_AT_LOAD);
+    if (is_taken_for_native)
+        unsetenv(LINK_VARIABLE);
+}
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "rankrun._native", .m_size = -1};
+    if (is_taken_for_native)
+        return raise_status(error_set(RANKRUN_E_INVALID,
+                                      "the fork server must start Python itself; give rankrun the script (or -m and "
+                                      "the module) with no \"python\" or wrapper before it, or use fork or spawn"));
     PyObject *module = PyModule_Create(&definition);
     if (!module)
         return NULL;
