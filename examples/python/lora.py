@@ -8,9 +8,8 @@ hf download openai-community/gpt2 --include '*.json' --include model.safetensors
 """
 
 import argparse
-import os
-from pathlib import Path
 
+import psutil
 import torch
 import torch.distributed as dist
 from peft import LoraConfig, get_peft_model
@@ -22,20 +21,14 @@ from language_model import model_from_hub, model_from_job, train
 NAME = "openai-community/gpt2"
 
 
-def proportional_kib(pid: int) -> int:
-    """A process's memory, with each page that it shares divided among those who share it."""
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
-
-
 def print_job_memory() -> None:
-    """Adds up the launcher and its children: the ranks, and the template if they were forked."""
+    """Adds up the PSS of the launcher and its children. It divides each page among the processes that share it."""
     dist.barrier()
     if dist.get_rank() == 0:
-        launcher = os.getppid()
-        children = [path.read_text() for path in Path(f"/proc/{launcher}/task").glob("*/children")]
-        pids = [launcher, *map(int, " ".join(children).split())]
-        print(f"memory {sum(map(proportional_kib, pids)) // 1024} MiB in {len(pids)} processes")
+        launcher = psutil.Process().parent()
+        processes = [launcher, *launcher.children()]
+        total = sum(process.memory_full_info().pss for process in processes)
+        print(f"memory {total >> 20} MiB in {len(processes)} processes")
     dist.barrier()
 
 
