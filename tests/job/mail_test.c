@@ -43,6 +43,11 @@ TEST(a_readonly_bundle_is_sent_without_a_copy)
     expect_success(JOB(MAIL, "readonly_is_not_copied"));
 }
 
+TEST(cloning_two_small_tensors_does_not_copy_what_lies_between)
+{
+    expect_success(JOB("--policy", "[ac]=clone", MAIL, "scattered_clones"));
+}
+
 TEST(sixteen_bundles_do_not_block_and_the_next_does)
 {
     expect_success(JOB("-n", "2", MAIL, "bounded_queue"));

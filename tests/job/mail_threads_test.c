@@ -59,3 +59,14 @@ TEST(one_thread_sends_while_another_receives)
     process job = process_run(JOB("-n", "2", STRAIN, "both_ways", "500"));
     assert_status(job, 0);
 }
+
+TEST(finalizing_ends_the_waits_of_other_threads)
+{
+    process job = process_run(JOB(STRAIN, "finalize_while_waiting"));
+    assert_status(job, 0);
+}
+
+TEST(bundles_from_others_do_not_keep_out_the_one_that_is_awaited)
+{
+    expect_success_with_64_descriptors(JOB("-n", "18", "--output", "raw", STRAIN, "wanted_sender_is_crowded_out"));
+}

@@ -27,6 +27,7 @@ typedef enum {
 typedef struct {
     _Alignas(64) _Atomic uint32_t state; /* a seat_state */
     _Atomic uint32_t missed_peer;        /* 1 + the local rank that this one was first told is gone; 0 if none */
+    _Atomic uint32_t is_crowded;         /* a sender to it is held back by the cap on descriptors in flight */
     bell mail;                           /* rung when it has a bundle, or room to send one, or any rank leaves */
     uint64_t rules_offset_bytes;         /* of its rule list, in the board's rules */
     device_id device;                    /* the device that it is configured for */

@@ -37,7 +37,8 @@ typedef enum {
     MESSAGE_BUNDLE = 12, /* value: the sender's local rank. A parcel */
 
     /* The launcher to a template. */
-    MESSAGE_FORK = 13,      /* value: a local rank. Its variables follow, each NAME=VALUE and a NUL */
+    MESSAGE_FORK = 13, /* value: a local rank. serial: a bit for each stream to leave as it is. Its variables follow,
+                          each NAME=VALUE and a NUL */
     MESSAGE_FORKS_END = 14, /* no more ranks in this attempt */
 
     /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */

@@ -1,21 +1,27 @@
-/* Receives bundles. One leaves its inbox only once it is open, so running out of descriptors or memory loses none. */
+/* Receives bundles. One leaves its inbox only once this process has all its descriptors, so running out of descriptors
+ * or memory loses none. */
 #include "job/inbox.h"
 
-#include <string.h>
 #include <sys/socket.h>
 
 #include "base/scoped.h"
 #include "job/bundle.h"
 #include "job/job.h"
 
-/* A bundle, or why it can never be opened here: that is told in its place, so that it does not block the queue. */
+/* A bundle that has left its inbox. One that cannot be opened waits here too, so that it holds no other sender up. */
 struct arrival {
     arrival *next;
     int local_sender;
-    rankrun_bundle *bundle;
-    rankrun_status status;
-    char *error;
+    rankrun_bundle *bundle; /* NULL until it is open */
+    parcel unopened;
 };
+
+static void arrival_free(arrival *self)
+{
+    rankrun_bundle_release(self->bundle);
+    parcel_close(&self->unopened);
+    free(self);
+}
 
 void inbox_open(inbox *self)
 {
@@ -27,9 +33,7 @@ void inbox_close(inbox *self)
     while (self->first) {
         arrival *unwanted = self->first;
         self->first = unwanted->next;
-        rankrun_bundle_release(unwanted->bundle);
-        free(unwanted->error);
-        free(unwanted);
+        arrival_free(unwanted);
     }
 }
 
@@ -39,13 +43,16 @@ static int inbox_count(const rankrun_job *job)
 }
 
 /* A GPU bundle goes to the GPU that the rank is configured for, if there is one. */
-static rankrun_status open_letter(const rankrun_job *job, letter *received, rankrun_bundle **bundle)
+static rankrun_status arrival_open(const rankrun_job *job, arrival *self)
 {
-    scoped(parcel_close) parcel unwrapped;
-    rankrun_status status = parcel_unwrap(received, &unwrapped);
-    const device_id *own = &job->board.seats[job->local_rank].device;
-    bool moves = !device_is_host(&unwrapped.device) && !device_is_host(own);
-    return status == RANKRUN_OK ? bundle_unpack(&unwrapped, moves ? own : &unwrapped.device, bundle) : status;
+    if (self->bundle)
+        return RANKRUN_OK;
+    const device_id *own = &job->board.seats[job->local_rank].device, *theirs = &self->unopened.device;
+    bool moves = !device_is_host(theirs) && !device_is_host(own);
+    rankrun_status status = bundle_unpack(&self->unopened, moves ? own : theirs, &self->bundle);
+    if (status == RANKRUN_OK)
+        parcel_close(&self->unopened);
+    return status;
 }
 
 /* Moves the next bundle of an inbox to the list. `*opened` is NULL if there is none. */
@@ -59,24 +66,23 @@ static rankrun_status open_next(rankrun_job *job, int index, arrival **opened)
     rankrun_status status = letter_peek(fd, MSG_DONTWAIT, &received);
     if (status != RANKRUN_OK || !received.head)
         return status;
-    arrival next = {.local_sender = received.head->value};
-    if (received.head->kind != MESSAGE_BUNDLE || next.local_sender < 0 || next.local_sender >= job->shape.local_size)
+    int local_sender = received.head->value;
+    if (received.head->kind != MESSAGE_BUNDLE || local_sender < 0 || local_sender >= job->shape.local_size)
         return protocol_mismatch();
-
-    next.status = open_letter(job, &received, &next.bundle);
-    if (next.status == RANKRUN_E_LIMIT)
-        return next.status;
-    next.error = next.status == RANKRUN_OK ? NULL : strdup(rankrun_last_error());
-    *opened = next.bundle || next.error ? malloc(sizeof next) : NULL;
-    if (!*opened) {
-        rankrun_bundle_release(next.bundle);
-        free(next.error);
+    arrival *next = malloc(sizeof *next);
+    if (!next)
         return error_no_memory();
+    *next = (arrival){.local_sender = local_sender};
+    status = parcel_unwrap(&received, &next->unopened);
+    if (status != RANKRUN_OK) {
+        arrival_free(next);
+        return status;
     }
     message_discard(fd);
-    **opened = next;
-    *job->inbox.end = *opened;
-    job->inbox.end = &(*opened)->next;
+    arrival_open(job, next); /* which frees its descriptors. A failure is told to whoever asks for this bundle */
+    *job->inbox.end = next;
+    job->inbox.end = &next->next;
+    *opened = next;
     return RANKRUN_OK;
 }
 
@@ -98,31 +104,59 @@ static rankrun_status open_until(rankrun_job *job, int local_sender)
     return status;
 }
 
-static arrival *take_from_list(inbox *self, int local_sender)
+static arrival **find_on_list(inbox *self, int local_sender)
 {
-    for (arrival **link = &self->first; *link; link = &(*link)->next) {
-        arrival *found = *link;
-        if (local_sender == RANKRUN_ANY || found->local_sender == local_sender) {
-            *link = found->next;
-            if (!found->next)
-                self->end = link;
-            return found;
-        }
-    }
-    return NULL;
+    arrival **link = &self->first;
+    while (*link && local_sender != RANKRUN_ANY && (*link)->local_sender != local_sender)
+        link = &(*link)->next;
+    return link;
 }
 
-static rankrun_status try_take(rankrun_job *job, int local_sender, arrival **taken)
+/* A bundle for which there is no room stays on the list. One that can never be opened here is dropped. */
+static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle **bundle)
+{
+    arrival *taken = *link;
+    int sender = board_global_rank(&job->board, taken->local_sender);
+    rankrun_status status = arrival_open(job, taken);
+    if (status == RANKRUN_E_LIMIT)
+        return error_wrap(status, "the bundle from rank %d cannot be opened now, and stays queued", sender);
+    *link = taken->next;
+    if (!taken->next)
+        job->inbox.end = link;
+    atomic_fetch_add(board_taken(&job->board, job->local_rank, taken->local_sender), 1);
+    bell_ring(&job->board.seats[taken->local_sender].mail);
+    *bundle = memory_take(&taken->bundle);
+    arrival_free(taken);
+    if (status != RANKRUN_OK)
+        return error_wrap(status, "the bundle from rank %d cannot be opened, and was dropped", sender);
+    (*bundle)->sender = sender;
+    return RANKRUN_OK;
+}
+
+static rankrun_status error_still_queued(const rankrun_job *job, rankrun_status status)
+{
+    if (!job->inbox.first)
+        return error_wrap(status, "cannot receive a bundle, which stays queued");
+    return error_wrap(
+        status, "cannot receive a bundle, which stays queued behind others; receive and release those of rank %d first",
+        board_global_rank(&job->board, job->inbox.first->local_sender));
+}
+
+/* `*bundle` stays NULL if there is none. */
+static rankrun_status try_receive(rankrun_job *job, int local_sender, rankrun_bundle **bundle)
 {
     rankrun_status status = RANKRUN_OK;
     pthread_mutex_lock(&job->inbox.lock);
-    *taken = take_from_list(&job->inbox, local_sender);
-    if (!*taken) {
+    if (!*find_on_list(&job->inbox, local_sender)) {
         status = control_collect_inboxes(&job->control);
         if (status == RANKRUN_OK)
             status = open_until(job, local_sender);
-        *taken = take_from_list(&job->inbox, local_sender);
     }
+    arrival **link = find_on_list(&job->inbox, local_sender);
+    if (*link)
+        status = deliver(job, link, bundle);
+    else if (status != RANKRUN_OK)
+        status = error_still_queued(job, status);
     pthread_mutex_unlock(&job->inbox.lock);
     return status;
 }
@@ -138,22 +172,6 @@ void inbox_make_room(rankrun_job *job)
         while (opened);
     }
     pthread_mutex_unlock(&job->inbox.lock);
-}
-
-static rankrun_status deliver(rankrun_job *job, arrival *taken, rankrun_bundle **bundle)
-{
-    atomic_fetch_add(board_taken(&job->board, job->local_rank, taken->local_sender), 1);
-    bell_ring(&job->board.seats[taken->local_sender].mail);
-    int sender = board_global_rank(&job->board, taken->local_sender);
-    rankrun_status status = taken->status;
-    if (status == RANKRUN_OK)
-        taken->bundle->sender = sender;
-    else
-        error_format("the bundle from rank %d cannot be opened, and was dropped: %s", sender, taken->error);
-    *bundle = taken->bundle;
-    free(taken->error);
-    free(taken);
-    return status;
 }
 
 /* The sender, if it is gone; for RANKRUN_ANY, one of the other ranks if they all are. Otherwise -1. */
@@ -174,22 +192,25 @@ static int gone_sender(const rankrun_job *job, int local_sender)
 
 static rankrun_status receive(rankrun_job *job, int local_sender, int64_t deadline_ns, rankrun_bundle **bundle)
 {
-    bell *own = &job->board.seats[job->local_rank].mail;
+    board_seat *seat = &job->board.seats[job->local_rank];
     for (;;) {
         /* Who is gone is read first: whatever they sent is then in the inbox already. */
-        uint32_t heard = bell_listen(own);
+        uint32_t heard = bell_listen(&seat->mail);
         int gone = gone_sender(job, local_sender);
-        arrival *taken;
-        rankrun_status status = try_take(job, local_sender, &taken);
-        if (taken)
-            return deliver(job, taken, bundle);
-        if (status != RANKRUN_OK)
-            return error_wrap(status, "cannot receive a bundle, which stays queued");
+        rankrun_status status = try_receive(job, local_sender, bundle);
+        if (status != RANKRUN_OK || *bundle)
+            return status;
         if (gone >= 0) {
             status = board_report_gone(&job->board, job->local_rank, gone);
             return local_sender == RANKRUN_ANY ? error_wrap(status, "no rank is left to receive from") : status;
         }
-        status = bell_wait(own, heard, deadline_ns);
+        if (atomic_exchange(&seat->is_crowded, false)) {
+            inbox_make_room(job);
+            continue;
+        }
+        status = job_check_still_open(job);
+        if (status == RANKRUN_OK)
+            status = bell_wait(&seat->mail, heard, deadline_ns);
         if (status != RANKRUN_OK)
             return status;
     }
@@ -201,11 +222,14 @@ rankrun_status rankrun_recv(rankrun_job *job, int from, int timeout_ms, rankrun_
         return error_set(RANKRUN_E_INVALID, "the pointer for the received bundle is NULL");
     *bundle = NULL;
     int local_sender = RANKRUN_ANY;
-    rankrun_status status = job_check(job, "rankrun_recv()");
-    if (status == RANKRUN_OK && from != RANKRUN_ANY)
+    rankrun_status status = job_enter(job, "rankrun_recv()");
+    if (status != RANKRUN_OK)
+        return status;
+    if (from != RANKRUN_ANY)
         status = job_local_peer(job, from, &local_sender);
     if (status == RANKRUN_OK)
         status = receive(job, local_sender, deadline_after_ms(timeout_ms), bundle);
+    job_exit(job);
     if (status != RANKRUN_E_TIMEOUT)
         return status;
     if (from == RANKRUN_ANY)

@@ -14,7 +14,7 @@ enum {
 };
 
 /* It is never freed, so a stale pointer to it gets an error and not a crash. */
-static rankrun_job the_job = {.model_lock = PTHREAD_MUTEX_INITIALIZER};
+static rankrun_job the_job = {.use_lock = PTHREAD_RWLOCK_INITIALIZER, .model_lock = PTHREAD_MUTEX_INITIALIZER};
 
 static rankrun_status error_forked(const char *call)
 {
@@ -33,6 +33,29 @@ rankrun_status job_check(const rankrun_job *job, const char *call)
     if (!atomic_load(&job->is_open))
         return error_set(RANKRUN_E_INVALID, "%s was called after rankrun_finalize()", call);
     return RANKRUN_OK;
+}
+
+rankrun_status job_check_still_open(const rankrun_job *job)
+{
+    return atomic_load(&job->is_open) ? RANKRUN_OK
+                                      : error_set(RANKRUN_E_INVALID, "another thread called rankrun_finalize()");
+}
+
+rankrun_status job_enter(rankrun_job *job, const char *call)
+{
+    rankrun_status status = job_check(job, call);
+    if (status != RANKRUN_OK)
+        return status;
+    pthread_rwlock_rdlock(&job->use_lock);
+    status = job_check_still_open(job);
+    if (status != RANKRUN_OK)
+        job_exit(job);
+    return status;
+}
+
+void job_exit(rankrun_job *job)
+{
+    pthread_rwlock_unlock(&job->use_lock);
 }
 
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank)
@@ -69,11 +92,12 @@ rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer)
 
 static rankrun_status open_door(void *context, int *door_fd)
 {
-    rankrun_status status = job_check(context, "a call that shares GPU memory");
+    rankrun_status status = job_enter(context, "a call that shares GPU memory");
     if (status != RANKRUN_OK)
         return status;
     scoped(letter_close) letter answer;
     status = job_request(context, MESSAGE_DOOR, &answer);
+    job_exit(context);
     return status == RANKRUN_OK ? letter_take_fd(&answer, door_fd) : status;
 }
 
@@ -169,6 +193,9 @@ rankrun_status rankrun_init(rankrun_job **job)
 static void leave(rankrun_job *job)
 {
     atomic_store(&job->is_open, false);
+    bell_ring(&job->board.seats[job->local_rank].mail);
+    bell_ring(&job->board.header->news);
+    pthread_rwlock_wrlock(&job->use_lock);
     board_depart(&job->board, job->local_rank, SEAT_FINALIZED);
     control_tell(&job->control, MESSAGE_FINALIZED);
     inbox_close(&job->inbox);
@@ -176,6 +203,7 @@ static void leave(rankrun_job *job)
     control_close(&job->control);
     if (collectives_close(memory_take(&job->collectives))) /* else a thread still waits on the board */
         board_close(&job->board);
+    pthread_rwlock_unlock(&job->use_lock);
 }
 
 void rankrun_finalize(rankrun_job *job)

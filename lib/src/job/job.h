@@ -12,6 +12,7 @@ struct rankrun_job {
     int local_rank;
     uint32_t generation; /* of the process that joined */
     _Atomic bool is_open;
+    pthread_rwlock_t use_lock; /* read-locked by the calls that rankrun_finalize() must wait for */
     board_shape shape;
     board board;
     control control;
@@ -29,6 +30,13 @@ struct rankrun_job {
 
 /* Whether `call` may use the job: it is open, and this is the process that opened it. */
 rankrun_status job_check(const rankrun_job *job, const char *call);
+
+/* The same for a call that uses the board or the sockets, and calls job_exit() if this succeeds. */
+rankrun_status job_enter(rankrun_job *job, const char *call);
+void job_exit(rankrun_job *job);
+
+/* Fails if another thread has finalised meanwhile. A wait asks this each time it has listened to its bell. */
+rankrun_status job_check_still_open(const rankrun_job *job);
 
 /* Checks that a rank of the job is on this node, and gives its local rank. */
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank);

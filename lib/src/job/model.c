@@ -4,8 +4,9 @@
 #include "job/bundle.h"
 #include "job/job.h"
 
-static rankrun_status wait_for_load(board_header *header)
+static rankrun_status wait_for_load(rankrun_job *job)
 {
+    board_header *header = job->board.header;
     for (;;) {
         uint32_t heard = bell_listen(&header->news), state = atomic_load(&header->model);
         if (state == MODEL_READY)
@@ -16,7 +17,9 @@ static rankrun_status wait_for_load(board_header *header)
                              "\"path\" under [model]");
         if (state == MODEL_FAILED)
             return error_set(RANKRUN_E_NO_MODEL, "the launcher could not load the model, and says why");
-        rankrun_status status = bell_wait(&header->news, heard, NO_DEADLINE);
+        rankrun_status status = job_check_still_open(job);
+        if (status == RANKRUN_OK)
+            status = bell_wait(&header->news, heard, NO_DEADLINE);
         if (status != RANKRUN_OK)
             return status;
     }
@@ -61,13 +64,15 @@ rankrun_status rankrun_model(rankrun_job *job, rankrun_bundle **model)
     if (!model)
         return error_set(RANKRUN_E_INVALID, "the pointer for the model is NULL");
     *model = NULL;
-    rankrun_status status = job_check(job, "rankrun_model()");
-    if (status == RANKRUN_OK)
-        status = wait_for_load(job->board.header);
+    rankrun_status status = job_enter(job, "rankrun_model()");
     if (status != RANKRUN_OK)
         return status;
-    pthread_mutex_lock(&job->model_lock);
-    status = job->has_taken_model ? share_model(job, model) : fetch_model(job, model);
-    pthread_mutex_unlock(&job->model_lock);
+    status = wait_for_load(job);
+    if (status == RANKRUN_OK) {
+        pthread_mutex_lock(&job->model_lock);
+        status = job->has_taken_model ? share_model(job, model) : fetch_model(job, model);
+        pthread_mutex_unlock(&job->model_lock);
+    }
+    job_exit(job);
     return status;
 }

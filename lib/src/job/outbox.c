@@ -81,6 +81,14 @@ static rankrun_status error_timed_out(int rank, post_outcome outcome)
                      rank);
 }
 
+/* The receiver may be waiting for this very bundle, while others that are queued for it keep it from being sent. */
+static void ask_for_room(rankrun_job *job, int local_peer)
+{
+    board_seat *receiver = &job->board.seats[local_peer];
+    if (!atomic_exchange(&receiver->is_crowded, true))
+        bell_ring(&receiver->mail);
+}
+
 static rankrun_status post(rankrun_job *job, int local_peer, const parcel *packed, int64_t deadline_ns)
 {
     bell *own = &job->board.seats[job->local_rank].mail;
@@ -95,8 +103,14 @@ static rankrun_status post(rankrun_job *job, int local_peer, const parcel *packe
         if (status != RANKRUN_OK || outcome == POST_DONE)
             return status;
 
-        status = outcome == POST_QUEUE_FULL ? bell_wait(own, heard, deadline_ns)
-                                            : bell_back_off(own, heard, deadline_ns, &pause);
+        status = job_check_still_open(job);
+        if (status == RANKRUN_OK && outcome == POST_QUEUE_FULL) {
+            status = bell_wait(own, heard, deadline_ns);
+        } else if (status == RANKRUN_OK) {
+            if (pause.interval_ms > 0) /* it did not pass by itself */
+                ask_for_room(job, local_peer);
+            status = bell_back_off(own, heard, deadline_ns, &pause);
+        }
         if (status == RANKRUN_E_TIMEOUT)
             return error_timed_out(board_global_rank(&job->board, local_peer), outcome);
         if (status != RANKRUN_OK)
@@ -104,12 +118,11 @@ static rankrun_status post(rankrun_job *job, int local_peer, const parcel *packe
     }
 }
 
-rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, rankrun_policy policy, int timeout_ms)
+static rankrun_status send_bundle(rankrun_job *job, const rankrun_bundle *bundle, int to, rankrun_policy policy,
+                                  int timeout_ms)
 {
     int local_peer = 0;
-    rankrun_status status = job_check(job, "rankrun_send()");
-    if (status == RANKRUN_OK)
-        status = job_local_peer(job, to, &local_peer);
+    rankrun_status status = job_local_peer(job, to, &local_peer);
     if (status != RANKRUN_OK)
         return status;
     if (!bundle)
@@ -132,5 +145,15 @@ rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, ra
         status = post(job, local_peer, &packed, deadline_ns);
     if (status == RANKRUN_OK)
         bell_ring(&receiver->mail);
+    return status;
+}
+
+rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, rankrun_policy policy, int timeout_ms)
+{
+    rankrun_status status = job_enter(job, "rankrun_send()");
+    if (status != RANKRUN_OK)
+        return status;
+    status = send_bundle(job, bundle, to, policy, timeout_ms);
+    job_exit(job);
     return status;
 }

@@ -28,7 +28,7 @@ typedef struct {
     packed_group *groups;
     size_t group_count;
     piece *pieces;
-    table layout;
+    bool lends_clones;
 } packing;
 
 static bool packing_open(packing *self, const rankrun_bundle *bundle)
@@ -50,7 +50,6 @@ static bool packing_open(packing *self, const rankrun_bundle *bundle)
 
 static void packing_close(packing *self)
 {
-    table_free(&self->layout);
     free(self->pieces);
     free(self->groups);
     free(self->group_by_key);
@@ -71,7 +70,8 @@ static rankrun_status assign_group(packing *self, size_t index)
                          "shared, or send it under another policy",
                          text_quote(self->tensors[index].name).text, rankrun_policy_name(held->grant.policy));
     bool is_lent = held->grant.segment != GRANT_NO_SEGMENT && entry->nbytes > 0 &&
-                   (policy == RANKRUN_SHARED || held->grant.policy == RANKRUN_READONLY);
+                   (policy == RANKRUN_SHARED || held->grant.policy == RANKRUN_READONLY) &&
+                   (policy != RANKRUN_CLONE || self->lends_clones);
     uint32_t *slot = &self->group_by_key[(is_lent ? entry->group + 1 : 0) * POLICY_SLOTS + policy];
     if (*slot == 0) {
         self->groups[self->group_count++] = (packed_group){is_lent ? held : NULL, policy, UINT64_MAX};
@@ -83,10 +83,21 @@ static rankrun_status assign_group(packing *self, size_t index)
     return RANKRUN_OK;
 }
 
-static rankrun_status lay_out(packing *self, const char *rules)
+/* The receiver clones a lent group whole, with whatever lies between its tensors. A few scattered ones are cheaper to
+ * copy here. */
+static bool clones_are_most(const packing *self)
+{
+    uint64_t cloned_bytes = 0, other_bytes = 0;
+    for (size_t i = 0; i < self->bundle->table.tensor_count; i++)
+        *(self->policies[i] == RANKRUN_CLONE ? &cloned_bytes : &other_bytes) += self->tensors[i].nbytes;
+    return cloned_bytes >= other_bytes;
+}
+
+static rankrun_status lay_out(packing *self, const char *rules, table *layout)
 {
     const table *held = &self->bundle->table;
     rules_resolve(rules, self->tensors, held->tensor_count, self->policies);
+    self->lends_clones = clones_are_most(self);
     for (size_t i = 0; i < held->tensor_count; i++) {
         rankrun_status status = assign_group(self, i);
         if (status != RANKRUN_OK)
@@ -96,15 +107,14 @@ static rankrun_status lay_out(packing *self, const char *rules)
         const packed_group *group = &self->groups[self->group_of[i]];
         self->offsets[i] = group->lender ? held->entries[i].offset_bytes - group->skip_bytes : TABLE_ANYWHERE;
     }
-    return table_build_at(self->tensors, held->tensor_count, self->group_of, self->group_count, self->offsets,
-                          &self->layout);
+    return table_build_at(self->tensors, held->tensor_count, self->group_of, self->group_count, self->offsets, layout);
 }
 
-static rankrun_status copy_group(packing *self, uint32_t index, parcel *result)
+static rankrun_status copy_group(packing *self, const table *layout, uint32_t index, parcel *result)
 {
-    contents source = {.size_bytes = self->layout.group_bytes[index], .pieces = self->pieces};
-    for (size_t i = 0; i < self->layout.tensor_count; i++) {
-        const table_entry *entry = &self->layout.entries[i];
+    contents source = {.size_bytes = layout->group_bytes[index], .pieces = self->pieces};
+    for (size_t i = 0; i < layout->tensor_count; i++) {
+        const table_entry *entry = &layout->entries[i];
         if (entry->group == index && entry->owner == i && entry->nbytes > 0)
             self->pieces[source.piece_count++] =
                 (piece){entry->offset_bytes, entry->nbytes, .memory = self->bundle->tensors[i].data};
@@ -131,25 +141,27 @@ static rankrun_status lend_group(const packing *self, uint32_t index, parcel *re
     return parcel_add_segment(result, &self->bundle->segments[group->lender->grant.segment], &grant->segment);
 }
 
-static rankrun_status fill_parcel(packing *self, parcel *result)
+static rankrun_status fill_parcel(packing *self, const table *layout, parcel *result)
 {
     rankrun_status status = parcel_open(result, self->group_count, self->group_count);
     result->device = self->bundle->device;
     for (uint32_t i = 0; status == RANKRUN_OK && i < self->group_count; i++) {
         result->grants[i] = (parcel_grant){.segment = GRANT_NO_SEGMENT, .policy = self->groups[i].policy};
-        if (self->layout.group_bytes[i] > 0)
-            status = self->groups[i].lender ? lend_group(self, i, result) : copy_group(self, i, result);
+        if (layout->group_bytes[i] > 0)
+            status = self->groups[i].lender ? lend_group(self, i, result) : copy_group(self, layout, i, result);
     }
-    return status == RANKRUN_OK ? table_export(&self->layout, &result->table_fd) : status;
+    return status == RANKRUN_OK ? table_export(layout, &result->table_fd) : status;
 }
 
 rankrun_status bundle_pack(const rankrun_bundle *bundle, const char *rules, parcel *result)
 {
     *result = PARCEL_EMPTY;
     packing work;
-    rankrun_status status = packing_open(&work, bundle) ? lay_out(&work, rules) : error_no_memory();
+    table layout = {0};
+    rankrun_status status = packing_open(&work, bundle) ? lay_out(&work, rules, &layout) : error_no_memory();
     if (status == RANKRUN_OK)
-        status = fill_parcel(&work, result);
+        status = fill_parcel(&work, &layout, result);
+    table_free(&layout);
     packing_close(&work);
     return status;
 }

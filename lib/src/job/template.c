@@ -4,6 +4,7 @@
  * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. */
 #include "job/template.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <signal.h>
@@ -77,9 +78,28 @@ static bool take_descriptors(letter *request, launcher_link *link)
     }
     *link =
         (launcher_link){ROLE_RANK, request->head->value, fd_take(&fds[FORK_FD_CONTROL]), fd_take(&fds[FORK_FD_BOARD])};
-    return dup2(fds[FORK_FD_STDIN], STDIN_FILENO) >= 0 && dup2(fds[FORK_FD_STDOUT], STDOUT_FILENO) >= 0 &&
-           dup2(fds[FORK_FD_STDERR], STDERR_FILENO) >= 0 && fcntl(link->socket_fd, F_SETFD, 0) == 0 &&
-           fcntl(link->board_fd, F_SETFD, 0) == 0;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        bool is_kept = request->head->serial >> fd & 1;
+        if (!is_kept && dup2(fds[FORK_FD_STDIN + fd], fd) < 0)
+            return false;
+    }
+    return fcntl(link->socket_fd, F_SETFD, 0) == 0 && fcntl(link->board_fd, F_SETFD, 0) == 0;
+}
+
+static long wanted_thread_count(void)
+{
+    const char *value = getenv("OMP_NUM_THREADS");
+    return value ? strtol(value, NULL, 10) : 0;
+}
+
+/* An OpenMP runtime that the template had loaded read the variable back then. */
+static void apply_thread_count(long inherited_count)
+{
+    long count = wanted_thread_count();
+    void (*set_count)(int) = NULL;
+    *(void **)&set_count = count > 0 && count != inherited_count ? dlsym(RTLD_DEFAULT, "omp_set_num_threads") : NULL;
+    if (set_count)
+        set_count((int)count);
 }
 
 static void prefer_node(int control_fd, int node)
@@ -95,6 +115,7 @@ static void prefer_node(int control_fd, int node)
 static void become_rank(template_state *self, letter *request)
 {
     launcher_link link;
+    long inherited_thread_count = wanted_thread_count();
     if (setsid() < 0 || !take_descriptors(request, &link) || !set_variables(request) ||
         setenv(LINK_VARIABLE, link_format(&link).text, 1) < 0)
         give_up(self, error_system("cannot set up local rank %d", request->head->value));
@@ -105,6 +126,7 @@ static void become_rank(template_state *self, letter *request)
         _exit(EXIT_LAUNCHER_FAILED);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prefer_node(link.socket_fd, go.value);
+    apply_thread_count(inherited_thread_count);
     sigaction(SIGCHLD, &self->on_child, NULL);
     pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
 }

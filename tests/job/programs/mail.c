@@ -144,6 +144,21 @@ static void readonly_is_not_copied(void)
     rankrun_bundle_release(got);
 }
 
+/* Rank 0's rules clone the two small tensors, which lie on either side of the large one. */
+static void scattered_clones(void)
+{
+    const rankrun_spec specs[] = {{"a", RANKRUN_I64, 0, NULL, NULL, NULL},
+                                  {"b", RANKRUN_I64, 1, (int64_t[]){LARGE}, NULL, NULL},
+                                  {"c", RANKRUN_I64, 0, NULL, NULL, NULL}};
+    rankrun_bundle *made;
+    OK(rankrun_bundle_create(specs, 3, RANKRUN_READONLY, RANKRUN_CPU, &made));
+    OK(rankrun_send(job, made, rank, RANKRUN_CONFIGURED, 0));
+    rankrun_bundle *got = receive(rank);
+    REQUIRE(numbers_of(got, "c") - numbers_of(got, "a") < LARGE);
+    rankrun_bundle_release(made);
+    rankrun_bundle_release(got);
+}
+
 static void bounded_queue(void)
 {
     rankrun_bundle *bundle = make_numbers(0, 1, RANKRUN_CLONE), *none;
@@ -279,6 +294,7 @@ int main(int argc, char **argv)
         {"forwarding", forwarding},
         {"configured", configured},
         {"readonly_is_not_copied", readonly_is_not_copied},
+        {"scattered_clones", scattered_clones},
         {"bounded_queue", bounded_queue},
         {"bad_arguments", bad_arguments},
         {"receiver_dies", receiver_dies},

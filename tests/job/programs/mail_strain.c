@@ -215,6 +215,37 @@ static void both_ways(void)
     run_threads(send_or_receive);
 }
 
+static void *receive_or_finalize(void *number)
+{
+    rankrun_bundle *none;
+    if (*(long *)number > 0) {
+        FAILS(rankrun_recv(job, rank, FOREVER, &none), RANKRUN_E_INVALID, "rankrun_finalize()");
+    } else {
+        REQUIRE(rankrun_recv(job, rank, 50, &none) == RANKRUN_E_TIMEOUT); /* by when the others most likely wait */
+        rankrun_finalize(job);
+    }
+    return NULL;
+}
+
+static void finalize_while_waiting(void)
+{
+    run_threads(receive_or_finalize);
+}
+
+/* The last rank is behind another inbox, and sends only once the others have filled the allowance in flight. */
+static void wanted_sender_is_crowded_out(void)
+{
+    int last = world_size - 1;
+    rankrun_bundle *bundle = make_numbers(1, 1, RANKRUN_COW);
+    while (rank > 0 && rank < 8 && rankrun_send(job, bundle, 0, RANKRUN_COW, 0) == RANKRUN_OK)
+        continue;
+    OK(rankrun_barrier(job));
+    if (rank == last)
+        OK(rankrun_send(job, bundle, 0, RANKRUN_COW, FOREVER));
+    REQUIRE(rank > 0 || receive_number(last) == 1);
+    rankrun_bundle_release(bundle);
+}
+
 int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {
@@ -225,6 +256,8 @@ int main(int argc, char **argv)
         {"parent_and_child_release", parent_and_child_release},
         {"fork_while_threads_work", fork_while_threads_work},
         {"both_ways", both_ways},
+        {"finalize_while_waiting", finalize_while_waiting},
+        {"wanted_sender_is_crowded_out", wanted_sender_is_crowded_out},
         {NULL, NULL},
     };
     return scenario_main(argc, argv, scenarios);
