@@ -8,17 +8,26 @@
 #include "doctor/doctor.h"
 #include "supervision/supervisor.h"
 
-static int fail(void)
+static int fail(record *report)
 {
     say(SAY_ERROR, "%s", rankrun_last_error());
+    if (report)
+        record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
     return EXIT_LAUNCHER_FAILED;
+}
+
+static int refuse(const faults *found, record *report)
+{
+    faults_say(found);
+    record_write_error(report, EXIT_REFUSED, found->messages[0]);
+    return EXIT_REFUSED;
 }
 
 static int finish_printing(rankrun_status status)
 {
     if (status == RANKRUN_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = error_system("cannot write to stdout");
-    return status == RANKRUN_OK ? EXIT_SUCCESS : fail();
+    return status == RANKRUN_OK ? EXIT_SUCCESS : fail(NULL);
 }
 
 static void say_plan(const plan *planned)
@@ -34,17 +43,17 @@ static void say_plan(const plan *planned)
     free(text);
 }
 
-static int run_job(setup *job)
+static int run_job(setup *job, record *report)
 {
     if (job->settings.verbosity >= SAY_DETAIL)
         say_plan(&job->plan);
     guardian front;
     if (guardian_fork(&job->settings, &front) != RANKRUN_OK)
-        return fail();
+        return fail(report);
     if (front.supervisor == 0)
-        return supervisor_run(job, &front);
+        return supervisor_run(job, &front, report);
     setup_forget_model(job);
-    return guardian_watch(&front);
+    return guardian_watch(&front, report);
 }
 
 static bool needs_plan(config_action action)
@@ -52,11 +61,11 @@ static bool needs_plan(config_action action)
     return action == ACTION_RUN || action == ACTION_CHECK || action == ACTION_DRY_RUN || action == ACTION_DRY_RUN_JSON;
 }
 
-static int act(setup *job)
+static int act(setup *job, record *report)
 {
     switch (job->settings.action) {
     case ACTION_RUN:
-        return run_job(job);
+        return run_job(job, report);
     case ACTION_CHECK:
         say(SAY_NOTICE, "the settings%s are sound",
             job->plan.has_model ? ", the model's headers and the plan" : " and the plan");
@@ -92,9 +101,14 @@ int main(int argc, char **argv)
     say_set_level((say_level)job.settings.verbosity);
     if (status == RANKRUN_OK || status == RANKRUN_E_INVALID)
         status = needs_plan(job.settings.action) ? setup_prepare(&job, &found) : RANKRUN_OK;
+    record report;
+    if (record_open(&report, job.settings.action == ACTION_RUN ? job.settings.report.value : NULL) != RANKRUN_OK)
+        faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());
 
-    faults_say(&found);
-    int exit_status = found.count > 0 ? EXIT_REFUSED : status != RANKRUN_OK ? fail() : act(&job);
+    int exit_status = found.count > 0        ? refuse(&found, &report)
+                      : status != RANKRUN_OK ? fail(&report)
+                                             : act(&job, &report);
+    record_close(&report);
     setup_free(&job);
     return exit_status;
 }

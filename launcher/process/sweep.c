@@ -17,8 +17,9 @@ typedef struct {
     size_t pending;
 } sweep;
 
-static void visit(sweep *self, pid_t pid)
+static void visit_candidate(pid_t pid, void *context)
 {
+    sweep *self = context;
     if (!child_is_ours(pid))
         return;
     self->seen++;
@@ -31,13 +32,15 @@ static void visit(sweep *self, pid_t pid)
     }
 }
 
-static void visit_listed_children(sweep *self)
+void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), void *context)
 {
-    FILE *list = fopen("/proc/thread-self/children", "re");
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
+    FILE *list = fopen(path, "re");
     if (!list)
         return;
     for (char word[16]; fscanf(list, "%15s", word) == 1;)
-        visit(self, (pid_t)strtol(word, NULL, 10));
+        visit((pid_t)strtol(word, NULL, 10), context);
     fclose(list);
 }
 
@@ -47,7 +50,7 @@ static void visit_every_process(sweep *self)
     if (!folder)
         return;
     for (struct dirent *entry; (entry = readdir(folder));)
-        visit(self, (pid_t)strtol(entry->d_name, NULL, 10));
+        visit_candidate((pid_t)strtol(entry->d_name, NULL, 10), self);
     closedir(folder);
 }
 
@@ -57,18 +60,25 @@ size_t sweep_children(sweep_judge *judge, void *context)
     if (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0)
         return 0;
     sweep self = {.judge = judge, .context = context};
-    visit_listed_children(&self);
+    sweep_list_children(getpid(), visit_candidate, &self);
     if (self.seen == 0) /* that list is an option of the kernel's */
         visit_every_process(&self);
     return self.pending;
 }
 
-bool sweep_catches_signal(pid_t pid, int signal_number)
+static uint64_t signal_set_in(const char *status, const char *label)
+{
+    const char *line = strstr(status, label);
+    return line ? strtoull(line + strlen(label), NULL, 16) : 0;
+}
+
+bool sweep_expects_signal(pid_t pid, int signal_number)
 {
     char path[64], status[4096];
     snprintf(path, sizeof path, "/proc/%d/status", pid);
-    const char *line = io_read_text(path, status, sizeof status) > 0 ? strstr(status, "\nSigCgt:") : NULL;
-    return line && (strtoull(line + strlen("\nSigCgt:"), NULL, 16) >> (signal_number - 1) & 1);
+    if (io_read_text(path, status, sizeof status) < 0)
+        return false;
+    return (signal_set_in(status, "\nSigCgt:") | signal_set_in(status, "\nSigBlk:")) >> (signal_number - 1) & 1;
 }
 
 void sweep_openmp_file(pid_t pid)

@@ -91,6 +91,12 @@ void failure_say_tail(const char *stderr_tail)
     }
 }
 
+bool failure_shows_lost_peer(const char *stderr_tail)
+{
+    bool lost_connection = strstr(stderr_tail, "closed by peer") || strstr(stderr_tail, "reset by peer");
+    return (lost_connection && strstr(stderr_tail, "gloo")) || strstr(stderr_tail, "ncclRemoteError");
+}
+
 static phrase fate_of(const rank_outcome *rank)
 {
     if (rank->pid == 0)

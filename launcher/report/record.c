@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -12,6 +13,14 @@
 #include "base/wait.h"
 #include "process/child.h"
 #include "report/failure.h"
+
+static bool holds_something_else(const char *path)
+{
+    struct stat file;
+    char start[2];
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && io_read_text(path, start, sizeof start) > 0 &&
+           *start != '{';
+}
 
 rankrun_status record_open(record *self, const char *path)
 {
@@ -22,6 +31,9 @@ rankrun_status record_open(record *self, const char *path)
     int stream = strcmp(path, "/dev/stdout") == 0   ? STDOUT_FILENO
                  : strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO
                                                     : -1;
+    if (stream < 0 && holds_something_else(path))
+        return error_set(RANKRUN_E_INVALID, "--report: %s exists and is not a report; name another file, or remove it",
+                         text_quote(path).text);
     self->fd = stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0)
                            : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
     if (self->fd < 0)
@@ -132,6 +144,11 @@ rankrun_status record_write(record *self, const job_ending *ending)
     free(text);
     json_decref(report);
     return status;
+}
+
+void record_write_error(record *self, int exit_status, const char *error)
+{
+    record_write(self, &(job_ending){.outcome = "error", .exit_status = exit_status, .error = error});
 }
 
 void record_close(record *self)

@@ -24,8 +24,12 @@ typedef struct {
     int node_rank;
 } job_ending;
 
-/* Empties the file at once, so that a bad path is known early and no older report passes for this job's. */
+/* Empties the file at once, so that a bad path is known early and no older report passes for this job's. A file
+ * that holds something other than JSON is refused: it is most likely the program, after a forgotten argument. */
 rankrun_status record_open(record *self, const char *path);
 void record_add_attempt(record *self, const attempt_outcome *outcome);
 rankrun_status record_write(record *self, const job_ending *ending);
+/* For a job that was refused, or whose supervisor could not tell. A failure to write is not reported. */
+void record_write_error(record *self, int exit_status, const char *error);
+
 void record_close(record *self);

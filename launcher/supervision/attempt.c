@@ -12,11 +12,21 @@
 #include "supervision/port.h"
 #include "supervision/state.h"
 
-void attempt_break(supervisor *self, int exit_status)
+static void note_error(supervisor *self, lifecycle_event_kind kind, int exit_status)
 {
     if (!*self->error)
         snprintf(self->error, sizeof self->error, "%s", rankrun_last_error());
-    lifecycle_step(&self->life, (lifecycle_event){.kind = EVENT_BROKEN, .status = exit_status});
+    lifecycle_step(&self->life, (lifecycle_event){.kind = kind, .status = exit_status});
+}
+
+void attempt_break(supervisor *self, int exit_status)
+{
+    note_error(self, EVENT_BROKEN, exit_status);
+}
+
+void attempt_fail(supervisor *self, int exit_status)
+{
+    note_error(self, EVENT_TEMPLATE_FAILED, exit_status);
 }
 
 static rankrun_status open_board(supervisor *self)
@@ -92,7 +102,7 @@ void attempt_begin(supervisor *self)
         self->ranks[i] = (rank_outcome){.missed_peer = -1};
     }
     self->started_count = 0;
-    self->last_signal = 0;
+    self->error[0] = '\0';
     self->started_ns = clock_now_ns();
     self->oom_kills = machine_count_oom_kills();
     self->is_starting = open_attempt(self) == RANKRUN_OK;
@@ -142,7 +152,7 @@ void attempt_end(supervisor *self)
         .exception = exception.text,
         .log_folder = output_log_folder(self->output),
     };
-    record_add_attempt(&self->record, &outcome);
+    record_add_attempt(self->record, &outcome);
     say_ending(self, &outcome);
 
     for (int i = 0; i < self->plan->local_size; i++) {

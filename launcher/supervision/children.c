@@ -1,9 +1,10 @@
-/* Signals, reaps and sweeps the supervisor's children. */
+/* Signals and reaps the supervisor's children. */
 #include <sys/wait.h>
 
 #include "base/exit.h"
 #include "base/size.h"
 #include "process/sweep.h"
+#include "report/failure.h"
 #include "supervision/state.h"
 
 static int find_rank(const supervisor *self, pid_t pid)
@@ -23,14 +24,13 @@ void children_signal_ranks(const supervisor *self, int signal_number)
     }
 }
 
-/* Until a template has reached its fork point, it is the program. */
 void children_signal_groups(const supervisor *self, int signal_number)
 {
     for (int i = 0; i < self->started_count; i++) {
         if (rank_is_running(&self->ranks[i]))
             child_signal_group(self->ranks[i].pid, signal_number);
     }
-    if (self->template.stage == TEMPLATE_STARTING)
+    if (template_runs_program(&self->template))
         child_signal_group(self->template.pid, signal_number);
 }
 
@@ -38,11 +38,13 @@ void children_stop(supervisor *self, int signal_number)
 {
     children_reap(self, 0); /* a rank that has ended already is not to count as signalled */
     for (int i = 0; i < self->started_count; i++) {
-        if (rank_is_running(&self->ranks[i]))
-            self->ranks[i].signal_sent = signal_number;
+        if (!rank_is_running(&self->ranks[i]))
+            continue;
+        self->ranks[i].signal_sent = signal_number;
+        orphans_grant_grace(self, self->ranks[i].pid, signal_number);
     }
-    self->template.was_signalled |= self->template.stage == TEMPLATE_STARTING;
-    self->last_signal = signal_number;
+    if (template_runs_program(&self->template))
+        orphans_grant_grace(self, self->template.pid, signal_number);
     children_signal_groups(self, signal_number);
     children_signal_groups(self, SIGCONT); /* a stopped process acts on no other signal */
 }
@@ -67,13 +69,16 @@ static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
     service_close(&self->links[local_rank]);
     board_depart(&self->board, local_rank, SEAT_EXITED);
     output_rank_exited(self->output, local_rank);
-    lifecycle_blame blame = was_told ? BLAME_PEER_GONE : BLAME_OWN;
+    bool lost_peer =
+        !was_told && wait_status != 0 && failure_shows_lost_peer(output_stderr_tail(self->output, local_rank));
+    lifecycle_blame blame = was_told || lost_peer ? BLAME_PEER_GONE : BLAME_OWN;
+    int awaited = was_told && rank_is_running(&self->ranks[missed]) ? missed : AWAIT_NONE;
     lifecycle_event exit = {
         .kind = EVENT_RANK_EXITED,
         .rank = local_rank,
         .status = child_exit_status(wait_status),
         .blame = rank->signal_sent != 0 ? BLAME_SIGNALLED : blame,
-        .awaited = was_told && rank_is_running(&self->ranks[missed]) ? missed : -1,
+        .awaited = lost_peer ? AWAIT_ANY : awaited,
     };
     lifecycle_step(&self->life, exit);
 }
@@ -116,37 +121,4 @@ void children_reap(supervisor *self, pid_t first)
         reap_one(self, first);
     while (reap_one(self, 0))
         continue;
-}
-
-/* A wrapper such as "bash -c" dies of the signal at once, while the program under it may be saving its work. */
-static bool deserves_grace(const supervisor *self, pid_t pid)
-{
-    if (!self->life.is_in_grace || self->last_signal == 0)
-        return false;
-    pid_t group = getpgid(pid);
-    bool was_signalled = self->template.was_signalled && group == self->template.group;
-    for (int i = 0; i < self->started_count; i++)
-        was_signalled |= self->ranks[i].pid == group && self->ranks[i].signal_sent != 0;
-    return was_signalled && sweep_catches_signal(pid, self->last_signal);
-}
-
-static sweep_verdict judge_child(pid_t pid, void *context)
-{
-    const supervisor *self = context;
-    if (pid == self->owner_pid || (self->template.stage != TEMPLATE_NONE && getsid(pid) == self->template.group))
-        return SWEEP_KEEP;
-    return deserves_grace(self, pid) ? SWEEP_AWAIT : SWEEP_KILL;
-}
-
-bool children_sweep(supervisor *self, bool everything)
-{
-    helpers_dismiss(self);
-    if (everything)
-        forking_dismiss(self);
-    if (sweep_children(judge_child, self) > 0)
-        return false;
-    /* The owner of GPU memory goes last, when no process is left that could have that memory open. */
-    if (self->owner_pid != 0)
-        kill(self->owner_pid, SIGKILL);
-    return self->owner_pid == 0;
 }

@@ -1,6 +1,7 @@
 /* Gets the ranks from a template, under the fork and forkserver start methods. One request is under way at a time.
  * lib/src/job/template.c is the other side. */
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -20,7 +21,8 @@ void forking_dismiss(supervisor *self)
     template_link *template = &self->template;
     loop_drop(&self->loop, &template->socket);
     loop_arm(&self->loop, &template->retry, NO_DEADLINE);
-    if (template->stage > TEMPLATE_STARTING) { /* it blocks every signal, and never exits normally */
+    if (template->stage == TEMPLATE_IDLE ||
+        template->stage == TEMPLATE_FORKING) { /* it blocks every signal, and never exits normally */
         child_signal_group(template->pid, SIGKILL);
         sweep_openmp_file(template->inner_pid);
     }
@@ -41,6 +43,18 @@ static link_role template_role(const supervisor *self)
     return self->job->launch.is_python ? ROLE_FORK_IN_PYTHON : ROLE_FORK_AT_LOAD;
 }
 
+bool forking_awaits_wrapper(supervisor *self)
+{
+    template_link *template = &self->template;
+    bool is_wrapped = template->stage != TEMPLATE_NONE && template->pid != template->inner_pid;
+    if (is_wrapped && template->stage == TEMPLATE_IDLE && self->life.running == 0) {
+        loop_drop(&self->loop, &template->socket); /* at which the template exits 0 */
+        sweep_openmp_file(template->inner_pid);
+        template->stage = TEMPLATE_WRAPPING_UP;
+    }
+    return is_wrapped;
+}
+
 void forking_exited(supervisor *self, int wait_status)
 {
     static const char *const fixes[] = {
@@ -53,20 +67,43 @@ void forking_exited(supervisor *self, int wait_status)
     pid_t pid = template->pid;
     template->pid = 0;
     output_rank_exited(self->output, OUTPUT_TEMPLATE);
-    if (!self->is_starting || self->life.phase != PHASE_RUNNING) { /* a restart gets a new one */
-        forking_dismiss(self);
+    template_stage stage = template->stage;
+    forking_dismiss(self);
+    bool is_needed = self->is_starting || (stage == TEMPLATE_WRAPPING_UP && wait_status != 0);
+    if (!is_needed || self->life.phase != PHASE_RUNNING) /* a restart gets a new one */
         return;
-    }
+
     template->has_failed = true;
-    if (template->stage != TEMPLATE_STARTING) {
-        error_format("the template (pid %d) %s while it forked the ranks", pid, child_ending_text(wait_status).text);
-        fail(self, EXIT_LAUNCHER_FAILED);
-        return;
+    phrase ending = child_ending_text(wait_status);
+    if (stage == TEMPLATE_WRAPPING_UP) {
+        error_format("the ranks succeeded, but then their wrapper (pid %d) %s", pid, ending.text);
+        attempt_fail(self, child_exit_status(wait_status));
+    } else if (stage != TEMPLATE_STARTING) {
+        error_format("the template (pid %d) %s while it forked the ranks", pid, ending.text);
+        attempt_break(self, EXIT_LAUNCHER_FAILED);
+    } else if (wait_status != 0) {
+        error_format("the program (pid %d) %s before it reached its fork point, so no rank was started", pid,
+                     ending.text);
+        attempt_fail(self, child_exit_status(wait_status));
+    } else {
+        error_format("the program (pid %d) %s before it reached its fork point, so no rank was started\n%s; "
+                     "--start-method spawn runs any program",
+                     pid, ending.text, fixes[template_role(self)]);
+        attempt_break(self, EXIT_REFUSED);
     }
-    error_format("the program (pid %d) %s before it reached its fork point, so no rank was started\n%s; "
-                 "--start-method spawn runs any program",
-                 pid, child_ending_text(wait_status).text, fixes[template_role(self)]);
-    fail(self, wait_status != 0 ? child_exit_status(wait_status) : EXIT_REFUSED);
+}
+
+/* What a wrapper or the program itself has redirected stays so in the ranks. */
+static void find_redirections(template_link *template)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        char path[64];
+        struct stat now;
+        const struct stat *given = &template->streams[fd];
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", template->inner_pid, fd);
+        if (stat(path, &now) == 0 && (now.st_dev != given->st_dev || now.st_ino != given->st_ino))
+            template->redirected |= 1U << fd;
+    }
 }
 
 static bool let_go(supervisor *self, int local_rank)
@@ -102,7 +139,7 @@ static void let_all_go(supervisor *self, int thread_count)
         attempt_break(self, EXIT_REFUSED);
         children_disown(self, i);
     }
-    start_note_all(self);
+    start_finish(self);
 }
 
 static void on_message(supervisor *self, const letter *news)
@@ -112,6 +149,7 @@ static void on_message(supervisor *self, const letter *news)
     bool is_forking = template->stage == TEMPLATE_FORKING, has_all = self->started_count == self->plan->local_size;
     if (kind == MESSAGE_READY && template->stage == TEMPLATE_STARTING) {
         template->inner_pid = news->head->value;
+        find_redirections(template);
         template->stage = TEMPLATE_IDLE;
     } else if (kind == MESSAGE_BORN && is_forking && !has_all && news->head->value > 1) {
         start_note_rank(self, news->head->value);
@@ -166,7 +204,8 @@ static void start_template(supervisor *self)
         .retry = {.expired = on_retry, .context = self},
     };
     /* Under fork it runs the top of the program, which may read its input. */
-    bool reads_stdin = template_role(self) == ROLE_FORK_AT_INIT && self->job->settings.stdin_rank.value != CONFIG_NONE;
+    bool reads_stdin = self->front->may_read_stdin && template_role(self) == ROLE_FORK_AT_INIT &&
+                       self->job->settings.stdin_rank.value != CONFIG_NONE;
     scoped(start_close_kit)
         rank_kit kit = {.control_fd = -1, .streams = {reads_stdin ? STDIN_FILENO : self->null_fd, -1, -1}};
     int ends[2] = {-1, -1};
@@ -181,6 +220,8 @@ static void start_template(supervisor *self)
     } else if (start_program(self, template_role(self), 0, &kit, &template->pid)) {
         template->stage = TEMPLATE_STARTING;
         template->group = template->pid;
+        for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+            fstat(kit.streams[fd], &template->streams[fd]);
     }
 }
 
@@ -194,6 +235,7 @@ static bool send_kit(const supervisor *self, int local_rank, const rank_kit *kit
     if (!request)
         return false;
     *request = message_head_of(MESSAGE_FORK, local_rank);
+    request->serial = self->template.redirected;
     char *next = (char *)(request + 1);
     for (size_t i = 0; i < kit->env.count; i++)
         next = stpcpy(next, kit->env.entries[i]) + 1;

@@ -99,6 +99,7 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
     if (!catch_signals(settings, self))
         return error_system("cannot watch for signals");
     terminal.is_known = terminal_read(&terminal.modes);
+    self->may_read_stdin = terminal.is_known || tcgetpgrp(STDIN_FILENO) < 0;
     sweep_children(note_foreign, NULL);
 
     int line[2];
@@ -194,11 +195,11 @@ static bool stdout_is_pipe(void)
     return fstat(STDOUT_FILENO, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
-int guardian_watch(guardian *self)
+int guardian_watch(guardian *self, record *report)
 {
     int wait_status = 0, stop_signal = relay_until_end(self, &wait_status);
     fd_close(&self->line_fd);
-    while (sweep_children(judge_orphan, NULL) > 0) {
+    while (WIFSIGNALED(wait_status) && sweep_children(judge_orphan, NULL) > 0) {
         waitpid(-1, NULL, __WALL);
         while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
             continue;
@@ -208,8 +209,10 @@ int guardian_watch(guardian *self)
         terminal_set(&terminal.modes);
 
     if (WIFSIGNALED(wait_status)) {
-        say(SAY_ERROR, "the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
-            child_ending_text(wait_status).text);
+        error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
+                     child_ending_text(wait_status).text);
+        say(SAY_ERROR, "%s", rankrun_last_error());
+        record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
         return EXIT_LAUNCHER_FAILED;
     }
     return wait_status == 0 && stop_signal != 0 ? EXIT_SIGNAL_BASE + stop_signal : WEXITSTATUS(wait_status);

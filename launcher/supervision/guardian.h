@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "process/caller.h"
+#include "report/record.h"
 
 typedef struct {
     caller_state caller;
@@ -15,10 +16,11 @@ typedef struct {
     pid_t supervisor; /* 0 in the supervisor itself */
     /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies. */
     int line_fd;
+    bool may_read_stdin; /* not a terminal that the job is in the background of: a rank would take the shell's input */
 } guardian;
 
 /* Returns in both processes. */
 rankrun_status guardian_fork(const config *settings, guardian *self);
 
 /* In the guardian: waits for the end of the job, and returns the exit status. */
-int guardian_watch(guardian *self);
+int guardian_watch(guardian *self, record *report);

@@ -61,17 +61,23 @@ static void kill_ranks(lifecycle *self)
     self->orders.signal = SIGKILL;
 }
 
+static void note_failure(lifecycle *self, int rank, int status, lifecycle_blame blame)
+{
+    if (blame >= self->blame)
+        return;
+    self->blame = blame;
+    self->failed_rank = rank;
+    self->failed_status = status;
+}
+
 static void on_rank_exited(lifecycle *self, lifecycle_event event)
 {
     self->running--;
     bool failed = event.status != 0;
-    if (failed && event.blame < self->blame) {
-        self->blame = event.blame;
-        self->failed_rank = event.rank;
-        self->failed_status = event.status;
-    }
+    if (failed)
+        note_failure(self, event.rank, event.status, event.blame);
     bool was_awaited = self->phase == PHASE_SETTLING && event.rank == self->awaited;
-    bool points_on = failed && event.blame == BLAME_PEER_GONE && event.awaited >= 0;
+    bool points_on = failed && event.blame == BLAME_PEER_GONE && event.awaited != AWAIT_NONE;
     if (points_on && (self->phase == PHASE_RUNNING || was_awaited)) {
         if (self->phase == PHASE_RUNNING)
             self->orders.timer = TIMER_SETTLE;
@@ -152,6 +158,10 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
     case EVENT_RANK_EXITED:
         on_rank_exited(self, event);
         break;
+    case EVENT_TEMPLATE_FAILED:
+        note_failure(self, -1, event.status, BLAME_OWN);
+        stop_ranks(self, SIGTERM);
+        break;
     case EVENT_BROKEN:
         if (self->broken_status == 0)
             self->broken_status = event.status;
@@ -161,6 +171,7 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
         on_stop(self, event.signal);
         break;
     case EVENT_KILL:
+        self->is_hurried = true;
         on_stop(self, event.signal);
         kill_ranks(self);
         break;

@@ -25,13 +25,19 @@ typedef enum {
     BLAME_NONE
 } lifecycle_blame;
 
+enum {
+    AWAIT_NONE = -1,
+    AWAIT_ANY = -2 /* it is not known which peer the rank missed */
+};
+
 typedef enum {
     EVENT_RANK_STARTED,
-    EVENT_ALL_STARTED,
-    EVENT_RANK_EXITED, /* rank, status, blame; and in `awaited`, the peer that it missed if that still runs, or -1 */
-    EVENT_BROKEN,      /* status: the launcher cannot carry the job on */
-    EVENT_STOP,        /* signal: the launcher was told to stop */
-    EVENT_KILL,        /* signal: the same, at once */
+    EVENT_ALL_STARTED,     /* and nothing else is to run in this attempt */
+    EVENT_RANK_EXITED,     /* rank, status, blame; and in `awaited`, the peer that it missed if that still runs */
+    EVENT_TEMPLATE_FAILED, /* status: the program failed outside any rank */
+    EVENT_BROKEN,          /* status: the launcher cannot carry the job on */
+    EVENT_STOP,            /* signal: the launcher was told to stop */
+    EVENT_KILL,            /* signal: the same, at once */
     EVENT_TIMEOUT,
     EVENT_TIMER,
     EVENT_READER_GONE, /* nobody reads the job's output, so a restart is of no use */
@@ -79,6 +85,7 @@ typedef struct {
 
     /* What ends the job for good. */
     int stop_signal;
+    bool is_hurried; /* nothing is to be waited for */
     bool is_overdue; /* the timeout has passed */
     bool timed_out;  /* and the job had not failed for good by then */
     int broken_status;

@@ -104,7 +104,7 @@ static void answer(rank_link *link, message_head request)
     if (status != RANKRUN_OK) {
         send_error(link, request, status);
     } else if (!sent && errno != ETOOMANYREFS && errno != EAGAIN) {
-        send_error(link, request, error_system("the launcher cannot answer"));
+        send_error(link, request, error_system("the launcher, which is bound by the hard limit, cannot answer"));
     } else if (!sent) {
         request.kind = MESSAGE_BUSY;
         message_send(link->control.fd, &request, sizeof request, NULL, MSG_DONTWAIT);

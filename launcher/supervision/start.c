@@ -23,7 +23,8 @@ static void offer_error_file(rank_link *link, env_list *env)
 
 rankrun_status start_open_kit(supervisor *self, int local_rank, rank_kit *kit)
 {
-    bool reads_stdin = self->job->settings.stdin_rank.value == self->plan->first_rank + local_rank;
+    bool reads_stdin =
+        self->front->may_read_stdin && self->job->settings.stdin_rank.value == self->plan->first_rank + local_rank;
     *kit = (rank_kit){.control_fd = -1, .streams = {reads_stdin ? STDIN_FILENO : self->null_fd, -1, -1}};
     rankrun_status status = service_open(&self->links[local_rank], &kit->control_fd);
     if (status == RANKRUN_OK)
@@ -108,8 +109,7 @@ void start_note_rank(supervisor *self, pid_t pid)
     say(SAY_DETAIL, "rank %d has pid %d", self->plan->first_rank + local_rank, pid);
 }
 
-/* Ranks are answered only from here on, when each has a socket that an inbox can be sent to. */
-static void listen_to_ranks(supervisor *self)
+void start_finish(supervisor *self)
 {
     self->is_starting = false;
     for (int i = 0; i < self->started_count; i++) {
@@ -118,12 +118,6 @@ static void listen_to_ranks(supervisor *self)
             attempt_break(self, EXIT_LAUNCHER_FAILED);
         }
     }
-}
-
-void start_note_all(supervisor *self)
-{
-    listen_to_ranks(self);
-    supervisor_note(self, EVENT_ALL_STARTED);
 }
 
 static void spawn_next(supervisor *self)
@@ -147,8 +141,8 @@ bool start_continue(supervisor *self)
     }
     spawn_next(self);
     if (self->started_count == self->plan->local_size)
-        start_note_all(self);
-    return self->is_starting;
+        start_finish(self);
+    return true;
 }
 
 void start_cancel(supervisor *self)
@@ -165,5 +159,5 @@ void start_cancel(supervisor *self)
         forking_dismiss(self);
     for (int i = self->started_count; i < self->plan->local_size; i++)
         board_depart(&self->board, i, SEAT_EXITED);
-    listen_to_ranks(self);
+    start_finish(self);
 }

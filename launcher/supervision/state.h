@@ -2,6 +2,8 @@
  * events for the lifecycle; supervisor.c alone carries out the lifecycle's orders. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/loop.h"
 #include "ipc/board.h"
 #include "ipc/link.h"
@@ -35,7 +37,8 @@ typedef enum {
     TEMPLATE_NONE,
     TEMPLATE_STARTING, /* it has not reached its fork point */
     TEMPLATE_IDLE,
-    TEMPLATE_FORKING
+    TEMPLATE_FORKING,
+    TEMPLATE_WRAPPING_UP /* it has ended with the job, and its wrapper runs its remaining commands */
 } template_stage;
 
 typedef struct {
@@ -46,9 +49,26 @@ typedef struct {
     watch socket;
     bool is_due; /* the next request has yet to be sent */
     bool has_failed;
-    bool was_signalled; /* before it reached its fork point */
     timer retry;
+    struct stat streams[3]; /* that it was started with */
+    uint64_t redirected;    /* a bit for each of those that it no longer had at its fork point */
 } template_link;
+
+typedef enum {
+    ORPHANS_NEW,
+    ORPHANS_QUIET,
+    ORPHANS_TERMINATE,
+    ORPHANS_TERMINATED,
+    ORPHANS_KILL
+} orphan_stage;
+
+typedef struct {
+    orphan_stage stage;
+    bool has_seen_graced;
+    timer timer;
+    pid_t *graced; /* were ready for the stop signal when it was sent */
+    size_t graced_count;
+} orphanage;
 
 struct supervisor {
     setup *job;
@@ -57,7 +77,7 @@ struct supervisor {
     lifecycle life;
     loop loop;
     output *output;
-    record record;
+    record *record;
     char run_id[256];
     char error[ERROR_TEXT_BYTES]; /* the first failure of the launcher's own */
 
@@ -65,7 +85,6 @@ struct supervisor {
     watch guardian_line;
     timer phase_timer;
     timer timeout;
-    bool is_suspended;
 
     /* Each child finds its socket under the number of `link_fd`, which is low however many ranks there are. */
     int null_fd;
@@ -73,25 +92,26 @@ struct supervisor {
 
     /* This attempt. */
     board board;
-    int board_fd;
     rank_link *links;
     rank_outcome *ranks;
+    int board_fd;
     int started_count;
-    bool is_starting;
-    int last_signal; /* that was sent to stop the ranks */
     int master_port;
     int port_claim_fd;
     int64_t started_ns;
     int64_t oom_kills;
 
+    orphanage orphans;
     template_link template;
     depot depot;
     watch loader_socket;
-    pid_t loader_pid;
     uint64_t load_bytes;
+    pid_t loader_pid;
     pid_t owner_pid;
     int door_fd;
 
+    bool is_starting;
+    bool is_suspended;
     bool has_warned_of_binding;
     bool has_warned_of_threads;
 };
@@ -106,11 +126,19 @@ static inline bool rank_is_running(const rank_outcome *rank)
     return rank->pid != 0 && !rank->has_ended;
 }
 
+/* Whether the user's own code runs there, and should get the ranks' signals. */
+static inline bool template_runs_program(const template_link *template)
+{
+    return template->stage == TEMPLATE_STARTING || template->stage == TEMPLATE_WRAPPING_UP;
+}
+
 /* attempt.c: sets each attempt up, and sums it up. */
 void attempt_begin(supervisor *self);
 void attempt_end(supervisor *self);
 /* Ends the job with that status, because of this thread's last error. */
 void attempt_break(supervisor *self, int exit_status);
+/* The same for a failure of the user's program outside any rank, which a restart may mend. */
+void attempt_fail(supervisor *self, int exit_status);
 
 /* start.c: starts the ranks. */
 typedef struct {
@@ -123,7 +151,8 @@ void start_close_kit(rank_kit *kit);
 /* Executes the job's command, as a rank or as the template. `kit` gives it its socket, streams and variables. */
 bool start_program(supervisor *self, link_role role, int local_rank, rank_kit *kit, pid_t *pid);
 void start_note_rank(supervisor *self, pid_t pid);
-void start_note_all(supervisor *self);
+/* Ends the start. Ranks are answered only from then on, when each has a socket that an inbox can be sent to. */
+void start_finish(supervisor *self);
 void start_warn_of_binding(supervisor *self, binding_refusal refusal);
 /* Starts what it can without waiting, and returns whether there is more of that. */
 bool start_continue(supervisor *self);
@@ -133,6 +162,8 @@ void start_cancel(supervisor *self);
 void forking_continue(supervisor *self);
 void forking_read(supervisor *self);
 void forking_exited(supervisor *self, int wait_status);
+/* Whether a wrapper around the template has commands left to run. They run once every rank has succeeded. */
+bool forking_awaits_wrapper(supervisor *self);
 /* Lets go of the template, and leaves it to the sweep. */
 void forking_dismiss(supervisor *self);
 
@@ -147,7 +178,7 @@ rankrun_status helpers_need_owner(supervisor *self);
 void helpers_exited(supervisor *self, pid_t pid, int wait_status);
 void helpers_dismiss(supervisor *self);
 
-/* children.c: signals, reaps and sweeps. */
+/* children.c: signals and reaps. */
 void children_stop(supervisor *self, int signal_number);
 void children_signal_groups(const supervisor *self, int signal_number);
 void children_signal_ranks(const supervisor *self, int signal_number);
@@ -156,5 +187,9 @@ void children_reap(supervisor *self, pid_t first);
 bool children_was_out_of_memory(const supervisor *self, int wait_status);
 /* Counts a rank that can never be reaped as ended. */
 void children_disown(supervisor *self, int local_rank);
+
+/* orphans.c: ends what the ranks leave behind. */
+/* A wrapper such as "bash -c" dies of a stop signal at once, while the program under it may be saving its work. */
+void orphans_grant_grace(supervisor *self, pid_t group, int signal_number);
 /* Returns whether nothing is left. With `everything`, that includes a template that could serve a restart. */
-bool children_sweep(supervisor *self, bool everything);
+bool orphans_sweep(supervisor *self, bool everything);

@@ -2,6 +2,7 @@
 #include "supervision/supervisor.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -117,7 +118,9 @@ static bool advance(supervisor *self)
     bool has_more = false;
     if (phase == PHASE_RUNNING && self->is_starting && !self->is_suspended)
         has_more = start_continue(self);
-    else if (phase == PHASE_SWEEPING && children_sweep(self, !lifecycle_will_restart(&self->life)))
+    else if (phase == PHASE_RUNNING && !self->is_starting && self->life.is_starting && !forking_awaits_wrapper(self))
+        supervisor_note(self, EVENT_ALL_STARTED);
+    else if (phase == PHASE_SWEEPING && orphans_sweep(self, !lifecycle_will_restart(&self->life)))
         supervisor_note(self, EVENT_SWEPT);
     else if (phase == PHASE_DRAINING && output_is_flushed(self->output))
         supervisor_note(self, EVENT_DRAINED);
@@ -155,8 +158,6 @@ static int supervisor_open(supervisor *self)
     snprintf(self->run_id, sizeof self->run_id, "%s", self->job->place.run_id);
     if (!*self->run_id)
         run_id_make(self->run_id, sizeof self->run_id);
-    if (record_open(&self->record, settings->report.value) != RANKRUN_OK)
-        return EXIT_REFUSED;
     rankrun_status status = open_events(self);
     if (status == RANKRUN_OK)
         status = output_open(&self->loop, settings, self->run_id, self->plan->local_size, self->plan->first_rank,
@@ -172,17 +173,20 @@ static const char *outcome_name(const lifecycle *life, int exit_status)
         return "timed_out";
     if (exit_status == 0)
         return "succeeded";
-    return life->broken_status == 0 && life->failed_rank >= 0 ? "failed" : "error";
+    return life->broken_status == 0 && life->blame != BLAME_NONE ? "failed" : "error";
 }
 
 static int conclude(supervisor *self)
 {
-    while (!children_sweep(self, true)) /* a template that was kept for a restart that did not come */
+    while (!orphans_sweep(self, true)) /* a template that was kept for a restart that did not come */
         loop_turn(&self->loop, true);
     int exit_status = lifecycle_exit_status(&self->life);
     if (exit_status == 0 && output_was_lost(self->output))
         exit_status = EXIT_LAUNCHER_FAILED;
+    bool is_cut_off = !output_is_flushed(self->output);
     output_close(memory_take(&self->output));
+    if (is_cut_off && poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0) /* it may be the stuck one */
+        say(SAY_ERROR, "the end of the job's output was dropped, because its reader did not take it in time");
 
     job_ending ending = {outcome_name(&self->life, exit_status),
                          exit_status,
@@ -190,18 +194,19 @@ static int conclude(supervisor *self)
                          self->run_id,
                          self->plan->world_size,
                          self->job->place.node_rank};
-    if (record_write(&self->record, &ending) == RANKRUN_OK)
+    if (record_write(self->record, &ending) == RANKRUN_OK)
         return exit_status;
     say(SAY_ERROR, "%s", rankrun_last_error());
     return exit_status != 0 ? exit_status : EXIT_LAUNCHER_FAILED;
 }
 
-int supervisor_run(setup *job, const guardian *front)
+int supervisor_run(setup *job, const guardian *front, record *report)
 {
     supervisor self = {
         .job = job,
         .plan = &job->plan,
         .front = front,
+        .record = report,
         .board_fd = -1,
         .port_claim_fd = -1,
         .door_fd = -1,
@@ -211,6 +216,7 @@ int supervisor_run(setup *job, const guardian *front)
     int exit_status = supervisor_open(&self);
     if (exit_status != 0) {
         say(SAY_ERROR, "%s", rankrun_last_error());
+        record_write_error(report, exit_status, rankrun_last_error());
     } else {
         lifecycle_begin(&self.life, job->settings.max_restarts.value);
         while (self.life.phase != PHASE_DONE)
@@ -218,7 +224,6 @@ int supervisor_run(setup *job, const guardian *front)
         exit_status = conclude(&self);
     }
     depot_close(&self.depot);
-    record_close(&self.record);
     free(self.ranks);
     free(self.links);
     return exit_status;

@@ -5,4 +5,4 @@
 #include "supervision/guardian.h"
 
 /* Runs the job to its end, and returns the exit status. */
-int supervisor_run(setup *job, const guardian *front);
+int supervisor_run(setup *job, const guardian *front, record *report);

@@ -15,7 +15,7 @@ enum {
 
 static process start_job(void)
 {
-    return process_start(JOB("-n", test_format("%d", RANKS), "--max-restarts", "1", "--grace", "0.2s", "--model",
+    return process_start(JOB("-n", test_format("%d", RANKS), "--max-restarts", "1", "--grace", "0.02s", "--model",
                              "model.safetensors", "--policy", "0:shared", BIN_DIR "/rank_obey", "1:straggle=setsid",
                              ":train", ":barrier=200", ":ready=done"),
                          NULL);

@@ -21,10 +21,18 @@ TEST(stragglers_neither_survive_nor_hold_up_a_failure)
     assert_status(job, 3);
 }
 
+TEST(a_process_that_reads_a_ranks_output_may_finish)
+{
+    process job = process_run(ARGS(RANKRUN, "bash", "-c", "exec > >(tac >log); seq 20000"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(test_read_file("log"), "\n"), 20000);
+}
+
 TEST(stragglers_do_not_survive_a_restart)
 {
-    process job = process_start(
-        JOB("--max-restarts", "1", OBEY, "@0:straggle", "@0:straggle=setsid", "@0:exit=1", ":ready", ":read"), NULL);
+    process job = process_start(JOB("--grace", "0.1s", "--max-restarts", "1", OBEY, "@0:straggle", "@0:straggle=setsid",
+                                    "@0:exit=1", ":ready", ":read"),
+                                NULL);
     process_await_out(&job, "ready", 1);
     pid_t pids[8]; /* the supervisor, the rank and perhaps a template */
     ck_assert_uint_eq(process_list_descendants(job.pid, pids, 8), test_start_method_is("spawn") ? 2 : 3);

@@ -163,3 +163,35 @@ TEST(a_report_that_cannot_be_written_is_refused_before_any_rank_starts)
     assert_contains(job.err, "no/such/folder.json");
     ck_assert_str_eq(job.out, "");
 }
+
+TEST(a_refused_job_replaces_the_last_report_but_no_other_file)
+{
+    test_write_file("report.json", "{\"outcome\": \"succeeded\"}");
+    process job = process_run(JOB("--report", "report.json", "--model", "missing", OBEY));
+    assert_status(job, 2);
+    assert_contains(test_read_file("report.json"), "\"outcome\": \"error\"");
+
+    test_write_file("train.py", "import torch");
+    job = process_run(JOB("--report", "train.py", OBEY));
+    assert_status(job, 2);
+    ck_assert_str_eq(test_read_file("train.py"), "import torch");
+}
+
+TEST(a_rank_whose_framework_lost_a_peer_is_not_blamed_before_it)
+{
+    process job = process_start(JOB("-n", "2", "--stdin", "1", OBEY, ":barrier", "0:ready",
+                                    "0:complain=[gloo/transport/tcp/pair.cc:547] Connection closed by peer", "0:exit=1",
+                                    "1:read", "1:exit=7"),
+                                NULL);
+    process_await_out(&job, "ready", 1);
+    process_await_state(process_pid_in(job.out), '\0');
+    ck_assert_int_eq(process_finish(&job), 7);
+}
+
+TEST(a_wrappers_redirections_later_commands_and_status_count)
+{
+    process job = process_run(JOB("-n", "2", "sh", "-c", "\"$0\" :ready >>log && echo after; exit 7", OBEY));
+    assert_status(job, 7);
+    assert_contains(job.out, "after");
+    assert_contains(test_read_file("log"), "ready");
+}

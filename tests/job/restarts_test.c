@@ -82,3 +82,11 @@ TEST(a_template_that_died_is_replaced_for_the_restart)
     ck_assert_int_eq(process_finish(&job), 0);
     assert_contains(job.out, "attempt 1");
 }
+
+TEST(a_crash_before_the_fork_point_is_restarted_too)
+{
+    const char *once = "[ -e crashed ] && exec \"$0\" :ready; touch crashed; exit 3";
+    process job = process_run(JOB("--max-restarts", "1", "sh", "-c", once, OBEY));
+    assert_status(job, 0);
+    assert_contains(job.out, "attempt 1");
+}

@@ -59,12 +59,15 @@ TEST(ranks_that_outlast_their_grace_are_killed)
     assert_contains(job.err, "ranks 0,2 had to be killed with SIGKILL");
 }
 
-TEST(a_program_under_a_wrapper_gets_its_grace)
+TEST(a_program_under_a_wrapper_gets_its_whole_grace)
 {
-    process job = start_until_ready(
-        JOB("--grace", "1h", OBEY, ":wrap", ":catch", ":ready", ":wait=1", ":read", ":ready=saved"), 1);
+    /* It ignores further signals while it saves, which takes longer than other orphans are given. */
+    process job = start_until_ready(JOB("--grace", "1h", OBEY, ":wrap", ":catch", ":ready", ":wait=1",
+                                        test_format(":ignore=%d", SIGTERM), ":read", ":ready=saved"),
+                                    1);
     kill(job.pid, SIGTERM);
     process_await_out(&job, got(SIGTERM), 1);
+    usleep(1200000);
     ck_assert_int_eq(process_finish(&job), 143);
     assert_contains(job.out, "saved");
 }

@@ -52,8 +52,9 @@ static void reset_signals(void)
 
 process process_start(const char *const *argv, void (*prepare)(void))
 {
-    int in[2] = {-1, -1}, out[2] = {-1, -1}, err[2] = {-1, -1};
+    int executed[2] = {-1, -1}, in[2] = {-1, -1}, out[2] = {-1, -1}, err[2] = {-1, -1};
     ck_assert(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0 && pipe2(err, O_CLOEXEC) == 0);
+    ck_assert(pipe2(executed, O_CLOEXEC) == 0);
     pid_t pid = fork();
     if (pid == 0) {
         dup2(in[0], STDIN_FILENO);
@@ -67,6 +68,10 @@ process process_start(const char *const *argv, void (*prepare)(void))
         _exit(127);
     }
     ck_assert_int_gt(pid, 0);
+    /* Until the exec, a signal would run the test framework's handlers. */
+    close(executed[1]);
+    ck_assert_int_eq(TEMP_FAILURE_RETRY(read(executed[0], &(char){0}, 1)), 0);
+    close(executed[0]);
     close(in[0]);
     close(out[1]);
     close(err[1]);

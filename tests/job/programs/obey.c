@@ -15,12 +15,16 @@ static int number_in(const char *value)
     return (int)strtol(value, NULL, 10);
 }
 
+static volatile sig_atomic_t signal_count;
+
 static void on_signal(int number)
 {
+    signal_count++;
     char line[] = "got 00\n";
     line[4] = (char)('0' + number / 10);
     line[5] = (char)('0' + number % 10);
-    REQUIRE(write(STDOUT_FILENO, line, sizeof line - 1) > 0);
+    if (write(STDOUT_FILENO, line, sizeof line - 1) < 0)
+        _exit(EXIT_FAILURE);
 }
 
 /* From here on, the signals are held back until the rank waits for one. */
@@ -37,12 +41,12 @@ static void act_catch(const char *value)
     sigprocmask(SIG_BLOCK, &caught, NULL);
 }
 
-/* Waits for that many signals, or with no value for ever. */
+/* Waits until that many signals have come, or with no value for ever. */
 static void act_wait(const char *value)
 {
     sigset_t none;
     sigemptyset(&none);
-    for (int left = *value ? number_in(value) : -1; left != 0; left -= left > 0)
+    while (!*value || signal_count < number_in(value))
         sigsuspend(&none);
 }
 
@@ -68,6 +72,11 @@ static void act_wrap(const char *value)
     (void)value;
     if (fork() != 0)
         act_wait("");
+}
+
+static void act_ignore(const char *value)
+{
+    signal(number_in(value), SIG_IGN);
 }
 
 static void act_ready(const char *value)
@@ -162,6 +171,7 @@ static void obey(char *order)
         {"wait", act_wait},
         {"straggle", act_straggle},
         {"wrap", act_wrap},
+        {"ignore", act_ignore},
         {"ready", act_ready},
         {"complain", act_complain},
         {"exit", act_exit},

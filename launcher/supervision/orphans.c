@@ -1,0 +1,108 @@
+/* Ends what the ranks leave behind. Many such processes finish by themselves once the rank is gone: a "tee" that reads
+ * its output, or Python's tracker of shared memory. So they get a moment, then SIGTERM, and only then SIGKILL. */
+#include <stdlib.h>
+
+#include "process/sweep.h"
+#include "supervision/state.h"
+
+enum {
+    LINGER_MS = 1000, /* or the grace, if that is shorter */
+    QUIET_PART = 4    /* SIGTERM comes after this fraction of it */
+};
+
+typedef struct {
+    orphanage *orphans;
+    pid_t group;
+    int signal_number;
+} grace_search;
+
+static void grant_if_expecting(pid_t pid, void *context)
+{
+    grace_search *search = context;
+    orphanage *orphans = search->orphans;
+    if (getpgid(pid) != search->group)
+        return;
+    if (sweep_expects_signal(pid, search->signal_number)) {
+        pid_t *graced = reallocarray(orphans->graced, orphans->graced_count + 1, sizeof *graced);
+        if (graced) {
+            graced[orphans->graced_count++] = pid;
+            orphans->graced = graced;
+        }
+    }
+    sweep_list_children(pid, grant_if_expecting, search);
+}
+
+void orphans_grant_grace(supervisor *self, pid_t group, int signal_number)
+{
+    if (signal_number != SIGKILL)
+        grant_if_expecting(group, &(grace_search){&self->orphans, group, signal_number});
+}
+
+static bool has_grace(const supervisor *self, pid_t pid)
+{
+    for (size_t i = 0; self->life.is_in_grace && i < self->orphans.graced_count; i++) {
+        if (self->orphans.graced[i] == pid)
+            return true;
+    }
+    return false;
+}
+
+static sweep_verdict judge_child(pid_t pid, void *context)
+{
+    supervisor *self = context;
+    orphanage *orphans = &self->orphans;
+    if (pid == self->owner_pid || (self->template.stage != TEMPLATE_NONE && getsid(pid) == self->template.group))
+        return SWEEP_KEEP;
+    if (has_grace(self, pid)) {
+        orphans->has_seen_graced = true;
+        return SWEEP_AWAIT;
+    }
+    if (pid == self->loader_pid || self->life.is_hurried || orphans->stage == ORPHANS_KILL)
+        return SWEEP_KILL;
+    if (orphans->stage == ORPHANS_TERMINATE) {
+        kill(pid, SIGTERM);
+        kill(pid, SIGCONT);
+    }
+    return SWEEP_AWAIT;
+}
+
+static void on_timer(void *context)
+{
+    orphanage *orphans = context;
+    orphans->stage = orphans->stage == ORPHANS_QUIET ? ORPHANS_TERMINATE : ORPHANS_KILL;
+}
+
+/* The clock starts when no process with a claim to the whole grace is left. */
+static void advance_stage(supervisor *self)
+{
+    orphanage *orphans = &self->orphans;
+    int64_t grace_ms = self->job->settings.grace.value_ms, linger_ms = grace_ms < LINGER_MS ? grace_ms : LINGER_MS;
+    if (orphans->stage == ORPHANS_NEW && !orphans->has_seen_graced) {
+        orphans->stage = ORPHANS_QUIET;
+        orphans->timer = (timer){.expired = on_timer, .context = orphans};
+        loop_arm(&self->loop, &orphans->timer, deadline_after_ms(linger_ms / QUIET_PART));
+    } else if (orphans->stage == ORPHANS_TERMINATE) {
+        orphans->stage = ORPHANS_TERMINATED;
+        loop_arm(&self->loop, &orphans->timer, deadline_after_ms(linger_ms - linger_ms / QUIET_PART));
+    }
+}
+
+bool orphans_sweep(supervisor *self, bool everything)
+{
+    helpers_dismiss(self);
+    if (everything)
+        forking_dismiss(self);
+    self->orphans.has_seen_graced = false;
+    if (sweep_children(judge_child, self) > 0) {
+        advance_stage(self);
+        return false;
+    }
+    loop_arm(&self->loop, &self->orphans.timer, NO_DEADLINE);
+    free(self->orphans.graced);
+    self->orphans = (orphanage){0};
+
+    /* The owner of GPU memory goes last, when no process is left that could have that memory open. */
+    if (self->owner_pid != 0)
+        kill(self->owner_pid, SIGKILL);
+    return self->owner_pid == 0;
+}
