@@ -54,7 +54,7 @@ unsigned binding_parts_needed(const config *settings)
     if (ranks == RANKS_AUTO || ranks == RANKS_CPU)
         parts |= MACHINE_QUOTA;
     if (binding_is_wanted(settings))
-        parts |= MACHINE_TOPOLOGY;
+        parts |= MACHINE_TOPOLOGY | MACHINE_QUOTA;
     if (settings->model.value)
         parts |= MACHINE_MEMORY;
     if (ranks == RANKS_AUTO || ranks == RANKS_GPU || settings->device.value != DEVICE_CPU ||
@@ -263,6 +263,19 @@ static void divide_nodes(planner *self, const binding_wish *wishes, const id_mas
     }
 }
 
+/* Threads beyond a CPU quota only get the job throttled. */
+static void fit_shares_to_quota(int quota_cpus, binding *results, size_t count)
+{
+    int64_t total = 0;
+    for (size_t rank = 0; rank < count; rank++)
+        total += results[rank].core_count;
+    for (size_t rank = 0; quota_cpus > 0 && total > quota_cpus && rank < count; rank++) {
+        int share = (int)((int64_t)results[rank].core_count * quota_cpus / total);
+        if (results[rank].core_count > 0)
+            results[rank].core_count = share > 0 ? share : 1;
+    }
+}
+
 rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_wish *wishes, size_t count,
                             binding *results, faults *found)
 {
@@ -280,8 +293,10 @@ rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_w
     self.pools = calloc(host->node_count, sizeof *self.pools);
     self.homes = calloc(count, sizeof *self.homes);
     rankrun_status status = self.pools && self.homes ? RANKRUN_OK : error_no_memory();
-    if (status == RANKRUN_OK)
+    if (status == RANKRUN_OK) {
         divide_nodes(&self, wishes, &named_cores, results);
+        fit_shares_to_quota(host->quota_cpus, results, count);
+    }
     free(self.pools);
     free(self.homes);
     return status;

@@ -58,12 +58,25 @@ static void probe_node(const char *root, int id, machine *self)
             self->cpus[i].node = id;
 }
 
+/* The nodes that "numactl --membind" or "srun --mem-bind" left. A line is "ADDRESS bind[=FLAGS]:NODES ...". */
+static bool read_bound_nodes(const char *root, id_mask *nodes)
+{
+    char policy[256];
+    if (!kernel_file_text(root, "proc/self/numa_maps", " ", policy, sizeof policy))
+        return false;
+    policy[strcspn(policy, " ")] = '\0';
+    const char *list = strchr(policy, ':');
+    return list && strncmp(policy, "bind", strlen("bind")) == 0 && mask_parse(list + 1, nodes);
+}
+
 static void find_memory_nodes(const char *root, machine *self)
 {
     id_mask allowed = {0}, usable = {0};
-    bool has_cpuset = kernel_file_mask(root, "proc/self/status", "Mems_allowed_list:", &allowed);
+    /* The kernel keeps a policy's nodes inside the cpuset's. */
+    bool is_confined =
+        read_bound_nodes(root, &allowed) || kernel_file_mask(root, "proc/self/status", "Mems_allowed_list:", &allowed);
     for (size_t i = 0; i < self->node_count; i++)
-        if (self->nodes[i].memory_bytes > 0 && (!has_cpuset || mask_has(&allowed, self->nodes[i].id)))
+        if (self->nodes[i].memory_bytes > 0 && (!is_confined || mask_has(&allowed, self->nodes[i].id)))
             mask_add(&usable, self->nodes[i].id);
     for (size_t i = 0; i < self->node_count; i++)
         if (!mask_has(&usable, self->nodes[i].id))

@@ -8,7 +8,7 @@
 
 /* The parts of a machine that cost time to find out. The allowed CPUs are always known. */
 typedef enum {
-    MACHINE_QUOTA = 1 << 0,    /* for ranks = cpu | auto */
+    MACHINE_QUOTA = 1 << 0,    /* for ranks = cpu | auto, and bound ranks' threads */
     MACHINE_TOPOLOGY = 1 << 1, /* for bind, cpus and numa_node */
     MACHINE_MEMORY = 1 << 2,   /* for a model */
     MACHINE_GPUS = 1 << 3,     /* for device = cuda, and ranks = gpu | auto. Starts a short-lived child */

@@ -4,7 +4,7 @@ file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source ${programs})
   get_filename_component(name "${source}" NAME_WE)
   add_executable(rank_${name} "${source}")
-  target_link_libraries(rank_${name} PRIVATE rankrun pthread m)
+  target_link_libraries(rank_${name} PRIVATE rankrun pthread m ${CMAKE_DL_LIBS})
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)

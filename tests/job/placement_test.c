@@ -73,6 +73,18 @@ TEST(a_bound_rank_gets_a_thread_for_each_core_unless_the_user_says_otherwise)
     assert_contains(job.out, "threads 7\n");
 }
 
+TEST(an_openmp_runtime_that_was_loaded_before_the_fork_has_the_ranks_thread_count)
+{
+    ck_assert_int_eq(unsetenv("OMP_NUM_THREADS"), 0);
+    test_write_file("job.ini", "[job]\nranks = 2\n[rank 1]\nenv.OMP_NUM_THREADS = 5\n");
+    process job = process_run(JOB("-c", "job.ini", program, "openmp"));
+    assert_status(job, 0);
+    if (job.out[0] == '\0')
+        test_skip("there is no libgomp");
+    assert_contains(job.out, "rank 0: OpenMP has 1\n");
+    assert_contains(job.out, "rank 1: OpenMP has 5\n");
+}
+
 TEST(named_cpus_bind_that_rank_and_no_other)
 {
     cpu_pair cpus = confine_to_two_cores();

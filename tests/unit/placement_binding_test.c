@@ -99,6 +99,16 @@ TEST(numa_binding_gives_the_whole_node_but_counts_only_a_share_of_its_cores)
     ck_assert_int_eq(results[2].core_count, 8);
 }
 
+TEST(shares_of_cores_shrink_to_the_cpu_quota_but_the_cpus_stay)
+{
+    make_two_sockets();
+    host.quota_cpus = 4;
+    assert_plan(BIND_CORES, 2, "CPUs 0-7,16-23, node 0 | CPUs 8-15,24-31, node 1");
+    ck_assert_int_eq(results[1].core_count, 2);
+    plan(BIND_CORES, 8);
+    ck_assert_int_eq(results[7].core_count, 1);
+}
+
 TEST(each_of_eight_ranks_is_next_to_its_gpu)
 {
     make_two_sockets();
@@ -266,7 +276,7 @@ TEST(only_what_a_config_needs_is_probed)
     setting.number = 1;
     ck_assert_uint_eq(binding_parts_needed(&settings), MACHINE_GPUS);
     setting.kind = RANK_NUMA_NODE;
-    ck_assert_uint_eq(binding_parts_needed(&settings), MACHINE_TOPOLOGY);
+    ck_assert_uint_eq(binding_parts_needed(&settings), MACHINE_TOPOLOGY | MACHINE_QUOTA);
     settings.model.value = "model.safetensors";
     settings.ranks.value = RANKS_AUTO;
     ck_assert_uint_eq(binding_parts_needed(&settings), MACHINE_ALL);

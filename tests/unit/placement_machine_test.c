@@ -117,6 +117,19 @@ TEST(an_odd_topology_is_read_and_described)
                                   "memory limit: 72.0 GiB (RAM plus swap)\n");
 }
 
+TEST_EACH(memory_stays_on_the_nodes_that_the_caller_bound_it_to, 3)
+{
+    static const char *const policies[] = {"bind:1", "bind=static:1", "interleave:1"};
+    test_write_file("sys/devices/system/node/online", "0-1\n");
+    write_node(0, "0\n", 16, "10 20\n");
+    write_node(1, "1\n", 16, "20 10\n");
+    test_write_file("proc/self/status", "Mems_allowed_list:\t0-1\n");
+    test_write_file("proc/self/numa_maps", test_format("55b2a2eb3000 %s file=/bin/rankrun N1=2\n", policies[_i]));
+    probe("0-1", MACHINE_TOPOLOGY);
+    ck_assert_int_eq(host.nodes[0].memory_node, _i < 2 ? 1 : 0);
+    ck_assert_int_eq(host.nodes[1].memory_node, 1);
+}
+
 TEST(without_proc_or_sys_there_is_one_node_and_no_limit)
 {
     probe("1-2", MACHINE_TOPOLOGY | MACHINE_MEMORY | MACHINE_QUOTA);

@@ -2,9 +2,11 @@
  *
  *   rank_placement              prints "rank R: CPUs LIST, node N, threads T"; the node is -1 with no memory policy
  *   rank_placement model FILE   writes a model with one 16 MiB tensor named after each policy; needs no launcher
+ *   rank_placement openmp       loads GNU OpenMP before it joins, then prints "rank R: OpenMP has T"
  *   rank_placement pages        writes to its cow tensors, then prints "rank R NAME: P0 P1", the percentage of each
  *                               tensor's pages on nodes 0 and 1
  */
+#include <dlfcn.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdio.h>
@@ -93,10 +95,26 @@ static int print_pages(rankrun_job *job)
     return 0;
 }
 
+static int print_openmp_threads(void)
+{
+    void *openmp = dlopen("libgomp.so.1", RTLD_NOW | RTLD_GLOBAL);
+    rankrun_job *job;
+    if (rankrun_init(&job) != RANKRUN_OK)
+        return fail();
+    int (*count_threads)(void);
+    *(void **)&count_threads = openmp ? dlsym(openmp, "omp_get_max_threads") : NULL;
+    if (count_threads)
+        printf("rank %d: OpenMP has %d\n", rankrun_rank(job), count_threads());
+    rankrun_finalize(job);
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], "model") == 0)
         return write_model(argv[2]);
+    if (argc == 2 && strcmp(argv[1], "openmp") == 0)
+        return print_openmp_threads();
     rankrun_job *job;
     if (rankrun_init(&job) != RANKRUN_OK)
         return fail();
