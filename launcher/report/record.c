@@ -125,6 +125,22 @@ static phrase start_time_text(int64_t elapsed_ns)
     return text;
 }
 
+/* Ends in a newline, and has no NUL. json_dumps() is no use: if its buffer cannot grow while it writes a key, it goes
+ * on without that part. */
+static char *dump_line(const json_t *report, size_t *size_bytes)
+{
+    const size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(9);
+    size_t json_bytes = json_dumpb(report, NULL, 0, flags);
+    char *text = json_bytes > 0 ? malloc(json_bytes + 1) : NULL;
+    if (!text || json_dumpb(report, text, json_bytes, flags) != json_bytes) {
+        free(text);
+        return NULL;
+    }
+    text[json_bytes] = '\n';
+    *size_bytes = json_bytes + 1;
+    return text;
+}
+
 rankrun_status record_write(record *self, const job_ending *ending)
 {
     if (!self->path)
@@ -137,9 +153,10 @@ rankrun_status record_write(record *self, const job_ending *ending)
         text_or_null(failure_host_name().text), "node_rank", ending->node_rank, "world_size", ending->world_size,
         "started_at", start_time_text(elapsed_ns).text, "duration_s", seconds_of(elapsed_ns), "first_failure",
         json_object_get(last, "first_failure"), "attempts", self->attempts);
-    char *text = report && !self->is_incomplete ? json_dumps(report, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) : NULL;
+    size_t size_bytes = 0;
+    char *text = report && !self->is_incomplete ? dump_line(report, &size_bytes) : NULL;
     rankrun_status status = text ? RANKRUN_OK : error_no_memory();
-    if (text && !(io_write_all(self->fd, text, strlen(text)) && io_write_all(self->fd, "\n", 1)))
+    if (text && !io_write_all(self->fd, text, size_bytes))
         status = error_system("cannot write the report %s", text_quote(self->path).text);
     free(text);
     json_decref(report);
