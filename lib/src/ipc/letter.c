@@ -29,8 +29,8 @@ rankrun_status letter_peek(int socket_fd, int flags, letter *result)
 rankrun_status letter_take(int socket_fd, int flags, letter *result)
 {
     rankrun_status status = letter_peek(socket_fd, flags, result);
-    if (status == RANKRUN_OK && result->head)
-        message_discard(socket_fd);
+    if (status == RANKRUN_OK && result->head && !message_discard(socket_fd))
+        return error_system("cannot receive a message");
     return status;
 }
 

@@ -30,5 +30,5 @@ ssize_t message_receive(int socket_fd, void *buffer, size_t capacity_bytes, fd_l
 /* The size of the next message, which stays queued. Returns as message_receive() does. */
 ssize_t message_next_size(int socket_fd, int flags);
 
-/* Drops the next message, with its descriptors. Returns false if there is none. */
+/* Drops the next message, with its descriptors. Returns false if there is none, or with errno set. */
 bool message_discard(int socket_fd);

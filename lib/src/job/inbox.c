@@ -74,11 +74,12 @@ static rankrun_status open_next(rankrun_job *job, int index, arrival **opened)
         return error_no_memory();
     *next = (arrival){.local_sender = local_sender};
     status = parcel_unwrap(&received, &next->unopened);
+    if (status == RANKRUN_OK && !message_discard(fd))
+        status = error_system("cannot receive a message");
     if (status != RANKRUN_OK) {
         arrival_free(next);
         return status;
     }
-    message_discard(fd);
     arrival_open(job, next); /* which frees its descriptors. A failure is told to whoever asks for this bundle */
     *job->inbox.end = next;
     job->inbox.end = &next->next;
