@@ -118,7 +118,10 @@ static bool let_go(supervisor *self, int local_rank)
         sched_setaffinity(rank->pid, sizeof bound->cpus, (const cpu_set_t *)&bound->cpus) < 0)
         start_warn_of_binding(self, (binding_refusal){.cpus_errno = errno});
     message_head go = message_head_of(MESSAGE_GO, bound ? bound->node : -1);
-    message_send(self->links[local_rank].control.fd, &go, sizeof go, NULL, MSG_DONTWAIT);
+    if (!service_tell(&self->links[local_rank], &go, sizeof go)) {
+        error_format_errno("cannot let local rank %d run", local_rank);
+        attempt_break(self, EXIT_LAUNCHER_FAILED);
+    }
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/say.h"
 #include "base/scoped.h"
 #include "supervision/state.h"
 
@@ -80,11 +81,20 @@ static bool send_outbox(rank_link *sender, message_head request)
     return ends && send_fd(sender, request, ends->write_fd);
 }
 
+bool service_tell(const rank_link *link, const void *message, size_t size_bytes)
+{
+    int fd = link->control.fd;
+    if (fd < 0 || message_send(fd, message, size_bytes, NULL, MSG_DONTWAIT) || errno == EPIPE || errno == ECONNRESET)
+        return true;
+    shutdown(fd, SHUT_WR);
+    return false;
+}
+
 static void send_error(const rank_link *link, message_head request, rankrun_status status)
 {
     error_message failure = protocol_error(status);
     failure.head.serial = request.serial;
-    message_send(link->control.fd, &failure, sizeof failure, NULL, MSG_DONTWAIT);
+    service_tell(link, &failure, sizeof failure);
 }
 
 static void answer(rank_link *link, message_head request)
@@ -107,7 +117,7 @@ static void answer(rank_link *link, message_head request)
         send_error(link, request, error_system("the launcher, which is bound by the hard limit, cannot answer"));
     } else if (!sent) {
         request.kind = MESSAGE_BUSY;
-        message_send(link->control.fd, &request, sizeof request, NULL, MSG_DONTWAIT);
+        service_tell(link, &request, sizeof request);
     }
 }
 
@@ -133,6 +143,8 @@ static ssize_t serve_one(rank_link *link)
         note_fault(link, &message);
     } else if (message.head.kind == MESSAGE_UNBOUND) {
         start_warn_of_binding(link->owner, (binding_refusal){.memory_errno = message.head.value});
+    } else if (message.head.kind == MESSAGE_UNSTARTED) {
+        say(SAY_ERROR, "local rank %d cannot wait for its start: %s", link->local_rank, strerror(message.head.value));
     } else if (message.head.kind == MESSAGE_MODEL_TAKEN) {
         release_model(link);
     } else if (message.head.kind == MESSAGE_FINALIZED) {

@@ -171,6 +171,8 @@ void forking_dismiss(supervisor *self);
 rankrun_status service_open(rank_link *link, int *rank_end);
 bool service_listen(rank_link *link);
 void service_close(rank_link *link);
+/* Sends a message that the rank waits for, unless it is gone. On failure, it ends the rank's wait and sets errno. */
+bool service_tell(const rank_link *link, const void *message, size_t size_bytes);
 
 /* helpers.c: runs the loader and the GPU owner. */
 rankrun_status helpers_load(supervisor *self);

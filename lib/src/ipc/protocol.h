@@ -26,8 +26,9 @@ typedef enum {
     /* A rank tells. */
     MESSAGE_MODEL_TAKEN = 6,
     MESSAGE_FINALIZED = 7,
-    MESSAGE_FAULT = 8,   /* a fault_message */
-    MESSAGE_UNBOUND = 9, /* value: the errno with which the system refused a forked rank's memory policy */
+    MESSAGE_FAULT = 8,      /* a fault_message */
+    MESSAGE_UNBOUND = 9,    /* value: the errno with which the system refused a forked rank's memory policy */
+    MESSAGE_UNSTARTED = 20, /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
 
     /* The launcher tells a rank. */
     MESSAGE_INBOX = 10, /* value: which inbox. Its socket comes along */

@@ -37,19 +37,26 @@ bool template_is_pending(link_role role)
     return link_read(&link) == RANKRUN_OK && link.role == role;
 }
 
-static void tell(int socket_fd, message_kind kind, int32_t value)
-{
-    message_head news = message_head_of(kind, value);
-    if (!message_send(socket_fd, &news, sizeof news, NULL, 0))
-        _exit(EXIT_LAUNCHER_FAILED);
-}
-
 /* The template ends with _exit(): the program's exit handlers are for its ranks. */
 static _Noreturn void give_up(const template_state *self, rankrun_status status)
 {
     error_message failure = protocol_error(status);
     message_send(self->socket_fd, &failure, sizeof failure, NULL, 0);
     _exit(EXIT_LAUNCHER_FAILED);
+}
+
+static void tell(const template_state *self, message_kind kind, int32_t value)
+{
+    message_head news = message_head_of(kind, value);
+    if (!message_send(self->socket_fd, &news, sizeof news, NULL, 0))
+        give_up(self, error_system("the template cannot reach the launcher"));
+}
+
+/* For a rank that has not run yet, and so cannot be given an error. */
+static void tell_errno(int control_fd, message_kind kind)
+{
+    message_head news = message_head_of(kind, errno);
+    message_send(control_fd, &news, sizeof news, NULL, 0);
 }
 
 static bool set_variables(const letter *request)
@@ -109,7 +116,7 @@ static void prefer_node(int control_fd, int node)
         return;
     nodes[(size_t)node / (8 * sizeof *nodes)] = 1UL << (size_t)node % (8 * sizeof *nodes);
     if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1) < 0)
-        tell(control_fd, MESSAGE_UNBOUND, errno);
+        tell_errno(control_fd, MESSAGE_UNBOUND);
 }
 
 static void become_rank(template_state *self, letter *request)
@@ -122,7 +129,10 @@ static void become_rank(template_state *self, letter *request)
     fd_close(&self->socket_fd);
 
     message_head go;
-    if (message_receive(link.socket_fd, &go, sizeof go, NULL, 0) != sizeof go || go.kind != MESSAGE_GO)
+    ssize_t size = message_receive(link.socket_fd, &go, sizeof go, NULL, 0);
+    if (size < 0)
+        tell_errno(link.socket_fd, MESSAGE_UNSTARTED);
+    if (size != sizeof go || go.kind != MESSAGE_GO)
         _exit(EXIT_LAUNCHER_FAILED);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prefer_node(link.socket_fd, go.value);
@@ -150,7 +160,7 @@ static void fork_ranks(template_state *self)
             become_rank(self, &request);
             return;
         }
-        tell(self->socket_fd, MESSAGE_BORN, pid);
+        tell(self, MESSAGE_BORN, pid);
     }
 }
 
@@ -163,7 +173,9 @@ static int count_threads(void)
 
 static void serve_attempts(template_state *self)
 {
-    while (message_next_size(self->socket_fd, 0) > 0) {
+    for (ssize_t size; (size = message_next_size(self->socket_fd, 0)) != 0;) {
+        if (size < 0)
+            give_up(self, error_system("the template cannot hear from the launcher"));
         pid_t midwife = fork();
         if (midwife < 0)
             give_up(self, error_system("cannot fork the ranks"));
@@ -174,7 +186,7 @@ static void serve_attempts(template_state *self)
         int status = 0;
         if (TEMP_FAILURE_RETRY(waitpid(midwife, &status, 0)) < 0 || status != 0)
             give_up(self, error_set(RANKRUN_E_SYSTEM, "the process that forks the ranks was killed"));
-        tell(self->socket_fd, MESSAGE_FORKS_DONE, count_threads());
+        tell(self, MESSAGE_FORKS_DONE, count_threads());
     }
     _exit(EXIT_SUCCESS);
 }
@@ -199,7 +211,7 @@ rankrun_status template_serve(void)
                                  "the program initialised CUDA before it forked its ranks, which then could not use "
                                  "it; make no CUDA call before rankrun_init() or in a preloaded module, or use "
                                  "--start-method spawn"));
-    tell(self.socket_fd, MESSAGE_READY, getpid());
+    tell(&self, MESSAGE_READY, getpid());
     serve_attempts(&self);
     return RANKRUN_OK;
 }
