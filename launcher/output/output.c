@@ -201,8 +201,8 @@ bool output_is_flushed(const output *self)
 
 bool output_was_lost(const output *self)
 {
-    return self->logs.lost || self->outlets[STREAM_OUT].console.sink.lost ||
-           self->outlets[STREAM_ERR].console.sink.lost;
+    const outlet *out = &self->outlets[STREAM_OUT], *err = &self->outlets[STREAM_ERR];
+    return self->logs.lost || out->lost || err->lost || out->console.sink.lost || err->console.sink.lost;
 }
 
 bool output_reader_closed(const output *self)

@@ -32,14 +32,27 @@ void stream_close(stream *self)
         writer_finish(&self->writer);
 }
 
+static void give_up(stream *self)
+{
+    int errno_value = errno;
+    stream_close(self);
+    say(SAY_ERROR, "cannot go on reading a rank's output: %s", strerror(errno_value));
+    if (self->outlet)
+        self->outlet->lost = true;
+    else
+        self->logs->lost = true;
+}
+
 /* Returns how many bytes there were, and closes the stream at its end. */
 static size_t read_once(stream *self)
 {
     static char block[READ_BYTES];
     ssize_t got = read(self->source.fd, block, sizeof block);
     if (got <= 0) {
-        if (got == 0 || (errno != EAGAIN && errno != EINTR)) /* a pseudo-terminal ends with EIO */
+        if (got == 0 || (self->terminal && errno == EIO)) /* which is how a pseudo-terminal ends */
             stream_close(self);
+        else if (errno != EAGAIN && errno != EINTR)
+            give_up(self);
         return 0;
     }
     size_t size_bytes = (size_t)got;
@@ -73,10 +86,8 @@ void outlet_resume(outlet *self)
         stream *next = TAILQ_FIRST(&self->waiting);
         stop_waiting(next);
         read_once(next);
-        if (next->open && !loop_watch(next->events, &next->source, EPOLLIN)) {
-            say(SAY_ERROR, "cannot go on reading a rank's output: %s", strerror(errno));
-            stream_close(next);
-        }
+        if (next->open && !loop_watch(next->events, &next->source, EPOLLIN))
+            give_up(next);
     }
 }
 

@@ -11,6 +11,7 @@
 typedef struct {
     console console;
     TAILQ_HEAD(, stream) waiting;
+    bool lost; /* one of its streams could not be read */
 } outlet;
 
 /* Where a stream goes. */
