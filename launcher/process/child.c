@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -101,9 +102,12 @@ pid_t child_fork_helper(const int *kept_fds, size_t kept_count)
     pid_t parent = getpid(), pid = fork();
     if (pid != 0)
         return pid;
-    if (!die_with(parent))
-        _exit(EXIT_LAUNCHER_FAILED);
     say_redirect(NULL, NULL);
+    if (!die_with(parent)) {
+        if (getppid() == parent)
+            say(SAY_ERROR, "cannot tie a helper process to the launcher: %s", strerror(errno));
+        _exit(EXIT_LAUNCHER_FAILED);
+    }
     close_own_descriptors(kept_fds, kept_count);
     return 0;
 }

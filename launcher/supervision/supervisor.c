@@ -141,10 +141,12 @@ static rankrun_status open_events(supervisor *self)
         return error_system("cannot watch for signals");
 
     self->null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (self->null_fd < 0)
+        return error_system("cannot open /dev/null");
     self->link_fd = fcntl(self->null_fd, F_DUPFD_CLOEXEC, LOWEST_LINK_FD);
     if (self->link_fd < 0)
         self->link_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (self->null_fd < 0 || self->link_fd < 0)
+    if (self->link_fd < 0)
         return error_system("cannot open /dev/null");
     self->links = calloc((size_t)self->plan->local_size, sizeof *self->links);
     self->ranks = calloc((size_t)self->plan->local_size, sizeof *self->ranks);

@@ -106,7 +106,11 @@ rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *f
 
 rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int fd)
 {
-    return file_is_unchanged(&self->files[index], fd) ? RANKRUN_OK : explain_changed(&self->files[index]);
+    const checkpoint_file *file = &self->files[index];
+    errno = 0;
+    if (file_is_unchanged(file, fd))
+        return RANKRUN_OK;
+    return errno != 0 ? error_system("cannot examine model %s", text_quote(file->path).text) : explain_changed(file);
 }
 
 bool checkpoint_is_current(const checkpoint *self)
