@@ -224,7 +224,8 @@ static void uses_print(const reader *self, bool joins_nodes, FILE *out)
 void flags_print_under_torchrun(const reader *self, FILE *out)
 {
     const config *given = self->config;
-    fprintf(out, "torchrun --nnodes=%s --nproc-per-node=1", self->node_range.value);
+    fprintf(out, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --nnodes=%s --nproc-per-node=1",
+            self->node_range.value);
     uses_print(self, true, out);
     /* torchrun reads the same variables, but not the file. */
     if (given->rdzv_backend.origin.kind < ORIGIN_VARIABLE)

@@ -167,7 +167,7 @@ static void defer_to_torchrun(const inquiry *self, cluster *place)
 rankrun_status cluster_read(const config *settings, char *const *envp, cluster *result, faults *found)
 {
     size_t earlier_fault_count = found->count;
-    *result = (cluster){.use_agent_store = "False", .max_restarts = settings->max_restarts.value, .leader_fd = -1};
+    *result = (cluster){.use_agent_store = "False", .max_restarts = settings->max_restarts.value};
     inquiry self = {.settings = settings, .envp = envp, .outer = {.task_count = 1}, .found = found};
     if (!settings->standalone.value)
         self.outer = engine_read(envp, found);
@@ -180,8 +180,6 @@ rankrun_status cluster_read(const config *settings, char *const *envp, cluster *
     settle_run_id(&self, result);
     if (result->engine == ENGINE_TORCHRUN)
         defer_to_torchrun(&self, result);
-    if (result->engine == ENGINE_MPICH)
-        result->leader_fd = engine_number(envp, "PMI_FD", 0, INT_MAX, -1, found);
 
     rankrun_status status = engine_plan_edits(envp, result);
     if (status == RANKRUN_OK && found->count > earlier_fault_count)

@@ -36,7 +36,6 @@ typedef struct {
     /* For local rank 0 alone, on top of those. They only add variables. */
     env_edit *leader_edits;
     size_t leader_edit_count;
-    int leader_fd; /* an inherited descriptor that it must have under the same number (PMI_FD), or -1 */
 } cluster;
 
 /* What is wrong is added to `found`, and gives RANKRUN_E_INVALID; `result` is then still a place that can be planned

@@ -74,6 +74,14 @@ TEST_EACH(a_rank_that_leaves_is_named_on_every_node, 6)
     ck_assert_int_eq(text_count(job.out, test_format(": 4 rank %s is gone", leaver)), 6);
 }
 
+TEST_BOTH_MPIS(a_node_that_leaves_before_the_first_collective_is_named)
+{
+    process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "1", NODE(launcher, "1", "barrier"), ":", "-n", "1",
+                                   launcher, "--master-addr", "127.0.0.1", BIN_DIR "/rank_collectives", "nothing"));
+    assert_status(job, 0);
+    assert_contains(job.out, "barrier: 4 rank 1 is gone");
+}
+
 TEST_BOTH_MPIS(a_failing_rank_ends_the_job_without_waiting_for_the_others)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "2", NODE(launcher, "2", "fail", "2")));

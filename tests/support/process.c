@@ -17,7 +17,7 @@
 #include "process/child.h"
 
 enum {
-    PATIENCE_MS = 100000,
+    PATIENCE_MS = 60000,
     NOBODY = 65534
 };
 

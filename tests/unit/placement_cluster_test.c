@@ -169,7 +169,6 @@ TEST(only_local_rank_0_keeps_the_mpi_variables_and_under_other_names)
     assert_edits(place.leader_edits, place.leader_edit_count,
                  "RANKRUN_OUTER_PMI_SIZE=2 RANKRUN_OUTER_PMI_RANK=1 RANKRUN_OUTER_PMI_FD=9 "
                  "RANKRUN_OUTER_MPI_LOCALNRANKS=2");
-    ck_assert_int_eq(place.leader_fd, 9);
 }
 
 TEST(collectives_do_not_use_mpi_when_flags_number_the_nodes_differently)
@@ -182,5 +181,4 @@ TEST(slurms_task_variables_are_hidden_but_not_the_jobs_or_the_users_own)
 {
     assert_ok(read_place(SBATCH " OMPI_MCA_btl=tcp", ""));
     assert_edits(place.edits, place.edit_count, "-SLURM_NTASKS -SLURM_PROCID RANKRUN_ENGINE=none");
-    ck_assert_int_eq(place.leader_fd, -1);
 }

@@ -36,7 +36,7 @@ rankrun_status collectives_open(board *shared, int local_rank, collectives **res
     meeting_open(&self->ranks, shared, local_rank);
     self->path = vector_path_best();
     *result = self;
-    return RANKRUN_OK;
+    return local_rank == 0 && shared->shape.node_count > 1 ? uplink_prepare(&self->ranks) : RANKRUN_OK;
 }
 
 static void destroy(collectives *self)

@@ -41,7 +41,7 @@ static struct {
     uint32_t generation;
     int node_rank, node_count;
     char *outbox, *inbox;
-    bool has_left;
+    bool was_tried, has_left;
     int farewells_heard;
     farewell own, incoming, earliest;
 } uplink = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -164,15 +164,11 @@ static rankrun_status halt_after_exit(meeting *ranks)
     return halt_with(ranks, (halt){HALT_NO_MPI, uplink.own.why.rank});
 }
 
-static rankrun_status start(const meeting *ranks)
+static rankrun_status start(void)
 {
+    uplink.was_tried = true;
     if (uplink.node_count > REDUCE_MAX_OPERANDS)
         return error_set(RANKRUN_E_UNSUPPORTED, "collectives span at most %d nodes", REDUCE_MAX_OPERANDS);
-    size_t box_bytes = 2 * ranks->slot_bytes + (size_t)uplink.node_count * sizeof(verdict);
-    uplink.outbox = calloc(1, box_bytes);
-    uplink.inbox = calloc(1, box_bytes);
-    if (!uplink.outbox || !uplink.inbox)
-        return error_no_memory();
     rankrun_status status =
         mpi_start(uplink.node_rank, uplink.node_count, ticket_of(TICKET_LISTEN, 0) + 1, &uplink.mpi);
     /* Registered after MPI's own exit handlers, so that it runs before them. */
@@ -181,16 +177,34 @@ static rankrun_status start(const meeting *ranks)
     return status;
 }
 
-rankrun_status uplink_open(meeting *ranks)
+/* Starting MPI takes every node. One that ends before its first collective must still take part, or the others would
+ * wait in theirs for ever. */
+static void start_at_exit(int exit_status, void *unused)
 {
-    if (uplink.mpi)
-        return RANKRUN_OK;
+    (void)unused;
+    if (exit_status % 256 == 0 && !uplink.was_tried && uplink.generation == process_generation() &&
+        start() == RANKRUN_OK)
+        listen_for_farewell();
+}
+
+rankrun_status uplink_prepare(const meeting *ranks)
+{
     uplink.generation = process_generation();
     uplink.node_rank = ranks->board->shape.node_rank;
     uplink.node_count = ranks->board->shape.node_count;
     uplink.own.why = (halt){HALT_GONE, board_global_rank(ranks->board, 0)};
     uplink.earliest.exchanges = UINT64_MAX;
-    if (start(ranks) != RANKRUN_OK)
+    return on_exit(start_at_exit, NULL) == 0 ? RANKRUN_OK : error_no_memory();
+}
+
+rankrun_status uplink_open(meeting *ranks)
+{
+    if (uplink.mpi)
+        return RANKRUN_OK;
+    size_t box_bytes = 2 * ranks->slot_bytes + (size_t)uplink.node_count * sizeof(verdict);
+    uplink.outbox = calloc(1, box_bytes);
+    uplink.inbox = calloc(1, box_bytes);
+    if ((uplink.outbox && uplink.inbox ? start() : error_no_memory()) != RANKRUN_OK)
         return halt_with(ranks, (halt){HALT_NO_MPI, uplink.own.why.rank});
     return listen_for_farewell() ? RANKRUN_OK : halt_with_mpi_error(ranks);
 }

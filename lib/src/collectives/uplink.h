@@ -26,3 +26,6 @@ rankrun_status uplink_gather(meeting *ranks, size_t piece_bytes);
 /* Gives the meeting's reason for halting, or else says that this rank is gone. Does nothing if MPI was not started
  * by this very process, or the second time. */
 void uplink_say_farewell(const meeting *ranks);
+
+/* For local rank 0 of a job with several nodes, as it joins. It starts nothing. */
+rankrun_status uplink_prepare(const meeting *ranks);

@@ -92,7 +92,7 @@ static void leave(const char *how, int leaver)
 int main(int argc, char **argv)
 {
     if (argc < 2 || rankrun_init(&job) != RANKRUN_OK) {
-        fprintf(stderr, "usage: %s results | disagree | barrier | {exit,finalize,fail} RANK\n%s\n", argv[0],
+        fprintf(stderr, "usage: %s results | disagree | barrier | nothing | {exit,finalize,fail} RANK\n%s\n", argv[0],
                 rankrun_last_error());
         return EXIT_FAILURE;
     }
@@ -108,7 +108,7 @@ int main(int argc, char **argv)
         check_results();
     } else if (strcmp(argv[1], "disagree") == 0) {
         disagree();
-    } else {
+    } else if (strcmp(argv[1], "nothing") != 0) {
         report("barrier", rankrun_barrier(job));
     }
     rankrun_finalize(job);
