@@ -2,6 +2,7 @@
 #include "process/sweep.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -36,12 +37,16 @@ void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), 
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
-    FILE *list = fopen(path, "re");
-    if (!list)
-        return;
-    for (char word[16]; fscanf(list, "%15s", word) == 1;)
-        visit((pid_t)strtol(word, NULL, 10), context);
-    fclose(list);
+    scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+    char block[1024]; /* no stdio: a sweep must work when memory has run out */
+    pid_t pid = 0;
+    for (ssize_t size; fd >= 0 && (size = read(fd, block, sizeof block)) > 0;) {
+        for (ssize_t i = 0; i < size; i++) {
+            if (block[i] == ' ')
+                visit(pid, context);
+            pid = block[i] == ' ' ? 0 : pid * 10 + (block[i] - '0');
+        }
+    }
 }
 
 static void visit_every_process(sweep *self)

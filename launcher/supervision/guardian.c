@@ -199,7 +199,9 @@ int guardian_watch(guardian *self, record *report)
 {
     int wait_status = 0, stop_signal = relay_until_end(self, &wait_status);
     fd_close(&self->line_fd);
-    while (WIFSIGNALED(wait_status) && sweep_children(judge_orphan, NULL) > 0) {
+    /* A supervisor that ended in good order left nothing, and any orphans here are those of foreign children. */
+    bool may_have_left_some = WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED;
+    while (may_have_left_some && sweep_children(judge_orphan, NULL) > 0) {
         waitpid(-1, NULL, __WALL);
         while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
             continue;
