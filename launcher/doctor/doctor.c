@@ -15,7 +15,7 @@ int doctor_run(void)
     bool is_healthy = doctor_check_host();
 
     machine host = {0};
-    if (machine_probe(MACHINE_ALL, &host) == RANKRUN_OK) {
+    if (machine_probe(MACHINE_ALL, GPUS_ALL, &host) == RANKRUN_OK) {
         machine_print(&host, stdout);
         is_healthy = doctor_check_gpus(&host) && is_healthy;
     } else {

@@ -29,7 +29,7 @@ static rankrun_status copy_door(void *door_fd, int *copy_fd)
     return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the owner");
 }
 
-static rankrun_status import_sample(const device_id *device, rankrun_policy policy)
+static rankrun_status import_sample(const device_id *holder, const device_id *device, rankrun_policy policy)
 {
     uint8_t sample[SAMPLE_BYTES], seen[SAMPLE_BYTES] = {0};
     for (size_t i = 0; i < sizeof sample; i++)
@@ -40,7 +40,7 @@ static rankrun_status import_sample(const device_id *device, rankrun_policy poli
     piece all = {.size_bytes = sizeof sample, .file_fd = file_fd};
     contents source = {.size_bytes = sizeof sample, .pieces = &all, .piece_count = 1};
     segment made;
-    rankrun_status status = cuda_backend.publish(&source, policy, device, &made);
+    rankrun_status status = cuda_backend.publish(&source, policy, holder, &made);
     if (status != RANKRUN_OK)
         return status;
 
@@ -71,7 +71,7 @@ static pid_t fork_helper(void)
     return child;
 }
 
-static void run_trip(const device_id *device, rankrun_policy policy, verdict *found)
+static void run_trip(const device_id *holder, const device_id *device, rankrun_policy policy, verdict *found)
 {
     int ends[2] = {-1, -1};
     pid_t owner = message_socket_pair(ends) ? fork_helper() : -1;
@@ -83,7 +83,7 @@ static void run_trip(const device_id *device, rankrun_policy policy, verdict *fo
     pid_t importer = owner > 0 ? fork_helper() : -1;
     if (importer == 0) {
         cuda_set_door(copy_door, &ends[0]);
-        found->has_worked = import_sample(device, policy) == RANKRUN_OK;
+        found->has_worked = import_sample(holder, device, policy) == RANKRUN_OK;
         snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
         _exit(EXIT_SUCCESS);
     }
@@ -96,7 +96,7 @@ static void run_trip(const device_id *device, rankrun_policy policy, verdict *fo
         TEMP_FAILURE_RETRY(waitpid(owner, NULL, 0));
 }
 
-static bool check_trip(const char *label, const device_id *device, rankrun_policy policy)
+static bool check_trip(const char *label, const device_id *holder, const device_id *device, rankrun_policy policy)
 {
     verdict *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (found == MAP_FAILED) {
@@ -104,7 +104,7 @@ static bool check_trip(const char *label, const device_id *device, rankrun_polic
         return false;
     }
     snprintf(found->failure, sizeof found->failure, "the importing process crashed, or took over %d s", TRIP_LIMIT_S);
-    run_trip(device, policy, found);
+    run_trip(holder, device, policy, found);
     bool has_worked = found->has_worked;
     if (has_worked)
         printf("  %s: ok (a round trip between two processes)\n", label);
@@ -132,12 +132,25 @@ static void print_gpu(const machine *host, int ordinal)
     putchar('\n');
 }
 
+/* A driver may offer peer access over a link that drops the data. The first peer is the one that a job would read. */
+static bool check_first_peer(const gpu_list *list, int ordinal)
+{
+    const gpu_info *gpu = &list->gpus[ordinal];
+    uint64_t peers = gpu->peers & ~((uint64_t)1 << ordinal);
+    if (!peers)
+        return true;
+    int peer = __builtin_ctzll(peers);
+    char label[32];
+    snprintf(label, sizeof label, "reading GPU %d", peer);
+    return check_trip(label, &list->gpus[peer].device, &gpu->device, RANKRUN_SHARED);
+}
+
 bool doctor_check_gpus(const machine *host)
 {
     const gpu_list *list = &host->gpus;
     if (list->count == 0) {
-        printf("GPUs: none: %s\n", host->no_gpu_reason.text);
-        return true;
+        printf("GPUs: %s: %s\n", host->is_cuda_broken ? "FAILED" : "none", host->no_gpu_reason.text);
+        return !host->is_cuda_broken;
     }
     printf("CUDA: runtime %d.%d, driver %d.%d\n", list->runtime_version / 1000, list->runtime_version % 1000 / 10,
            list->driver_version / 1000, list->driver_version % 1000 / 10);
@@ -145,13 +158,14 @@ bool doctor_check_gpus(const machine *host)
     for (int ordinal = 0; ordinal < list->count; ordinal++) {
         const gpu_info *gpu = &list->gpus[ordinal];
         print_gpu(host, ordinal);
-        if (!check_trip("CUDA IPC", &gpu->device, RANKRUN_SHARED)) {
+        if (!check_trip("CUDA IPC", &gpu->device, &gpu->device, RANKRUN_SHARED)) {
             puts("  CUDA IPC does not work on Tegra, between MIG instances, in exclusive compute mode, or on some "
                  "versions of WSL");
             is_healthy = false;
         }
+        is_healthy = check_first_peer(list, ordinal) && is_healthy;
         if (gpu->has_vmm)
-            is_healthy = check_trip("readonly", &gpu->device, RANKRUN_READONLY) && is_healthy;
+            is_healthy = check_trip("readonly", &gpu->device, &gpu->device, RANKRUN_READONLY) && is_healthy;
         else
             puts("  readonly: not available, since the GPU lacks CUDA's virtual memory API");
     }

@@ -123,9 +123,9 @@ int loader_run(const setup *job, segment snapshot, int socket_fd, int door_fd)
 {
     loader self = {.job = job, .snapshot = snapshot, .socket_fd = socket_fd, .door_fd = door_fd};
     cuda_set_door(open_door, &self);
-    for (size_t i = 0; door_fd >= 0 && i < job->plan.class_count; i++) {
-        if (job->plan.classes[i].ordinal != RANKRUN_CPU)
-            cuda_warm_up(&job->plan.classes[i].device);
+    for (size_t i = 0; door_fd >= 0 && i < job->plan.segment_count; i++) {
+        if (job->plan.segments[i].ordinal != RANKRUN_CPU)
+            cuda_warm_up(&job->plan.segments[i].device);
     }
     int first = job->plan.snapshot_segment;
     rankrun_status status = first != PLAN_NO_SEGMENT && snapshot.fd < 0 ? load_segment(&self, first) : RANKRUN_OK;

@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -49,10 +50,24 @@ static void check_descriptors(const setup *self, faults *found)
                    per_rank > 1 ? ", or use --output raw, which needs a third as many" : "");
 }
 
+/* The plan and the owner must see the GPUs as the ranks do. */
+static rankrun_status adopt_gpu_variables(const config *settings)
+{
+    for (size_t i = 0; i < settings->env_count; i++) {
+        const char *name = settings->env[i].name;
+        bool is_for_gpus = strncmp(name, "CUDA_", strlen("CUDA_")) == 0 || strcmp(name, "RANKRUN_CUDART") == 0;
+        if (is_for_gpus && setenv(name, settings->env[i].value, 1) < 0)
+            return error_no_memory();
+    }
+    return RANKRUN_OK;
+}
+
 rankrun_status setup_prepare(setup *self, faults *found)
 {
     const config *settings = &self->settings;
-    rankrun_status status = machine_probe(binding_parts_needed(settings), &self->host);
+    rankrun_status status = adopt_gpu_variables(settings);
+    if (status == RANKRUN_OK)
+        status = machine_probe(binding_parts_needed(settings), binding_gpus_to_measure(settings), &self->host);
     if (status == RANKRUN_OK)
         status = unless_recorded(cluster_read(settings, environ, &self->place, found));
     if (status != RANKRUN_OK)

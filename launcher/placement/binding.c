@@ -63,6 +63,25 @@ unsigned binding_parts_needed(const config *settings)
     return parts;
 }
 
+static uint64_t gpus_of_device(const config *settings, int device)
+{
+    int ranks = settings->ranks.value;
+    if (device == DEVICE_CUDA_IN_TURN)
+        return ranks > 0 && ranks < GPU_MAX_COUNT ? ((uint64_t)1 << ranks) - 1 : GPUS_ALL;
+    return device >= 0 && device < GPU_MAX_COUNT ? (uint64_t)1 << device : GPUS_NONE;
+}
+
+uint64_t binding_gpus_to_measure(const config *settings)
+{
+    if (!settings->model.value)
+        return GPUS_NONE;
+    uint64_t gpus = gpus_of_device(settings, settings->device.value);
+    for (size_t i = 0; i < settings->rank_setting_count; i++)
+        if (settings->rank_settings[i].kind == RANK_DEVICE)
+            gpus |= gpus_of_device(settings, settings->rank_settings[i].number);
+    return gpus;
+}
+
 int binding_count_ranks(const config *settings, const machine *host, faults *found)
 {
     int ranks = settings->ranks.value;
@@ -70,6 +89,11 @@ int binding_count_ranks(const config *settings, const machine *host, faults *fou
         return ranks;
     if (ranks != RANKS_CPU && host->gpus.count > 0)
         return host->gpus.count;
+    if (ranks != RANKS_CPU && host->is_cuda_broken) {
+        faults_add(found, settings->ranks.origin, "cannot count the GPUs: %s. To do without, give a number or cpu",
+                   host->no_gpu_reason.text);
+        return 1;
+    }
     if (ranks == RANKS_GPU) {
         faults_add(found, settings->ranks.origin,
                    "ranks = gpu starts one rank for each GPU, but there is none (%s); give a number, cpu or auto",

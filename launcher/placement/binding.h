@@ -23,6 +23,9 @@ typedef struct {
 /* The union of machine_part that planning this config needs. */
 unsigned binding_parts_needed(const config *settings);
 
+/* The set of GPUs that the config may put its model on, whose free memory the plan needs. */
+uint64_t binding_gpus_to_measure(const config *settings);
+
 /* The number of ranks on this node, with auto, cpu and gpu resolved. At least 1, after a fault too. */
 int binding_count_ranks(const config *settings, const machine *host, faults *found);
 

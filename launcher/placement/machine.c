@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/size.h"
 #include "placement/kernel_file.h"
@@ -101,10 +102,26 @@ static rankrun_status probe_topology(const char *root, machine *self)
     return RANKRUN_OK;
 }
 
-static void probe_gpus(const char *root, machine *self)
+/* /proc/driver/nvidia would not do: it shows in containers that were given no GPU. The second file is WSL's. */
+static bool has_nvidia_driver(const char *root)
 {
-    if (cuda_list_gpus(&self->gpus) != RANKRUN_OK) {
-        self->gpus.count = 0;
+    return access(kernel_path_format("%s/dev/nvidiactl", root).text, F_OK) == 0 ||
+           access(kernel_path_format("%s/usr/lib/wsl/lib/libcuda.so.1", root).text, F_OK) == 0;
+}
+
+static bool expects_gpus(const char *root)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (visible[0] == '\0' || visible[0] == '-'))
+        return false;
+    const char *runtime = getenv("RANKRUN_CUDART");
+    return (runtime && *runtime) || has_nvidia_driver(root);
+}
+
+static void probe_gpus(const char *root, uint64_t measured_gpus, machine *self)
+{
+    if (cuda_list_gpus(measured_gpus, &self->gpus) != RANKRUN_OK) {
+        self->is_cuda_broken = !self->gpus.is_known_empty && expects_gpus(root);
         snprintf(self->no_gpu_reason.text, sizeof self->no_gpu_reason.text, "%s", rankrun_last_error());
     }
     for (int i = 0; i < self->gpus.count; i++) {
@@ -114,7 +131,8 @@ static void probe_gpus(const char *root, machine *self)
     }
 }
 
-rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts, machine *result)
+rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts,
+                                   uint64_t measured_gpus, machine *result)
 {
     *result = (machine){.allowed_cpus = *allowed_cpus};
     if (parts & MACHINE_QUOTA)
@@ -122,11 +140,11 @@ rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus
     if (parts & MACHINE_MEMORY)
         limits_probe_memory(root, result);
     if (parts & MACHINE_GPUS)
-        probe_gpus(root, result);
+        probe_gpus(root, measured_gpus, result);
     return parts & MACHINE_TOPOLOGY ? probe_topology(root, result) : RANKRUN_OK;
 }
 
-rankrun_status machine_probe(unsigned parts, machine *result)
+rankrun_status machine_probe(unsigned parts, uint64_t measured_gpus, machine *result)
 {
     /* The kernel refuses a buffer with fewer bits than it has possible CPUs, which is at most 8,192. */
     id_mask allowed[8192 / MASK_BITS] = {0};
@@ -134,7 +152,7 @@ rankrun_status machine_probe(unsigned parts, machine *result)
         *result = (machine){0};
         return error_system("cannot find out which CPUs rankrun may use");
     }
-    return machine_probe_under("", &allowed[0], parts, result);
+    return machine_probe_under("", &allowed[0], parts, measured_gpus, result);
 }
 
 void machine_free(machine *self)

@@ -45,15 +45,17 @@ typedef struct {
     gpu_list gpus;
     int gpu_nodes[GPU_MAX_COUNT]; /* -1 if unknown */
     phrase no_gpu_reason;         /* why there are none */
+    bool is_cuda_broken;          /* there may be GPUs all the same, so no_gpu_reason is a fault */
 } machine;
 
 /* Fills in `parts`, a union of machine_part. Having no GPU, cgroup or sysfs is no error. Free the result even after a
- * failure. */
-rankrun_status machine_probe(unsigned parts, machine *result);
+ * failure. `measured_gpus` is as for cuda_list_gpus(). */
+rankrun_status machine_probe(unsigned parts, uint64_t measured_gpus, machine *result);
 void machine_free(machine *self);
 
-/* The same, with /proc and /sys looked for under the folder `root`, for a process that may use `allowed_cpus`. */
-rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts, machine *result);
+/* The same, with /proc, /sys and /dev looked for under the folder `root`, for a process that may use `allowed_cpus`. */
+rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts,
+                                   uint64_t measured_gpus, machine *result);
 
 /* How many processes the kernel has killed for lack of memory in this cgroup, or if it does not tell, on this machine.
  * -1 if unknown. A rise between a rank's start and its SIGKILL names the cause. */

@@ -85,6 +85,21 @@ static void check_gpu(planner *self, int ordinal)
                                            : "end what else runs on it, or use a smaller model");
 }
 
+/* The owner is a process too, and uses each GPU that holds some of the model. */
+static void check_compute_mode(planner *self, int ordinal)
+{
+    const plan_memory *memory = &self->plan->gpu_memory[ordinal];
+    const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
+    bool has_model = memory->needed_bytes > 0;
+    if (!gpu->is_exclusive || (!has_model && memory->rank_count < 2))
+        return;
+    planner_refuse(self, NO_ORIGIN,
+                   "cuda:%d is in exclusive compute mode, which admits one process, but %s; run \"nvidia-smi -i %s -c "
+                   "DEFAULT\" as root, or %s",
+                   ordinal, has_model ? "rankrun holds the model there for its ranks" : "several ranks are on it",
+                   gpu->pci_address, has_model ? "keep the model on the CPU" : "give each rank its own GPU");
+}
+
 void budget_plan(planner *self)
 {
     plan *job = self->plan;
@@ -95,6 +110,8 @@ void budget_plan(planner *self)
     /* A rank whose GPU is missing was put on the CPU, where the figures say nothing about what was asked for. */
     if (self->gpus_are_sound)
         check_host(self);
-    for (int ordinal = 0; ordinal < job->gpu_count; ordinal++)
+    for (int ordinal = 0; ordinal < job->gpu_count; ordinal++) {
         check_gpu(self, ordinal);
+        check_compute_mode(self, ordinal);
+    }
 }

@@ -1,6 +1,7 @@
 /* The variables that ranks get: torchrun's, the user's and the cluster's. */
 #include "plan/launch_env.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/scoped.h"
@@ -96,6 +97,52 @@ static rankrun_status find_visible_device(const launch *self, int local_rank, ph
     return RANKRUN_OK;
 }
 
+/* The value that the rank's own sections give a variable, or NULL. */
+static const char *find_rank_value(const plan *job, int local_rank, const char *name)
+{
+    const char *value = NULL;
+    for (size_t i = 0; i < job->settings->rank_setting_count; i++) {
+        const rank_setting *setting = &job->settings->rank_settings[i];
+        if (setting->kind == RANK_ENV && strcmp(setting->name, name) == 0 &&
+            rank_selector_matches(&setting->ranks, job->first_rank + local_rank, local_rank))
+            value = setting->value;
+    }
+    return value;
+}
+
+/* CUDA reads a list up to its first negative number. A UUID on either side may be any GPU. */
+static bool surely_hides(const char *list, const char *device)
+{
+    char *end;
+    long own = strtol(device, &end, 10);
+    bool is_numbered = end != device;
+    for (const char *entry = list; *entry; entry = end + strspn(end, ", ")) {
+        long number = strtol(entry, &end, 10);
+        if (number < 0)
+            return true;
+        if (end == entry || !is_numbered || number == own)
+            return false;
+    }
+    return true;
+}
+
+static rankrun_status check_gpu_is_visible(const launch *self, int local_rank)
+{
+    const plan *job = self->plan;
+    int ordinal = plan_class_of(job, local_rank)->ordinal;
+    const char *list = ordinal == RANKRUN_CPU ? NULL : find_rank_value(job, local_rank, "CUDA_VISIBLE_DEVICES");
+    if (!list || find_rank_value(job, local_rank, "CUDA_DEVICE_ORDER"))
+        return RANKRUN_OK;
+    phrase device;
+    rankrun_status status = find_visible_device(self, local_rank, &device);
+    if (status != RANKRUN_OK || !surely_hides(list, device.text))
+        return status;
+    return error_set(RANKRUN_E_INVALID,
+                     "rank %d is on cuda:%d, which its env.CUDA_VISIBLE_DEVICES = %s hides; list %s there, or give "
+                     "the rank another device",
+                     job->first_rank + local_rank, ordinal, text_quote(list).text, text_quote(device.text).text);
+}
+
 rankrun_status launch_env_prepare(launch *self, char *const *envp)
 {
     const plan *job = self->plan;
@@ -119,6 +166,8 @@ rankrun_status launch_env_prepare(launch *self, char *const *envp)
     phrase device;
     for (int rank = 0; settings->virtual_local_rank.value && rank < job->local_size && status == RANKRUN_OK; rank++)
         status = find_visible_device(self, rank, &device);
+    for (int rank = 0; rank < job->local_size && status == RANKRUN_OK; rank++)
+        status = check_gpu_is_visible(self, rank);
     return status;
 }
 

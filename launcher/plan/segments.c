@@ -109,17 +109,7 @@ static bool gpu_reaches(const planner *self, int ordinal, int other)
     return ordinal == other || has_gpu(self->host->gpus.gpus[ordinal].peers, other);
 }
 
-/* A clone source of an earlier GPU that this one can copy from. */
-static int find_clone_source(const planner *self, const struct plan_gpu_sources *sources, int ordinal)
-{
-    for (int earlier = 0; earlier < ordinal; earlier++) {
-        int index = sources[earlier].clone;
-        if (index != PLAN_NO_SEGMENT && gpu_reaches(self, ordinal, self->plan->segments[index].ordinal))
-            return index;
-    }
-    return PLAN_NO_SEGMENT;
-}
-
+/* Each GPU has its own clone source: behind an IOMMU or ACS, a driver may offer peer access that drops the data. */
 static rankrun_status place_on_gpus(planner *self, size_t group, const holders *who)
 {
     struct plan_gpu_sources *sources = &self->plan->gpu_sources[group * (size_t)self->plan->gpu_count];
@@ -132,10 +122,7 @@ static rankrun_status place_on_gpus(planner *self, size_t group, const holders *
         *own = (struct plan_gpu_sources){.live = live, .readonly = PLAN_NO_SEGMENT, .clone = PLAN_NO_SEGMENT};
         if (has_gpu(who->readonly_gpus, ordinal))
             status = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group, &own->readonly);
-        if (!has_gpu(who->cloning_gpus, ordinal) || status != RANKRUN_OK)
-            continue;
-        own->clone = find_clone_source(self, sources, ordinal);
-        if (own->clone == PLAN_NO_SEGMENT)
+        if (has_gpu(who->cloning_gpus, ordinal) && status == RANKRUN_OK)
             status = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group, &own->clone);
     }
     return status;

@@ -40,11 +40,29 @@ TEST(broken_ipc_is_a_fault)
     assert_contains(report, "readonly: ok");
 }
 
+TEST(peer_access_that_is_claimed_and_does_not_work_is_a_fault)
+{
+    testbed_require_standin();
+    setenv("STANDIN_FALSE_PEERS", "1", 1);
+    testbed_open(3);
+    char *report = report_with_status(1);
+    assert_contains(report, "reading GPU 1: ok");
+    assert_contains(strstr(report, "\nGPU 2: "), "reading GPU 0: FAILED");
+}
+
+TEST(a_runtime_that_cannot_be_loaded_is_a_fault)
+{
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    setenv("RANKRUN_CUDART", "/nowhere/libcudart.so", 1);
+    assert_contains(report_with_status(1), "GPUs: FAILED: cannot load the CUDA runtime");
+}
+
 TEST(having_no_gpu_is_explained_and_is_no_fault)
 {
-    setenv("RANKRUN_CUDART", "/nowhere/libcudart.so", 1);
+    testbed_require_standin();
+    setenv("STANDIN_DRIVER_VERSION", "0", 1);
     char *report = report_with_status(0);
-    assert_contains(report, "GPUs: none: cannot load the CUDA runtime");
+    assert_contains(report, "GPUs: none: no NVIDIA driver");
     assert_contains(report, "huge pages for the model: ");
     assert_contains(report, "open files (ulimit -n): ");
 }

@@ -194,6 +194,89 @@ TEST(what_cannot_work_is_refused_before_any_rank_starts)
     assert_contains(run_job(ON_FIRST_GPU, "write_and_look", 2), "no NVIDIA driver");
 }
 
+TEST(clones_do_not_rely_on_peer_access)
+{
+    testbed_require_standin();
+    setenv("STANDIN_FALSE_PEERS", "1", 1);
+    prepare(3);
+    assert_contains(run_job("--model model.safetensors --device cuda -n 3", "write_and_look", 0),
+                    "rank 2: cow on 2 sees 10");
+}
+
+TEST(auto_is_refused_where_cuda_is_broken_and_counts_cpus_where_there_is_no_gpu)
+{
+    testbed_require_standin();
+    prepare(1);
+    setenv("STANDIN_GPUS", "0", 1);
+    run_job("-n auto --dry-run", "describe", 0);
+    setenv("STANDIN_DRIVER_VERSION", "0", 1);
+    run_job("-n auto --dry-run", "describe", 0);
+    setenv("STANDIN_DRIVER_VERSION", "11080", 1);
+    assert_contains(run_job("-n auto", "describe", 2), "update the driver");
+    setenv("RANKRUN_CUDART", "/nowhere/libcudart.so", 1);
+    assert_contains(run_job("-n auto", "describe", 2), "correct or unset it");
+    run_job("-n cpu --dry-run", "describe", 0);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    run_job("-n auto --dry-run", "describe", 0);
+}
+
+TEST(the_plan_and_the_owner_see_the_gpus_that_the_config_makes_visible)
+{
+    testbed_require_standin();
+    prepare(3);
+    setenv("STANDIN_UNTOUCHED_GPUS", "3", 1);
+    test_write_file("job.ini", "[env]\nCUDA_VISIBLE_DEVICES = 2\n");
+    assert_contains(run_job("-c job.ini " ON_FIRST_GPU "-n 2 --policy shared", "write_and_look", 0),
+                    "rank 1: shared on 0 sees 42");
+}
+
+static const char *const hiding_lists[] = {"0", "0,2", "-1,1"};
+
+TEST_EACH(a_rank_that_hides_its_own_gpu_is_refused, COUNT_OF(hiding_lists))
+{
+    testbed_require_standin();
+    prepare(3);
+    test_write_file("job.ini", test_format("[rank 1]\nenv.CUDA_VISIBLE_DEVICES = %s\n", hiding_lists[_i]));
+    assert_contains(run_job("-c job.ini --model model.safetensors --device cuda -n 2", "write_and_look", 2),
+                    "rank 1 is on cuda:1, which its env.CUDA_VISIBLE_DEVICES");
+}
+
+TEST(a_ranks_visible_gpus_are_read_in_the_machines_numbers)
+{
+    testbed_require_standin();
+    prepare(3);
+    setenv("CUDA_VISIBLE_DEVICES", "2,1", 1);
+    test_write_file("job.ini", "[rank 0]\nenv.CUDA_VISIBLE_DEVICES = 2\n");
+    assert_contains(run_job("-c job.ini " ON_FIRST_GPU, "write_and_look", 0), "rank 0: cow on 0");
+    test_write_file("job.ini", "[rank 0]\nenv.CUDA_VISIBLE_DEVICES = 0\n");
+    assert_contains(run_job("-c job.ini " ON_FIRST_GPU, "write_and_look", 2), "list \"2\" there");
+    test_write_file("job.ini", "[rank 0]\nenv.CUDA_VISIBLE_DEVICES = GPU-a2\n");
+    run_job("-c job.ini --dry-run " ON_FIRST_GPU, "write_and_look", 0);
+}
+
+TEST(a_gpu_in_exclusive_mode_is_refused_to_more_than_one_process)
+{
+    testbed_require_standin();
+    prepare(2);
+    setenv("STANDIN_EXCLUSIVE", "1", 1);
+    assert_contains(run_job(ON_FIRST_GPU, "write_and_look", 2), "nvidia-smi -i 0000:fa:00.0 -c DEFAULT");
+    assert_contains(run_job("--device cuda:0 -n 2", "describe", 2), "give each rank its own GPU");
+    run_job("--device cuda -n 2 --dry-run", "describe", 0);
+}
+
+TEST(only_gpus_that_get_the_model_get_a_context)
+{
+    testbed_require_standin();
+    prepare(3);
+    setenv("STANDIN_UNTOUCHED_GPUS", "7", 1);
+    run_job("-n auto --device cuda --dry-run", "describe", 0);
+    run_job("-n auto --model model.safetensors --dry-run", "describe", 0);
+    setenv("STANDIN_UNTOUCHED_GPUS", "6", 1);
+    run_job(ON_FIRST_GPU "-n 2", "write_and_look", 0);
+    setenv("STANDIN_UNTOUCHED_GPUS", "4", 1);
+    run_job("--model model.safetensors --device cuda -n 2", "write_and_look", 0);
+}
+
 TEST(the_gpu_config_gives_each_gpu_a_rank_with_a_frozen_embedding)
 {
     testbed_open(1);

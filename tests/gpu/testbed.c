@@ -38,8 +38,8 @@ void testbed_open(int gpu_count)
         setenv("STANDIN_DIR", test_format("%s", folder), 1);
         free(folder);
         unsetenv("CUDA_VISIBLE_DEVICES");
-        assert_ok(cuda_list_gpus(&gpus));
-    } else if (cuda_list_gpus(&gpus) != RANKRUN_OK) {
+        assert_ok(cuda_list_gpus(GPUS_ALL, &gpus));
+    } else if (cuda_list_gpus(GPUS_ALL, &gpus) != RANKRUN_OK) {
         test_skip(rankrun_last_error());
     }
     if (gpus.count < gpu_count)

@@ -22,7 +22,7 @@ typedef struct {
 static cpu_pair confine_to_two_cores(void)
 {
     static machine host;
-    assert_ok(machine_probe(MACHINE_TOPOLOGY, &host));
+    assert_ok(machine_probe(MACHINE_TOPOLOGY, GPUS_NONE, &host));
     const cpu_info *first = &host.cpus[0], *second = NULL;
     for (size_t i = 1; i < host.cpu_count && !second; i++)
         if (host.cpus[i].node == first->node && host.cpus[i].core != first->core)

@@ -17,7 +17,7 @@ static void probe(const char *allowed_cpus, unsigned parts)
     id_mask allowed;
     ck_assert(mask_parse(allowed_cpus, &allowed));
     machine_free(&host);
-    assert_ok(machine_probe_under(".", &allowed, parts, &host));
+    assert_ok(machine_probe_under(".", &allowed, parts, GPUS_NONE, &host));
 }
 
 static const char *describe_host(void)
@@ -207,14 +207,14 @@ static int policy_at(void *address)
 TEST(a_binding_takes_hold_of_the_calling_process)
 {
     policy_at(NULL);
-    assert_ok(machine_probe(MACHINE_TOPOLOGY, &host));
+    assert_ok(machine_probe(MACHINE_TOPOLOGY, GPUS_NONE, &host));
     binding wanted = {.node = host.nodes[0].memory_node};
     mask_add(&wanted.cpus, host.cpus[host.cpu_count - 1].id);
     binding_refusal refusal = binding_apply(&wanted);
     ck_assert_str_eq(binding_refusal_text(refusal).text, "");
     ck_assert_int_eq(policy_at(NULL), MPOL_PREFERRED);
     machine_free(&host);
-    assert_ok(machine_probe(0, &host));
+    assert_ok(machine_probe(0, GPUS_NONE, &host));
     ck_assert_mem_eq(&host.allowed_cpus, &wanted.cpus, sizeof wanted.cpus);
 }
 
@@ -230,7 +230,7 @@ TEST(what_the_system_refuses_is_returned_as_a_warning)
 TEST(interleaving_leaves_no_policy_on_the_memfd)
 {
     policy_at(NULL);
-    assert_ok(machine_probe(MACHINE_TOPOLOGY, &host));
+    assert_ok(machine_probe(MACHINE_TOPOLOGY, GPUS_NONE, &host));
     id_mask nodes = {0};
     for (size_t i = 0; i < host.node_count; i++)
         mask_add(&nodes, host.nodes[i].memory_node);

@@ -96,7 +96,7 @@ TEST(ranks_take_gpus_in_turn_unless_their_section_names_one)
     plan_rig_free(rig);
 }
 
-TEST(a_clone_source_is_uploaded_once_for_each_island_of_peers)
+TEST(a_clone_source_is_uploaded_to_each_gpu_even_among_peers)
 {
     plan_rig *rig = plan_rig_create(small);
     plan_rig_add_gpus(rig, 4);
@@ -104,12 +104,12 @@ TEST(a_clone_source_is_uploaded_once_for_each_island_of_peers)
         rig->host.gpus.gpus[i].peers = i < 2 ? 0x3 : 0xc;
     assert_ok(plan_rig_plan(rig, "", "-n 4 --device cuda --policy 1:clone"));
     for (int rank = 0; rank < 4; rank++) {
-        ck_assert_int_eq(segment_of(rig, rank, "base")->ordinal, rank < 2 ? 0 : 2);
+        ck_assert_int_eq(segment_of(rig, rank, "base")->ordinal, rank);
         ck_assert_int_eq(segment_of(rig, rank, "base")->policy, RANKRUN_CLONE);
     }
-    ck_assert_uint_eq(rig->plan.segment_count, 3);
+    ck_assert_uint_eq(rig->plan.segment_count, 5);
     ck_assert_uint_eq(rig->plan.gpu_memory[0].needed_bytes, 4 * MIB);
-    ck_assert_uint_eq(rig->plan.gpu_memory[1].needed_bytes, 2 * MIB);
+    ck_assert_uint_eq(rig->plan.gpu_memory[1].needed_bytes, 4 * MIB);
     ck_assert_uint_eq(rig->plan.host_memory.cow_worst_bytes, 0);
     plan_rig_free(rig);
 }

@@ -62,9 +62,9 @@ const backend cuda_backend = {
     .detach = absent_detach,
 };
 
-rankrun_status cuda_list_gpus(gpu_list *result)
+rankrun_status cuda_list_gpus(UNUSED uint64_t measured_gpus, gpu_list *result)
 {
-    result->count = 0;
+    *result = (gpu_list){0};
     return refuse();
 }
 

@@ -10,19 +10,25 @@ enum {
     GPU_MAX_COUNT = 64
 };
 
+/* A set of GPUs has a bit for each ordinal. */
+#define GPUS_NONE ((uint64_t)0)
+#define GPUS_ALL UINT64_MAX
+
 /* One GPU. Its place in a list is its CUDA ordinal under this process's CUDA_VISIBLE_DEVICES. */
 typedef struct {
     device_id device;
     char name[256];
     char pci_address[32]; /* as under /sys/bus/pci/devices: "0000:3b:00.0" */
     uint64_t total_bytes;
-    uint64_t free_bytes;
-    uint64_t peers; /* bit N: this GPU can use memory of GPU N. Its own bit is set */
-    bool has_vmm;   /* it offers the virtual memory API, which readonly needs */
+    uint64_t free_bytes; /* 0 unless it was measured */
+    uint64_t peers;      /* bit N: this GPU can use memory of GPU N. Its own bit is set */
+    bool has_vmm;        /* it offers the virtual memory API, which readonly needs */
+    bool is_exclusive;   /* its compute mode admits one process at a time */
 } gpu_info;
 
 typedef struct {
     int count;
+    bool is_known_empty; /* after a failure: CUDA itself said that there is no driver, or no visible GPU */
     int runtime_version; /* 12080 is 12.8 */
     int driver_version;
     gpu_info gpus[GPU_MAX_COUNT];
@@ -34,8 +40,9 @@ typedef struct {
 extern const backend cuda_backend;
 
 /* Lists the GPUs from a short-lived child, so that the caller can still fork processes that use CUDA. On success
- * there is at least one. Otherwise the message tells no toolkit, no runtime, no driver and no GPU apart. */
-rankrun_status cuda_list_gpus(gpu_list *result);
+ * there is at least one. Otherwise the message tells no toolkit, no runtime, no driver and no GPU apart.
+ * Free memory is measured only on the set `measured_gpus`, since that takes a context, which is slow and large. */
+rankrun_status cuda_list_gpus(uint64_t measured_gpus, gpu_list *result);
 
 /* Whether this process has initialised CUDA, through rankrun or not. Asking does not. */
 bool cuda_is_initialised(void);

@@ -208,6 +208,10 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     gpu_of(dev);
+    if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) {
+        *pi = setting("STANDIN_EXCLUSIVE", 0) ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
+        return CUDA_SUCCESS;
+    }
     if (attrib != CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED &&
         attrib != CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
         return CUDA_ERROR_INVALID_VALUE;
@@ -223,14 +227,16 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
 
 cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevice)
 {
-    *canAccessPeer = device != peerDevice && gpus_reach(gpu_of(device), gpu_of(peerDevice));
+    bool is_claimed = gpus_reach(gpu_of(device), gpu_of(peerDevice)) || setting("STANDIN_FALSE_PEERS", 0);
+    *canAccessPeer = device != peerDevice && is_claimed;
     return cudaSuccess;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
     EXCLUSIVELY;
-    gpu_of(dev);
+    if (setting("STANDIN_UNTOUCHED_GPUS", 0) >> gpu_of(dev) & 1)
+        violation("GPU %d was to be left without a context", gpu_of(dev));
     contexts[dev].is_active = true;
     *pctx = &contexts[dev];
     return CUDA_SUCCESS;

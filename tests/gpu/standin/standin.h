@@ -3,7 +3,9 @@
  * RANKRUN_CUDART names this library. STANDIN_DIR names an empty folder, which stands for the machine: each allocation
  * is a file in it. A broken rule aborts the process, and adds a line to STANDIN_DIR/violations. Optional:
  * STANDIN_GPUS (3; only GPUs 0 and 1 are peers), STANDIN_MEMORY_MIB (1024 each), STANDIN_NO_VMM,
- * STANDIN_NO_IPC, STANDIN_DRIVER_VERSION (13000), and CUDA_VISIBLE_DEVICES as a list of numbers. */
+ * STANDIN_NO_IPC, STANDIN_DRIVER_VERSION (13000), STANDIN_EXCLUSIVE (that compute mode is reported, not enforced),
+ * STANDIN_FALSE_PEERS (every GPU claims to be a peer), STANDIN_UNTOUCHED_GPUS (a bit for each that may get no context),
+ * and CUDA_VISIBLE_DEVICES as a list of numbers. */
 #pragma once
 
 #pragma GCC visibility push(default)

@@ -42,6 +42,10 @@ static rankrun_status describe(int ordinal, gpu_info *gpu)
     if (result == CUDA_SUCCESS)
         result = cuda.cuDeviceTotalMem(&total_bytes, handle);
     gpu->total_bytes = total_bytes;
+    int mode = CU_COMPUTEMODE_DEFAULT;
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
+    gpu->is_exclusive = mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
 
     runtime_ignore(cuda.cudaDeviceGetPCIBusId(gpu->pci_address, sizeof gpu->pci_address, ordinal));
     for (char *letter = gpu->pci_address; *letter; letter++)
@@ -52,9 +56,10 @@ static rankrun_status describe(int ordinal, gpu_info *gpu)
     return driver_check(result, "describe the GPU");
 }
 
-static rankrun_status survey(gpu_list *list)
+static rankrun_status survey(uint64_t measured_gpus, gpu_list *list)
 {
     rankrun_status status = runtime_start();
+    list->is_known_empty = runtime_found_no_gpu();
     for (int i = 0; status == RANKRUN_OK && i < cuda.device_count; i++)
         status = describe(i, &list->gpus[i]);
     if (status != RANKRUN_OK)
@@ -67,6 +72,8 @@ static rankrun_status survey(gpu_list *list)
     pthread_t threads[GPU_MAX_COUNT];
     int thread_count = 0;
     for (int i = 0; i < list->count; i++) {
+        if (!(measured_gpus >> i & 1))
+            continue;
         if (pthread_create(&threads[thread_count], NULL, measure_free, &list->gpus[i]) == 0)
             thread_count++;
         else
@@ -77,13 +84,13 @@ static rankrun_status survey(gpu_list *list)
     return RANKRUN_OK;
 }
 
-static rankrun_status survey_in_child(findings *found)
+static rankrun_status survey_in_child(uint64_t measured_gpus, findings *found)
 {
     pid_t child = fork();
     if (child < 0)
         return error_system("cannot start a process to list the GPUs");
     if (child == 0) {
-        found->status = survey(&found->list);
+        found->status = survey(measured_gpus, &found->list);
         snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
         found->is_complete = true;
         _exit(EXIT_SUCCESS);
@@ -95,15 +102,17 @@ static rankrun_status survey_in_child(findings *found)
     return found->status == RANKRUN_OK ? RANKRUN_OK : error_set(found->status, "%s", found->failure);
 }
 
-rankrun_status cuda_list_gpus(gpu_list *result)
+rankrun_status cuda_list_gpus(uint64_t measured_gpus, gpu_list *result)
 {
-    result->count = 0;
+    *result = (gpu_list){0};
     findings *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (found == MAP_FAILED)
         return error_system("cannot list the GPUs");
-    rankrun_status status = survey_in_child(found);
+    rankrun_status status = survey_in_child(measured_gpus, found);
     if (status == RANKRUN_OK)
         *result = found->list;
+    else
+        result->is_known_empty = found->list.is_known_empty;
     munmap(found, sizeof *found);
     return status;
 }

@@ -24,6 +24,7 @@ static struct {
     pthread_once_t once;
     atomic_bool is_started;
     bool is_settled; /* a runtime has reached the driver, so no other would fare better */
+    bool found_no_gpu;
     uint32_t generation;
     rankrun_status status;
     char failure[1024];
@@ -65,6 +66,7 @@ static rankrun_status explain_missing_driver(void)
     int driver = 0, runtime = 0;
     cuda.cudaDriverGetVersion(&driver);
     cuda.cudaRuntimeGetVersion(&runtime);
+    loading.found_no_gpu = driver == 0;
     if (driver == 0)
         return error_set(RANKRUN_E_UNSUPPORTED, "no NVIDIA driver is installed (libcuda.so.1 is missing); install it, "
                                                 "start the container with its GPUs, or use the CPU");
@@ -76,6 +78,7 @@ static rankrun_status explain_missing_driver(void)
 
 static rankrun_status explain_no_gpu(void)
 {
+    loading.found_no_gpu = true;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible)
         return error_set(RANKRUN_E_UNSUPPORTED,
@@ -92,6 +95,7 @@ static rankrun_status count_devices(void)
     if (result == cudaErrorInsufficientDriver)
         return explain_missing_driver();
     loading.is_settled = true;
+    loading.found_no_gpu = false;
     if (result == cudaErrorStubLibrary)
         return error_set(RANKRUN_E_UNSUPPORTED, "libcuda.so.1 is the toolkit's stub, not an NVIDIA driver; take the "
                                                 "stubs folder out of LD_LIBRARY_PATH");
@@ -239,4 +243,9 @@ rankrun_status runtime_start(void)
 bool runtime_is_started(void)
 {
     return loading.is_started;
+}
+
+bool runtime_found_no_gpu(void)
+{
+    return loading.found_no_gpu;
 }

@@ -74,6 +74,9 @@ rankrun_status runtime_start(void);
 /* Whether runtime_start() has succeeded, here or before a fork. */
 bool runtime_is_started(void);
 
+/* Whether runtime_start() failed because there is no driver or no visible GPU, and not because CUDA is broken. */
+bool runtime_found_no_gpu(void);
+
 /* Turn the result of a call into a status, with the message "cannot ACTION: ...". */
 rankrun_status runtime_check(cudaError_t result, const char *action);
 rankrun_status driver_check(CUresult result, const char *action);
