@@ -99,3 +99,22 @@ def test_an_ignored_parameter_keeps_its_own_values():
     bias = model.bias.clone()
     rankrun.Bundle({"weight": torch.ones(2, 2), "bias": torch.ones(7)}).load_into(model, ignore="bias")
     assert torch.equal(model.bias, bias)
+
+
+def test_a_recurrent_module_on_the_meta_device_loads_and_keeps_its_hooks():
+    original, model, calls = nn.LSTM(2, 2), nn.LSTM(2, 2, device="meta"), []
+    model.weight_ih_l0.register_hook(lambda _: calls.append("gradient"))
+    model.weight_ih_l0.register_post_accumulate_grad_hook(lambda _: calls.append("accumulated"))
+    output, _ = rankrun.Bundle(original.state_dict()).load_into(model)(torch.ones(1, 2))
+    assert torch.equal(output, original(torch.ones(1, 2))[0])
+    output.sum().backward()
+    assert calls == ["gradient", "accumulated"]
+
+
+def test_names_that_the_module_ties_must_agree_in_the_checkpoint():
+    state = {name: tensor.clone() for name, tensor in Model().state_dict().items()}
+    rankrun.Bundle(state).load_into(Model())
+    state["head.weight"] += 1
+    with pytest.raises(rankrun.InvalidError, match=r"tied.*: body\.embed\.weight and head\.weight"):
+        rankrun.Bundle(state).load_into(Model())
+    rankrun.Bundle(state).load_into(Model(), ignore="head.weight")

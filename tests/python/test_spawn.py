@@ -205,3 +205,27 @@ def test_nothing_outlives_the_caller(method, ending, tmp_path):
         # Every process of the job holds the caller's stdout, so its end means that they are all gone.
         finish(caller, status=0 if ending == "daemon" else -ending)
     assert not list(tmp_path.iterdir())
+
+
+def test_jobs_that_share_parts_of_one_tensor_write_back_only_their_own():
+    tensor, array = torch.zeros(2, 2), np.zeros((2, 2))
+    parts = [(tensor[column], array[::-1, column]) for column in range(2)]
+    for context in [rankrun.spawn(rank_functions.increment, part, policy="shared", join=False) for part in parts]:
+        context.join()
+    assert tensor.tolist() == array.tolist() == [[1, 1], [1, 1]]
+
+
+def test_subclasses_of_arrays_follow_the_policy(tmp_path):
+    mapped = np.memmap(tmp_path / "values", float, "w+", shape=1)
+    [(returned,)] = rankrun.spawn(rank_functions.increment, (mapped,), policy="shared")
+    assert type(returned) is np.memmap and mapped.tolist() == [1]
+
+
+def test_results_may_have_torchs_newer_dtypes():
+    [result] = rankrun.spawn(call, (torch.Tensor.to, torch.ones(2), torch.float8_e4m3fn))
+    assert result.dtype == torch.float8_e4m3fn and result.float().tolist() == [1, 1]
+
+
+def test_prepare_ddp_takes_back_the_exemption_of_a_parameter_that_was_unfrozen():
+    results = rankrun.spawn(rank_functions.unfreeze_and_wrap_again, (nn.Linear(1, 1),), nprocs=2, start_method="fork")
+    assert results == [(1.5, ["users_own"])] * 2

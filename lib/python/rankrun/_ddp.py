@@ -35,10 +35,13 @@ class _AddressMap:
 def prepare_ddp(module: ModuleT) -> ModuleT:
     """Keeps DDP's broadcasts off the frozen tensors that came from the job's model, and returns the module.
 
-    Call it on the outermost module, after freezing and just before wrapping.
+    Call it on the outermost module, after freezing and just before wrapping; and again before each later wrapping.
     """
     model = _AddressMap(model_in_use().values())
-    ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+    # DDP does not average an ignored parameter's gradient, and one that an earlier call exempted may be trainable now.
+    users_own = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+    users_own -= getattr(module, "_rankrun_exempted", set())
+    ignored = set(users_own)
 
     for name, parameter in module.named_parameters(remove_duplicate=False):
         policy = model.policy_of(parameter)
@@ -55,5 +58,6 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
         if policy and not (is_statistic and policy in ("cow", "clone")):
             ignored.add(name)
 
+    vars(module)["_rankrun_exempted"] = ignored - users_own
     module._ddp_params_and_buffers_to_ignore = sorted(ignored)  # type: ignore[assignment]
     return module

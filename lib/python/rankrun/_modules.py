@@ -25,9 +25,12 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
 
     # Keyed by identity, so that one name in the bundle serves all the names of a tied parameter.
     chosen: dict[int, tuple[str, Tensor]] = {}
+    conflicts = []
     for name, target in targets.items():
         if name in pairs and name not in skipped:
-            chosen.setdefault(id(target), (name, bundle[pairs[name]]))
+            first, source = chosen.setdefault(id(target), (name, bundle[pairs[name]]))
+            if _differ(source, bundle[pairs[name]]):
+                conflicts.append(f"{first} and {name}")
     views = {name: source.torch() for name, source in chosen.values()}
     unfilled = [name for name, target in targets.items() if id(target) not in chosen]
 
@@ -37,6 +40,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
             for name, view in views.items()
             if (view.dtype, view.shape) != (targets[name].dtype, targets[name].shape)
         ],
+        "these are tied in the module but differ in the bundle; untie them, or ignore one": conflicts,
         "these would be left on the meta device; give them memory first": [n for n in unfilled if targets[n].is_meta],
     }
     if strict:
@@ -77,6 +81,18 @@ def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str
     return pairs | best[0] if len(best) == 1 else pairs
 
 
+def _differ(one: Tensor, other: Tensor) -> bool:
+    import torch
+
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return True
+    # Another rank may already be training a shared one.
+    if one._address == other._address or "shared" in (one.policy, other.policy):
+        return False
+    ours, theirs = (tensor.torch().reshape(-1).view(torch.uint8) for tensor in (one, other))
+    return not torch.equal(ours, theirs.to(ours.device))
+
+
 def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
     """Gives `target` the memory of `view`. It stays the same object, since optimizers and tied layers refer to it."""
     import torch
@@ -87,8 +103,11 @@ def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
         target.data = view
         return
     replacement = torch.Tensor._make_subclass(type(target), view, target.requires_grad)
-    replacement.__dict__.update(target.__dict__)
-    torch.utils.swap_tensors(target, replacement)  # type: ignore[no-untyped-call]
+    # torch.utils.swap_tensors refuses a tensor with weak references, as every RNN has to its weights.
+    torch._C._swap_tensor_impl(target, replacement)
+    for attribute in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if hooks := getattr(target, attribute):
+            setattr(target, attribute, hooks)  # which registers them with the new implementation
 
 
 def _describe(tensor: torch.Tensor) -> str:

@@ -6,6 +6,8 @@ import subprocess
 
 import rankrun
 
+_kept_until_exit = []
+
 
 def add_rank(rank, arrays):
     """Each rank writes to its own element of each array, and returns all that it sees once every rank has."""
@@ -71,3 +73,23 @@ def use_everything(rank, model, optimizer, views, many):
                 tensor.fill_(7)
         rankrun.init().barrier()
         return layout, {name: bool((tensor == 7).all()) for name, tensor in tensors.items()}
+
+
+def increment(rank, *arrays):
+    for array in arrays:
+        array += 1
+    return arrays
+
+
+def unfreeze_and_wrap_again(rank, model):
+    import torch
+
+    torch.distributed.init_process_group("gloo")
+    model._ddp_params_and_buffers_to_ignore = ["users_own"]
+    for is_trainable in (False, True):
+        model.weight.requires_grad_(is_trainable)
+        ddp = torch.nn.parallel.DistributedDataParallel(rankrun.prepare_ddp(model))
+    ddp(torch.tensor([rank + 1.0])).backward()
+    _kept_until_exit.append(ddp)  # dropping the last reference to a process group can deadlock with Gloo's threads
+    torch.distributed.destroy_process_group()
+    return model.weight.grad.item(), model._ddp_params_and_buffers_to_ignore

@@ -46,8 +46,12 @@ class Block:
 
 
 def is_array(value: object) -> bool:
+    """Whether it is a NumPy array with no state beyond its elements; a memmap is one, and a masked array is not."""
     numpy = sys.modules.get("numpy")
-    return numpy is not None and type(value) is numpy.ndarray
+    if numpy is None or not issubclass(type(value), numpy.ndarray):
+        return False
+    methods = ("__reduce__", "__reduce_ex__", "__setstate__")
+    return all(getattr(type(value), method) is getattr(numpy.ndarray, method) for method in methods)
 
 
 def span_of_array(array: Any) -> Span | None:
@@ -73,11 +77,40 @@ def span_of(value: Any) -> Span | None:
         return None
 
 
-class Layout:
-    """The caller's side: which block holds each span. `owners` has the storage or array of each."""
+def _fills(view: Any, span: Span) -> bool:
+    """Whether an array, a tensor or a storage takes in every byte of its span."""
+    if is_array(view):
+        return bool(view.flags.forc)
+    return not is_torch_tensor(view) or (view.is_contiguous() and view.nbytes == span.nbytes)
 
-    def __init__(self, owners: Mapping[Span, Any], paths: Iterable[tuple[str, Any]]) -> None:
+
+def _copy_elements(source: bytearray, view: Any, span: Span) -> None:
+    """Overwrites the elements of an array or a tensor, and nothing around them. `source` stands for its whole span."""
+    if is_array(view):
+        numpy = sys.modules["numpy"]
+        offset_bytes = view.__array_interface__["data"][0] - span.address
+        numpy.copyto(numpy.asarray(view), numpy.ndarray(view.shape, view.dtype, source, offset_bytes, view.strides))
+        return
+    torch = sys.modules["torch"]
+    size = view.element_size()
+    # torch refuses to write to an expanded dimension.
+    shape = [extent if stride else min(extent, 1) for extent, stride in zip(view.shape, view.stride(), strict=True)]
+    geometry = ((*shape, size), (*(stride * size for stride in view.stride()), 1), view.storage_offset() * size)
+    target = torch.empty(0, dtype=torch.uint8, device=view.device).set_(view.untyped_storage())
+    target.as_strided(*geometry).copy_(torch.frombuffer(source, dtype=torch.uint8).as_strided(*geometry))
+
+
+class Layout:
+    """The caller's side: which block holds each span.
+
+    `owners` has the storage or array of each span, and `views` the writable arguments through which it was reached.
+    """
+
+    def __init__(
+        self, owners: Mapping[Span, Any], views: Mapping[Span, list[Any]], paths: Iterable[tuple[str, Any]]
+    ) -> None:
         self.owners = owners
+        self._views = views
         self.blocks: list[Block] = []
         self.places: dict[Span, Place] = {}
         self._merge_spans()
@@ -130,13 +163,20 @@ class Layout:
             write_at(fd, len(header) + self._offset_of(span), memory_at(address, span.nbytes))
 
     def read_back(self, fd: int, blocks: set[int]) -> None:
-        """Overwrites the caller's memory in those blocks with what the ranks left in `fd`."""
-        for span, owner in self.owners.items():
-            if self.places[span].block not in blocks or (is_array(owner) and not owner.flags.writeable):
+        """Overwrites the caller's arguments in those blocks with what the ranks left in `fd`."""
+        for span, views in self._views.items():
+            if self.places[span].block not in blocks:
                 continue
-            if span.device == "cpu":
+            # The rest of a slice's span is not the job's: the caller or another job may have written to it since.
+            if not any(_fills(view, span) for view in views):
+                source = bytearray(span.nbytes)
+                read_at(fd, self._offset_of(span), memoryview(source))
+                for view in views:
+                    _copy_elements(source, view, span)
+            elif span.device == "cpu":
                 read_at(fd, self._offset_of(span), memory_at(span.address, span.nbytes))
             else:
+                owner = self.owners[span]
                 host = type(owner)(span.nbytes)
                 read_at(fd, self._offset_of(span), memory_at(host.data_ptr(), span.nbytes))
                 owner.copy_(host)
@@ -155,13 +195,13 @@ class Arrival:
         self._places = places
         self._storages: dict[Span, Any] = {}
 
-    def array(self, span: Span, offset_bytes: int, shape: Any, dtype: Any, strides: Any) -> Any:
+    def array(self, span: Span, offset_bytes: int, shape: Any, dtype: Any, strides: Any, kind: type) -> Any:
         import numpy
 
         place = self._places[span]
-        return numpy.ndarray(
-            shape, dtype, self._tensors[place.block].numpy(), place.offset_bytes + offset_bytes, strides
-        )
+        block = self._tensors[place.block].numpy()
+        array: Any = numpy.ndarray(shape, dtype, block, place.offset_bytes + offset_bytes, strides)
+        return array.view(kind)
 
     def storage(self, span: Span, dtype: Any) -> Any:
         import torch

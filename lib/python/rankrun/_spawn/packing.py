@@ -15,8 +15,9 @@ from multiprocessing import context, reduction, spawn
 from typing import Any, NamedTuple
 
 from rankrun._errors import InvalidError
+from rankrun._memory import is_torch_tensor
 from rankrun._spawn import paths
-from rankrun._spawn.blocks import Arrival, Block, Layout, Place, Span, is_array, span_of_array, span_of_storage
+from rankrun._spawn.blocks import Arrival, Block, Layout, Place, Span, is_array, span_of, span_of_array, span_of_storage
 
 
 @dataclass
@@ -47,7 +48,10 @@ class _Packer:
     def __init__(self, by_value: bool) -> None:
         self.by_value = by_value
         self.owners: dict[Span, Any] = {}
+        self.views: dict[Span, list[Any]] = {}
         self.fds: list[int] = []
+        self._tensors: dict[int, Any] = {}
+        self._last_tensor: Any = None  # pickling a tensor comes to its storage next
         self._arrays: dict[int, tuple[Any, int]] = {}
 
     def duplicate_for_child(self, fd: int) -> int:
@@ -72,16 +76,22 @@ class _Packer:
     def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
         """What stands in the pickle for a storage or an array, or None for an object that is pickled as usual."""
         if is_array(value) and (span := span_of_array(value)):
-            if value.flags.writeable or span not in self.owners:
-                self.owners[span] = value
+            self.owners.setdefault(span, value)
+            if value.flags.writeable:
+                self.views.setdefault(span, []).append(value)
             _, number = self._arrays.setdefault(id(value), (value, len(self._arrays)))
             offset_bytes = value.__array_interface__["data"][0] - span.address
-            return ("array", number, span, offset_bytes, value.shape, value.dtype, value.strides)
+            return ("array", number, span, offset_bytes, value.shape, value.dtype, value.strides, type(value))
+        if is_torch_tensor(value) and id(value) not in self._tensors:
+            self._tensors[id(value)] = value
+            self._last_tensor = None if value.is_quantized or value.is_nested else value
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.storage.TypedStorage | torch.UntypedStorage):
             storage = getattr(value, "_untyped_storage", value)
             if span := span_of_storage(storage):
                 self.owners[span] = storage
+                tensor, self._last_tensor = self._last_tensor, None
+                self.views.setdefault(span, []).append(tensor if span_of(tensor) == span else storage)
                 return ("storage", span, torch.uint8 if storage is value else value.dtype)
         locks = sys.modules.get("multiprocessing.synchronize")
         if locks and isinstance(value, locks.SemLock) and value._semlock.name is None:
@@ -110,7 +120,7 @@ def pack(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Layout, 
     main_is_importable = "init_main_from_path" in preparation or main_name.rpartition(".")[2] != "__main__"
 
     packer, pickled = _pickle_call(fn, args, main_is_importable)
-    layout = Layout(packer.owners, paths.walk(args))
+    layout = Layout(packer.owners, packer.views, paths.walk(args))
     call = Call(
         preparation=_Packer(by_value=False).dumps(preparation),
         imports=[name for name in ("numpy", "torch", "torch._dynamo") if name in sys.modules],

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copyreg
 import importlib
+import io
 import multiprocessing
 import multiprocessing.spawn
 import os
@@ -10,6 +12,7 @@ import pickle
 import select
 import sys
 import traceback
+from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError
@@ -78,8 +81,17 @@ def _become_like_caller(call: Call) -> None:
 
 
 def _dumps(value: object, call: Call) -> bytes:
-    pickled: bytes = (importlib.import_module("cloudpickle") if call.by_value else pickle).dumps(value)
-    return pickled
+    base: Any = importlib.import_module("cloudpickle").Pickler if call.by_value else pickle.Pickler
+    reducers = dict(base.dispatch_table if call.by_value else copyreg.dispatch_table)
+    if torch := sys.modules.get("torch"):
+        # torch cannot unpickle the untyped storage that it pickles for its newer dtypes, such as float8 and uint16.
+        typed = torch.storage.TypedStorage
+        reducers[torch.UntypedStorage] = lambda storage: typed(
+            wrap_storage=storage, dtype=torch.uint8, _internal=True
+        ).__reduce__()
+    stream = io.BytesIO()
+    type("Pickler", (base,), {"dispatch_table": reducers})(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    return stream.getvalue()
 
 
 def _describe_failure(rank: int, error: BaseException, call: Call) -> Ending:
