@@ -30,7 +30,8 @@ void children_signal_groups(const supervisor *self, int signal_number)
         if (rank_is_running(&self->ranks[i]))
             child_signal_group(self->ranks[i].pid, signal_number);
     }
-    if (template_runs_program(&self->template))
+    /* It may have been stopped a moment before its news of the fork point was read. */
+    if (template_runs_program(&self->template) || signal_number == SIGCONT)
         child_signal_group(self->template.pid, signal_number);
 }
 

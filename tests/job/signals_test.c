@@ -131,6 +131,16 @@ TEST(suspending_the_launcher_stops_the_ranks_and_continuing_it_continues_them)
     assert_contains(job.out, "read nothing");
 }
 
+TEST_EACH(a_job_that_is_suspended_as_it_starts_can_be_continued, 40)
+{
+    process job = process_start(JOB("-n", "2", OBEY, ":barrier"), in_own_group);
+    usleep((useconds_t)_i * 100);
+    kill(job.pid, SIGTSTP);
+    usleep(2000);
+    kill(job.pid, SIGCONT);
+    ck_assert_int_eq(process_finish(&job), 0);
+}
+
 TEST(a_job_that_overruns_its_timeout_exits_124_and_is_not_restarted)
 {
     process job = process_run(JOB("-n", "2", "--timeout", "0.2s", "--max-restarts", "3", OBEY, ":wait"));

@@ -29,6 +29,12 @@ static void *measure_free(void *gpu_address)
     return NULL;
 }
 
+/* Under the Multi-Process Service, its server is the one process that exclusive mode admits, and it serves many. */
+static bool mps_may_be_running(void)
+{
+    return getenv("CUDA_MPS_PIPE_DIRECTORY") || access("/tmp/nvidia-mps/control", F_OK) == 0;
+}
+
 static rankrun_status describe(int ordinal, gpu_info *gpu)
 {
     rankrun_status status = device_identify(ordinal, &gpu->device);
@@ -45,7 +51,7 @@ static rankrun_status describe(int ordinal, gpu_info *gpu)
     int mode = CU_COMPUTEMODE_DEFAULT;
     if (result == CUDA_SUCCESS)
         result = cuda.cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
-    gpu->is_exclusive = mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+    gpu->is_exclusive = mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !mps_may_be_running();
 
     runtime_ignore(cuda.cudaDeviceGetPCIBusId(gpu->pci_address, sizeof gpu->pci_address, ordinal));
     for (char *letter = gpu->pci_address; *letter; letter++)
