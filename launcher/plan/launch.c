@@ -60,8 +60,8 @@ static size_t write_python_words(const config *settings, const char *python, con
         *next++ = settings->command.argv[0];
         return (size_t)(next - words);
     }
-    *next++ = "-m";
-    *next++ = "rankrun._forkserver";
+    *next++ = "-c";
+    *next++ = LAUNCH_FORK_SERVER;
     *next++ = "--preload";
     *next++ = settings->preload.value;
     *next++ = is_module ? "--module" : "--script";

@@ -4,6 +4,10 @@
 #include "plan/env_list.h"
 #include "plan/plan.h"
 
+/* With -m, modules in the current folder would hide the standard library's from the fork server, as they do not from a
+ * script. With -c that folder is "", which this removes. */
+#define LAUNCH_FORK_SERVER "import sys; sys.path[:] = filter(None, sys.path); import rankrun._forkserver as s; s.main()"
+
 /* All zeros is an empty launch that launch_free() accepts. */
 typedef struct {
     const plan *plan;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/scoped.h"
+#include "plan/launch.h"
 #include "support/probe.h"
 
 TEST(each_rank_knows_its_place_from_the_library_and_from_torchruns_variables)
@@ -131,9 +132,9 @@ TEST(a_python_script_runs_under_python_exec)
     setenv("PYTHON_EXEC", "./python", 1);
     process job = process_run(JOB("train.py", "--steps", "5"));
     assert_status(job, 3);
-    ck_assert_str_eq(job.out, test_start_method_is("forkserver")
-                                  ? "-u -m rankrun._forkserver --preload auto --script train.py -- --steps 5\n"
-                                  : "-u train.py --steps 5\n");
+    ck_assert_str_eq(job.out, test_start_method_is("forkserver") ? "-u -c " LAUNCH_FORK_SERVER
+                                                                   " --preload auto --script train.py -- --steps 5\n"
+                                                                 : "-u train.py --steps 5\n");
 }
 
 TEST(a_rank_may_start_a_job_of_its_own)

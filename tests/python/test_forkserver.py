@@ -63,6 +63,14 @@ def test_ranks_have_their_own_seeds_threads_and_data_loaders(tmp_path):
         assert (report["preloaded"], report["product"], report["loaded"]) == (True, 256**3, [[0, 1, 4, 9]])
 
 
+def test_modules_in_the_current_folder_are_not_imported_for_a_script_elsewhere(tmp_path):
+    for name in ("ast", "tokenize", "runpy"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')\n")
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").write_text("print('ran')\n")
+    assert run(RANKRUN, "--start-method", "forkserver", "src/train.py", cwd=tmp_path).stdout == "ran\n"
+
+
 def test_a_preloaded_module_is_imported_once_for_all_ranks_and_attempts(tmp_path):
     (tmp_path / "heavy.py").write_text("print('imported')\n")
     (tmp_path / "train.py").write_text(

@@ -25,9 +25,10 @@ static const struct {
     {"--no-python train.py", "|train.py|", 1},
     {"--run-path /abs/train", "|py|-u|/abs/train|", 3},
     {"--start-method forkserver ./train -x", "|./train|-x|", 1},
-    {"--start-method forkserver train.py -x", "|py|-u|-m|rankrun._forkserver|--preload|auto|--script|train.py|--|-x|",
+    {"--start-method forkserver train.py -x",
+     "|py|-u|-c|" LAUNCH_FORK_SERVER "|--preload|auto|--script|train.py|--|-x|", 9},
+    {"--start-method forkserver --preload none -m t", "|py|-u|-c|" LAUNCH_FORK_SERVER "|--preload|none|--module|t|--|",
      9},
-    {"--start-method forkserver --preload none -m t", "|py|-u|-m|rankrun._forkserver|--preload|none|--module|t|--|", 9},
     {"t ${local_rank}/${local_rank} $local_rank ${rank}", "|t|11/11|$local_rank|${rank}|", 1},
 };
 

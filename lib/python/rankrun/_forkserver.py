@@ -1,6 +1,6 @@
 """The template of the forkserver start method. It preloads and forks, and each rank runs the program as Python would.
 
-The launcher runs it as: python -m rankrun._forkserver --preload LIST (--script PATH | --module NAME) -- ARG...
+The launcher calls main() from "python -c", with: --preload LIST (--script PATH | --module NAME) -- ARG...
 """
 
 import builtins
@@ -19,17 +19,15 @@ from rankrun._preload import preload, refresh_preloaded
 def main() -> None:
     _, preload_list, kind, program, _, *arguments = sys.argv[1:]
     is_script = kind == "--script"
-    if is_script and not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(program))
-    interpreter = sys.orig_argv[: sys.orig_argv.index("-m")]
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd())
+    interpreter = sys.orig_argv[: sys.orig_argv.index("-c")]
     sys.argv[:] = [program if is_script else "-m", *arguments]
 
     # The program gets a real __main__, which lives until the interpreter exits: process groups hang if its globals
     # go sooner. This comes before multiprocessing is imported, which keeps a reference to that module.
-    template = sys.modules["__main__"]
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
-    sys.modules["rankrun._forkserver"] = template
 
     # Objects that the collector never visits keep their pages shared, and make the ranks' exits cheap.
     gc.disable()
@@ -102,7 +100,3 @@ def _hide_own_frames(traceback: TracebackType | None) -> None:
         hook(kind, error.with_traceback(traceback), traceback)
 
     sys.excepthook = print_exception
-
-
-if __name__ == "__main__":
-    main()

@@ -11,7 +11,9 @@ import os
 import pickle
 import select
 import sys
+import time
 import traceback
+from types import FrameType
 from typing import Any
 
 from rankrun import _native
@@ -21,6 +23,8 @@ from rankrun._spawn import files
 from rankrun._spawn.blocks import Arrival
 from rankrun._spawn.files import Descriptors, Ending
 from rankrun._spawn.packing import Call, unpack
+
+_kept_frames: list[FrameType] = []
 
 
 def main() -> None:
@@ -43,6 +47,9 @@ def main() -> None:
             raise
         sys.exit(1)
     files.append_ending(fds.journal, ending)
+    if "torch.distributed" in sys.modules:
+        time.sleep(4 * sys.getswitchinterval())  # nothing tells when Gloo's threads have had the GIL
+    _kept_frames.clear()
 
 
 def _run(call: Call, fds: Descriptors) -> Ending:
@@ -53,6 +60,7 @@ def _run(call: Call, fds: Descriptors) -> Ending:
     os.ftruncate(fds.model, 0)  # the launcher has its own copy by now
     fn, args = unpack(call, arrival)
 
+    _keep_locals_of_next_call()
     try:
         result = fn(job.rank, *args)
     except SystemExit as stop:
@@ -67,6 +75,22 @@ def _run(call: Call, fds: Descriptors) -> Ending:
         return Ending(job.rank, _dumps(result, call), None, shared_blocks)
     except Exception as error:
         raise InvalidError(f"the result of rank {job.rank} cannot travel to the caller: {error}") from error
+
+
+def _keep_locals_of_next_call() -> None:
+    """Lets the function's locals outlive its return, until the result is on its way.
+
+    Freeing a DistributedDataParallel holds the GIL while it joins Gloo's threads. Straight after a step, one of those
+    still needs the GIL to let go of a tensor, and the two deadlock.
+    """
+
+    def keep(frame: FrameType, event: str, _: object) -> None:
+        if event == "call":
+            _kept_frames.append(frame)
+            sys.setprofile(None)
+
+    if sys.getprofile() is None:
+        sys.setprofile(keep)
 
 
 def _become_like_caller(call: Call) -> None:
