@@ -40,17 +40,21 @@ int convert_keeper(PyObject *capsule, void *result)
     return self != NULL;
 }
 
-/* The spec points into `entry`. A shape comes as the bytes of its 64-bit dimensions. */
+/* The spec points into `entry`, but for its shape, which the caller frees. */
 static bool spec_parse(PyObject *entry, rankrun_spec *spec)
 {
-    const char *shape;
-    Py_ssize_t shape_bytes;
-    if (!PyArg_ParseTuple(entry, "sO&y#O&z", &spec->name, convert_dtype, &spec->dtype, &shape, &shape_bytes,
+    PyObject *shape;
+    if (!PyArg_ParseTuple(entry, "sO&O!O&z", &spec->name, convert_dtype, &spec->dtype, &PyTuple_Type, &shape,
                           convert_address, &spec->data, &spec->tied_to))
         return false;
-    spec->shape = (const void *)shape;
-    spec->ndim = (int)((size_t)shape_bytes / sizeof *spec->shape);
-    return true;
+    spec->ndim = (int)PyTuple_Size(shape);
+    int64_t *extents = calloc((size_t)spec->ndim + 1, sizeof *extents);
+    spec->shape = extents;
+    if (!extents)
+        PyErr_NoMemory();
+    for (int i = 0; extents && i < spec->ndim; i++)
+        extents[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    return !PyErr_Occurred();
 }
 
 static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -74,6 +78,8 @@ static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
         call_begin(&call);
         ok = call_end(&call, rankrun_bundle_create(specs, (size_t)count, policy, device, &bundle));
     }
+    for (Py_ssize_t i = 0; i < count; i++)
+        free((void *)specs[i].shape);
     free(specs);
     return ok ? keeper_wrap(bundle) : NULL;
 }

@@ -106,6 +106,18 @@ static loan *loan_begin(keeper *kept, const rankrun_tensor *source, uint8_t dtyp
     return self;
 }
 
+static PyObject *capsule_make(keeper *kept, const rankrun_tensor *source, int dtype_code, bool versioned)
+{
+    loan *lent = loan_begin(kept, source, (uint8_t)dtype_code);
+    if (!lent)
+        return PyErr_NoMemory();
+    PyObject *capsule = versioned ? PyCapsule_New(&lent->versioned, versioned_name, capsule_destroy)
+                                  : PyCapsule_New(&lent->legacy, legacy_name, capsule_destroy);
+    if (!capsule)
+        loan_end(lent);
+    return capsule;
+}
+
 static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
 {
     keeper *kept;
@@ -126,17 +138,31 @@ static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
         source.shape = &nbytes;
         dtype_code = DL_UINT;
     }
-    loan *lent = loan_begin(kept, &source, (uint8_t)dtype_code);
-    if (!lent)
-        return PyErr_NoMemory();
-    PyObject *capsule = versioned ? PyCapsule_New(&lent->versioned, versioned_name, capsule_destroy)
-                                  : PyCapsule_New(&lent->legacy, legacy_name, capsule_destroy);
-    if (!capsule)
-        loan_end(lent);
-    return capsule;
+    return capsule_make(kept, &source, dtype_code, versioned);
+}
+
+/* A name and a capsule for each tensor; None in place of the capsule if it is empty, or `codes` lacks its dtype. */
+static PyObject *native_export_all(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    keeper *kept;
+    PyObject *codes;
+    if (!PyArg_ParseTuple(args, "O&O!", convert_keeper, &kept, &PyDict_Type, &codes))
+        return NULL;
+    size_t count = rankrun_bundle_count(kept->bundle);
+    PyObject *pairs = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; pairs && i < count; i++) {
+        const rankrun_tensor *tensor = rankrun_bundle_at(kept->bundle, i);
+        PyObject *code = tensor->nbytes > 0 ? PyDict_GetItemString(codes, rankrun_dtype_name(tensor->dtype)) : NULL;
+        PyObject *capsule = code ? capsule_make(kept, tensor, (int)PyLong_AsLong(code), false) : Py_NewRef(Py_None);
+        PyObject *pair = Py_BuildValue("sN", tensor->name, capsule);
+        if (!pair || PyList_SetItem(pairs, (Py_ssize_t)i, pair) < 0)
+            Py_CLEAR(pairs);
+    }
+    return pairs;
 }
 
 PyMethodDef dlpack_functions[] = {
     {"export", native_export, METH_VARARGS, NULL},
+    {"export_all", native_export_all, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rankrun import _native
+from rankrun._dtypes import TORCH_DLPACK_CODES
 from rankrun._errors import InvalidError
-from rankrun._memory import Memory, identity_of, memory_of
+from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
 from rankrun._modules import load_into
 from rankrun._tensor import CPU, Tensor
 
@@ -39,22 +40,27 @@ class Bundle(Mapping[str, Tensor]):
         for name, value in items:
             if not isinstance(name, str) or "\0" in name:
                 raise InvalidError(f"{name!r} cannot name a tensor; use a string with no NUL")
-            memory = memories[name] = memory_of(value, f'tensor "{name}"')
-            first = first_names.setdefault(identity_of(value), name) if memory.nbytes else name
-            shape = struct.pack(f"{len(memory.shape)}q", *memory.shape)
-            address, tied_to = (memory.address, None) if first == name else (0, first)
-            specs.append((name, memory.dtype, shape, address, tied_to))
-        self._adopt(_native.create(specs, policy, _choose_device(device, memories)))
+            if plain := plain_torch_memory(value):
+                identity: object = plain
+                address, dtype, shape = plain
+            else:
+                memory = memories[name] = memory_of(value, f'tensor "{name}"')
+                address, dtype, shape = memory.address, memory.dtype, memory.shape
+                identity = identity_of(value, memory) if memory.nbytes else name
+            first = first_names.setdefault(identity, name)
+            specs.append((name, dtype, shape, address, None) if first is name else (name, dtype, shape, 0, first))
+        self._handle = _native.create(specs, policy, _choose_device(device, memories))
 
     @classmethod
     def _wrap(cls, handle: _native.Handle) -> Bundle:
         bundle = cls.__new__(cls)
-        bundle._adopt(handle)
+        bundle._handle = handle
         return bundle
 
-    def _adopt(self, handle: _native.Handle) -> None:
-        self._handle = handle
-        self._tensors = {fields[0]: Tensor(handle, *fields) for fields in _native.describe(handle)}
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        """Made on first use: a bundle that is only sent, or only viewed by torch, needs none."""
+        return {fields[0]: Tensor(self._handle, *fields) for fields in _native.describe(self._handle)}
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -80,7 +86,10 @@ class Bundle(Mapping[str, Tensor]):
 
     def torch(self) -> dict[str, torch.Tensor]:
         """A view of each tensor."""
-        return {name: tensor.torch() for name, tensor in self.items()}
+        from torch.utils.dlpack import from_dlpack
+
+        capsules = _native.export_all(self._handle, TORCH_DLPACK_CODES)
+        return {name: from_dlpack(capsule) if capsule else self[name].torch() for name, capsule in capsules}
 
     def load_into(self, module: ModuleT, strict: bool = True, ignore: Iterable[str] = ()) -> ModuleT:
         """Makes the module's parameters and buffers views of this bundle, and returns the module.

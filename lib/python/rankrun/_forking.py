@@ -6,6 +6,7 @@ import sys
 
 from rankrun import _native
 from rankrun._errors import InvalidError
+from rankrun._store import hasten_clients
 
 
 def fork_ranks() -> None:
@@ -21,6 +22,7 @@ def fork_ranks() -> None:
     threads_before = os.environ.get("OMP_NUM_THREADS")
     _native.fork_ranks()
     _refresh_environ()
+    hasten_clients()
 
     # torch read the variable when it was imported.
     threads = os.environ.get("OMP_NUM_THREADS", "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any, NamedTuple
 
 from rankrun._dtypes import FROM_NUMPY, FROM_TORCH
@@ -37,8 +38,32 @@ def memory_of(value: Any, label: str) -> Memory:
     return _memory_of_array(value, label)
 
 
-def identity_of(value: Any) -> object:
+def plain_torch_memory(value: Any) -> tuple[int, str, tuple[int, ...]] | None:
+    """The address, dtype and shape of an ordinary contiguous CPU tensor: the usual case, at a fraction of the cost."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or not value.is_cpu:
+        return None
+    try:
+        address, dtype = value.data_ptr(), _plain_dtype(value.dtype)
+        return (
+            (address, dtype, value.shape)
+            if address and dtype and value.is_contiguous() and not value.is_neg()
+            else None
+        )
+    except RuntimeError:  # sparse and nested tensors have no one address or shape
+        return None
+
+
+@cache
+def _plain_dtype(torch_dtype: object) -> str | None:
+    name = FROM_TORCH.get(str(torch_dtype))
+    return None if name in ("F4", "C64") else name  # one is packed in pairs, and the other may be a conjugate view
+
+
+def identity_of(value: Any, memory: Memory) -> object:
     """Equal for two values exactly if they are the same view of the same memory."""
+    if is_torch_tensor(value) and memory.owner is value:
+        return (memory.address, memory.dtype, memory.shape)
     if isinstance(value, Tensor):
         return (value._address, value.dtype, value.shape)
     if is_torch_tensor(value):

@@ -11,6 +11,8 @@
 #include "base/size.h"
 #include "base/text.h"
 
+#define SEGMENT_NAME "rankrun-tensors"
+
 /* As mmap(), but the address is congruent to the offset modulo a huge page, which lets the kernel map huge pages
  * whole. Returns NULL on failure. */
 static char *map_aligned(uint64_t size_bytes, int protection, int flags, int fd, uint64_t offset_bytes)
@@ -52,7 +54,7 @@ rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draf
 {
     *result = (host_draft){.size_bytes = size_bytes, .fd = -1};
     if (is_shareable) {
-        result->fd = io_memfd("rankrun-tensors", size_bytes);
+        result->fd = io_memfd(SEGMENT_NAME, size_bytes);
         result->base = result->fd >= 0 ? map_for_filling(result->fd, size_bytes) : NULL;
     } else {
         result->base = map_aligned(size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -67,7 +69,8 @@ rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draf
 
 rankrun_status host_draft_publish(host_draft *self, rankrun_policy policy, segment *result)
 {
-    munmap(self->base, self->size_bytes);
+    if (self->base)
+        munmap(self->base, self->size_bytes);
     self->base = NULL;
     bool is_live = policy == RANKRUN_SHARED;
     if (!is_live && !io_seal(self->fd))
@@ -115,10 +118,30 @@ static rankrun_status host_locate(const device_id *device, int *ordinal)
     return RANKRUN_OK;
 }
 
+/* Less than a huge page is quicker to write than to map: its pages need no zeroing first, and no page tables. */
+static bool is_quicker_written(const contents *source)
+{
+    bool is_all_in_memory = source->size_bytes < HUGE_PAGE_BYTES && !source->prepare && !source->progress;
+    for (size_t i = 0; is_all_in_memory && i < source->piece_count; i++)
+        is_all_in_memory = source->pieces[i].memory != NULL;
+    return is_all_in_memory;
+}
+
+static rankrun_status publish_by_writing(const contents *source, rankrun_policy policy, segment *result)
+{
+    scoped(host_draft_close)
+        host_draft draft = {.size_bytes = source->size_bytes, .fd = io_memfd(SEGMENT_NAME, source->size_bytes)};
+    if (draft.fd < 0 || !host_write_pieces(draft.fd, source))
+        return error_system("cannot get %s of memory for tensors", text_bytes(source->size_bytes).text);
+    return host_draft_publish(&draft, policy, result);
+}
+
 static rankrun_status host_publish(const contents *source, rankrun_policy policy, const device_id *device,
                                    segment *result)
 {
     (void)device;
+    if (is_quicker_written(source))
+        return publish_by_writing(source, policy, result);
     scoped(host_draft_close) host_draft draft;
     rankrun_status status = draft_from(source, true, &draft);
     return status == RANKRUN_OK ? host_draft_publish(&draft, policy, result) : status;

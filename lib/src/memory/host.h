@@ -22,3 +22,6 @@ rankrun_status host_draft_publish(host_draft *self, rankrun_policy policy, segme
 region host_draft_keep(host_draft *self);
 
 void host_draft_close(host_draft *self);
+
+/* Writes pieces that are all in memory to a file. Returns false with errno set. */
+bool host_write_pieces(int fd, const contents *source);

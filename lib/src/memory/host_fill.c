@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/io.h"
@@ -22,7 +23,8 @@
 enum {
     MAX_THREADS = 8,
     BYTES_PER_THREAD = 8 << 20,
-    MAX_RUN_PIECES = 256
+    MAX_RUN_PIECES = 256,
+    MAX_PADDING_BYTES = 256
 };
 
 typedef struct {
@@ -182,4 +184,28 @@ rankrun_status host_draft_fill(host_draft *self, const contents *source)
     if (errno == ENODATA)
         return error_set(RANKRUN_E_INVALID, "the file was cut short while it was being read");
     return errno == 0 ? RANKRUN_OK : error_system("cannot read the tensors");
+}
+
+bool host_write_pieces(int fd, const contents *source)
+{
+    static const char padding[MAX_PADDING_BYTES];
+    for (size_t next = 0; next < source->piece_count;) {
+        struct iovec parts[MAX_RUN_PIECES];
+        int count = 0;
+        uint64_t start_bytes = source->pieces[next].offset_bytes, end_bytes = start_bytes;
+        for (; next < source->piece_count && count + 2 <= MAX_RUN_PIECES; next++) {
+            const piece *part = &source->pieces[next];
+            if (part->offset_bytes - end_bytes > sizeof padding)
+                break;
+            parts[count++] = (struct iovec){(void *)padding, part->offset_bytes - end_bytes};
+            parts[count++] = (struct iovec){(void *)part->memory, part->size_bytes};
+            end_bytes = part->offset_bytes + part->size_bytes;
+        }
+        ssize_t written = TEMP_FAILURE_RETRY(pwritev(fd, parts, count, (off_t)start_bytes));
+        if (written != (ssize_t)(end_bytes - start_bytes)) {
+            errno = written < 0 ? errno : ENOMEM;
+            return false;
+        }
+    }
+    return true;
 }

@@ -12,7 +12,7 @@ def run(options: Options) -> Iterator[Row]:
     large_bytes = options.size(64 * MIB, smoke=MIB)
 
     def trial() -> list[tuple[str, float]]:
-        program: Command = [PROGRAMS / "send.py", 1 + options.repeats(9), large_bytes]
+        program: Command = [PROGRAMS / "send.py", 1 + options.repeats(25), large_bytes]
         lines = process.run([*commands.rankrun(2), "--start-method", "fork", *program]).lines
         return [(f"{way} {work}", float(seconds)) for way, work, seconds in lines]
 
