@@ -85,10 +85,3 @@ bool sweep_expects_signal(pid_t pid, int signal_number)
         return false;
     return (signal_set_in(status, "\nSigCgt:") | signal_set_in(status, "\nSigBlk:")) >> (signal_number - 1) & 1;
 }
-
-void sweep_openmp_file(pid_t pid)
-{
-    char path[96];
-    snprintf(path, sizeof path, "/dev/shm/__KMP_REGISTERED_LIB_%d_%d", pid, (int)getuid());
-    unlink(path);
-}

@@ -22,6 +22,3 @@ void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), 
 
 /* Whether a process handles or blocks the signal, and so will do some work when it comes. */
 bool sweep_expects_signal(pid_t pid, int signal_number);
-
-/* LLVM's OpenMP runtime keeps a file in /dev/shm for each process, which only a normal exit removes. */
-void sweep_openmp_file(pid_t pid);

@@ -2,8 +2,8 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
+#include "base/openmp.h"
 #include "base/size.h"
-#include "process/sweep.h"
 #include "report/failure.h"
 #include "supervision/state.h"
 
@@ -103,7 +103,7 @@ static bool reap_one(supervisor *self, pid_t which)
     if (pid <= 0)
         return false;
     if (WIFSIGNALED(wait_status))
-        sweep_openmp_file(pid);
+        openmp_remove_file(pid);
     int local_rank = find_rank(self, pid);
     if (local_rank >= 0) {
         self->ranks[local_rank].peak_memory_bytes = (uint64_t)usage.ru_maxrss * KIB;

@@ -6,10 +6,10 @@
 #include <sys/socket.h>
 
 #include "base/exit.h"
+#include "base/openmp.h"
 #include "base/say.h"
 #include "base/scoped.h"
 #include "ipc/letter.h"
-#include "process/sweep.h"
 #include "supervision/state.h"
 
 enum {
@@ -24,7 +24,7 @@ void forking_dismiss(supervisor *self)
     if (template->stage == TEMPLATE_IDLE ||
         template->stage == TEMPLATE_FORKING) { /* it blocks every signal, and never exits normally */
         child_signal_group(template->pid, SIGKILL);
-        sweep_openmp_file(template->inner_pid);
+        openmp_remove_file(template->inner_pid);
     }
     template->stage = TEMPLATE_NONE;
     template->pid = 0;
@@ -49,7 +49,7 @@ bool forking_awaits_wrapper(supervisor *self)
     bool is_wrapped = template->stage != TEMPLATE_NONE && template->pid != template->inner_pid;
     if (is_wrapped && template->stage == TEMPLATE_IDLE && self->life.running == 0) {
         loop_drop(&self->loop, &template->socket); /* at which the template exits 0 */
-        sweep_openmp_file(template->inner_pid);
+        openmp_remove_file(template->inner_pid);
         template->stage = TEMPLATE_WRAPPING_UP;
     }
     return is_wrapped;

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import os
 import sys
 
 import pytest
@@ -69,6 +70,22 @@ def test_modules_in_the_current_folder_are_not_imported_for_a_script_elsewhere(t
     (tmp_path / "src").mkdir()
     (tmp_path / "src/train.py").write_text("print('ran')\n")
     assert run(RANKRUN, "--start-method", "forkserver", "src/train.py", cwd=tmp_path).stdout == "ran\n"
+
+
+def test_a_rank_with_torch_preloaded_flushes_everything_and_leaves_no_file(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import ctypes, os, torch\n"
+        "torch.ones(64, 64) @ torch.ones(64, 64)\n"
+        "log = open('log', 'w')\n"
+        "log.write(str(os.getpid()))\n"
+        "libc = ctypes.CDLL(None)\n"
+        "libc.fopen.restype = ctypes.c_void_p\n"
+        "libc.fputs(b'from C', ctypes.c_void_p(libc.fopen(b'c_log', b'w')))\n"
+    )
+    run(RANKRUN, "--start-method", "forkserver", "train.py", cwd=tmp_path)
+    pid = int((tmp_path / "log").read_text())
+    assert (tmp_path / "c_log").read_text() == "from C"
+    assert not [name for name in os.listdir("/dev/shm") if f"_{pid}_" in name]
 
 
 def test_a_preloaded_module_is_imported_once_for_all_ranks_and_attempts(tmp_path):

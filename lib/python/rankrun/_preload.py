@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 
+from rankrun import _native
 from rankrun._errors import InvalidError
 
 # torch._dynamo stands for the hundreds of modules that the first DistributedDataParallel or optimizer imports.
@@ -58,6 +59,8 @@ def refresh_preloaded() -> None:
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+        # Its C++ destructors unregister every operator, which copies the template's pages only to free them.
+        _native.skip_earlier_exit_handlers()
     for name in ("lightning.fabric.utilities.rank_zero", "lightning_fabric.utilities.rank_zero"):
         if lightning := sys.modules.get(name):
             lightning.rank_zero_only.rank = lightning._get_rank() or 0
