@@ -34,9 +34,7 @@ def test_twenty_jobs_at_once_each_get_a_port_that_they_can_bind():
             finish(job)
 
 
-@pytest.mark.skipif(
-    not os.environ.get("RANKRUN_LONG_TESTS"), reason="starts forty ranks of torch; set RANKRUN_LONG_TESTS=1"
-)
+@pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="starts forty ranks of torch; set TEST_LONG=1")
 def test_twenty_ddp_jobs_at_once_all_train():
     with contextlib.ExitStack() as stack:
         command = [RANKRUN, "-n", 2, "--start-method", "forkserver", PROGRAMS / "plain_ddp.py"]

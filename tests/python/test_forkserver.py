@@ -1,8 +1,8 @@
 """The fork server: an unmodified program cannot tell it from spawn."""
 
+import os
 import re
 import subprocess
-import os
 import sys
 
 import pytest

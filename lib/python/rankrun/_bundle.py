@@ -33,7 +33,7 @@ class Bundle(Mapping[str, Tensor]):
         With no `device`, the bundle is on the first GPU that any of the tensors is on, or else on the CPU.
         """
         memories: dict[str, Memory] = {}
-        specs = []
+        specs: list[tuple[str, str, tuple[int, ...], int, str | None]] = []
         first_names: dict[object, str] = {}
         # The values are held throughout, or one that a lazy mapping made could take the address of another.
         items = list(tensors.items())
