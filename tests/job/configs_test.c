@@ -28,8 +28,8 @@ static const char *repository_imitate(const char *name)
     const char *path = test_format("configs/%s", name);
     /* Fewer steps are enough here, and an unoptimised build is slow. */
     char *text = test_read_file(test_format("%s/%s", SOURCE_DIR, path)), *steps = strstr(text, "--steps 100");
-    ck_assert_ptr_nonnull(steps);
-    steps[strlen("--steps 10")] = ' ';
+    if (steps)
+        steps[strlen("--steps 10")] = ' ';
     test_write_file(path, text);
     test_write_file("README.md", test_read_file(SOURCE_DIR "/docs/configuration.md")); /* any prose will do */
     test_write_file("build/release/.keep", "");
@@ -68,11 +68,28 @@ TEST_EACH(each_rank_gets_the_policies_that_it_describes, COUNT_OF(examples))
     }
 }
 
+/* Its own command needs a real GPU, so another takes its place. */
+TEST(the_gpu_config_starts_a_rank_on_each_gpu)
+{
+    const char *runtime = BUILD_DIR "/lib/libcuda_standin.so";
+    if (access(runtime, F_OK) < 0)
+        test_skip("the stand-in for CUDA was not built, for lack of the toolkit");
+    const char *path = repository_imitate("gpu.ini");
+    test_write_file("gpus/.keep", "");
+    setenv("RANKRUN_CUDART", runtime, 1);
+    setenv("STANDIN_DIR", "gpus", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "0,1", 1);
+    process job = process_run(JOB("-v", "-c", path, BIN_DIR "/rank_obey", ":take", ":ready"));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "ready"), 2);
+    assert_contains(job.err, "cuda:1");
+}
+
 TEST(no_config_is_left_untested)
 {
     glob_t files;
     ck_assert_int_eq(glob(SOURCE_DIR "/configs/*", 0, NULL, &files), 0);
-    ck_assert_uint_eq(files.gl_pathc, COUNT_OF(examples));
+    ck_assert_uint_eq(files.gl_pathc, COUNT_OF(examples) + 1);
     globfree(&files);
 }
 

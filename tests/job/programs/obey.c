@@ -121,6 +121,14 @@ static void act_read(const char *value)
     printf("rank %d read %s", rank, fgets(line, sizeof line, stdin) ? line : "nothing\n");
 }
 
+static void act_take(const char *value)
+{
+    (void)value;
+    rankrun_bundle *model;
+    OK(rankrun_model(job, &model));
+    rankrun_bundle_release(model);
+}
+
 /* Prints the first weight, and adds 100 to it. */
 static void act_train(const char *value)
 {
@@ -171,6 +179,7 @@ static void obey(char *order)
         {"wait", act_wait},
         {"straggle", act_straggle},
         {"wrap", act_wrap},
+        {"take", act_take},
         {"ignore", act_ignore},
         {"ready", act_ready},
         {"complain", act_complain},
