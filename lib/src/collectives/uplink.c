@@ -1,9 +1,13 @@
 /* Exchanges between nodes, built on MPI's point-to-point transfers, which unlike its collectives can be given up. */
 #include "collectives/uplink.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/forks.h"
@@ -178,13 +182,27 @@ static rankrun_status start(void)
 }
 
 /* Starting MPI takes every node. One that ends before its first collective must still take part, or the others would
- * wait in theirs for ever. */
+ * wait in theirs for ever. A silent child does that: MPI aborts where it cannot start, which must not fail a job that
+ * had no use for it. */
 static void start_at_exit(int exit_status, void *unused)
 {
     (void)unused;
-    if (exit_status % 256 == 0 && !uplink.was_tried && uplink.generation == process_generation() &&
-        start() == RANKRUN_OK)
-        listen_for_farewell();
+    if (exit_status % 256 != 0 || uplink.was_tried || uplink.generation != process_generation() ||
+        !getenv("RANKRUN_MPI"))
+        return;
+    fflush(NULL); /* or the child might write it too */
+    pid_t child = fork();
+    if (child > 0)
+        TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    if (child != 0)
+        return;
+    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    dup2(nowhere, STDOUT_FILENO);
+    dup2(nowhere, STDERR_FILENO);
+    uplink.generation = process_generation();
+    if (start() == RANKRUN_OK && listen_for_farewell())
+        finish_at_exit(EXIT_SUCCESS, NULL);
+    _exit(EXIT_SUCCESS);
 }
 
 rankrun_status uplink_prepare(const meeting *ranks)
