@@ -61,6 +61,8 @@ static bool every_rank_finished(const char *out)
 
 TEST_EACH(no_signal_leaves_a_hang_a_leftover_or_a_false_success, test_size(1, 1000 / JOBS_PER_TEST))
 {
+    /* LeakSanitizer checks from a child process of its own, and waits for ever if that one is struck. */
+    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
     model_write_many("model.safetensors", 4, 1 << 18);
     int64_t started_ns = clock_now_ns();
     process undisturbed = start_job();
