@@ -1,0 +1,20 @@
+# Each file in targets/ is a libFuzzer program under the preset "fuzz", and a short test under any other.
+
+add_library(fuzz_support STATIC fuzz.c model.c world.c)
+target_include_directories(fuzz_support PUBLIC ..)
+target_link_libraries(fuzz_support PUBLIC launcher)
+target_compile_definitions(fuzz_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+file(GLOB sources CONFIGURE_DEPENDS targets/*.c)
+foreach(source ${sources})
+  if(RANKRUN_SANITIZE MATCHES "fuzzer")
+    get_filename_component(name "${source}" NAME_WE)
+    set(target fuzz_${name})
+    add_executable(${target} "${source}" libfuzzer.c)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    rankrun_test_program(target "${source}" replay.c)
+    rankrun_test(${target} COMMAND ${target} LABELS unit fuzz)
+  endif()
+  target_link_libraries(${target} PRIVATE fuzz_support)
+endforeach()

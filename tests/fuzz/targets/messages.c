@@ -1,0 +1,208 @@
+/* Fuzzes what arrives on a control socket. Each part of an input is a message, after a byte that says how many
+ * descriptors come with it; but the first is the table of tensors that those lead to. The supervisor gets the messages
+ * as from a rank, and a rank gets them as the answer to its request for the model. */
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/say.h"
+#include "base/scoped.h"
+#include "fuzz/world.h"
+#include "job/bundle.h"
+#include "job/control.h"
+#include "supervision/state.h"
+
+enum {
+    MOST_MESSAGES = 16,
+    MOST_FDS = 4,
+    SEGMENT_BYTES = 1 << 18
+};
+
+/* Two ranks, of which the first holds the model under all four policies. */
+static const setup *planned_job(void)
+{
+    static char *argv[] = {"rankrun",
+                           "--check",
+                           "-n2",
+                           "--model=m",
+                           "--policy=embed.*=readonly",
+                           "--policy=0:head.bias=shared",
+                           "--policy=head.weight=clone"};
+    static setup job;
+    static bool is_planned;
+    if (!is_planned)
+        world_prepare(&job, COUNT_OF(argv), argv, (char *[]){NULL}, &is_planned);
+    fuzz_require(is_planned, rankrun_last_error());
+    return &job;
+}
+
+static segment segment_create(bool is_live)
+{
+    segment made = {io_memfd("fuzz", SEGMENT_BYTES), {.size_bytes = SEGMENT_BYTES, SEGMENT_HOST, is_live}};
+    fuzz_require(made.fd >= 0 && (is_live || io_seal(made.fd)), strerror(errno));
+    return made;
+}
+
+static void depot_fill(depot *self)
+{
+    const plan *planned = &planned_job()->plan;
+    fuzz_require_ok(depot_open(self, planned));
+    depot_begin_attempt(self, false);
+    depot_store(self, (size_t)planned->snapshot_segment, segment_create(false));
+    depot_store(self, (size_t)planned->live_segment, segment_create(true));
+}
+
+static void add_seed(const void *first, size_t first_bytes, char first_fds, const void *second, size_t second_bytes,
+                     char second_fds)
+{
+    const table *layout = &planned_job()->plan.table;
+    char seed[2048];
+    char *end = stpcpy(mempcpy(seed, layout->block, layout->block_bytes), FUZZ_BREAK);
+    *end++ = first_fds;
+    end = stpcpy(mempcpy(end, first, first_bytes), FUZZ_BREAK);
+    *end++ = second_fds;
+    end = mempcpy(end, second, second_bytes);
+    fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
+}
+
+/* In each seed, a message of one kind comes before the parcel that the depot really sends. */
+void fuzz_prime(void)
+{
+    scoped(depot_close) depot store;
+    scoped(letter_close) letter answer;
+    int ends[2];
+    depot_fill(&store);
+    fuzz_require(message_socket_pair(ends), strerror(errno));
+    fuzz_require(depot_send(&store, 0, ends[0], (message_head){PROTOCOL_VERSION, MESSAGE_MODEL, .serial = 1}),
+                 strerror(errno));
+    fuzz_require_ok(letter_take(ends[1], 0, &answer));
+    close(ends[0]);
+    close(ends[1]);
+    for (message_kind kind = MESSAGE_MODEL; kind <= MESSAGE_INBOX; kind++) {
+        error_message first = {.head = message_head_of(kind, 1)};
+        size_t size_bytes = kind == MESSAGE_ERROR   ? sizeof(error_message)
+                            : kind == MESSAGE_FAULT ? sizeof(fault_message)
+                                                    : sizeof(message_head);
+        add_seed(&first, size_bytes, (char)(kind == MESSAGE_INBOX), answer.head, answer.size_bytes,
+                 (char)answer.fds.count);
+    }
+    const uint64_t edges[] = {0, 1, 4096, SEGMENT_BYTES, INT32_MAX, UINT32_MAX, INT64_MAX, UINT64_MAX};
+    for (size_t i = 0; i < COUNT_OF(edges); i++)
+        fuzz_add_word((fuzz_bytes){(const char *)&edges[i], edges[i] > UINT32_MAX ? 8 : 4});
+}
+
+/* Sends the messages, and then the end of the stream. With a NULL `fds`, none has descriptors. */
+static void send_all(fuzz_bytes messages, int socket_fd, const int fds[MOST_FDS])
+{
+    for (int sent = 0; sent < MOST_MESSAGES && messages.size_bytes > 0; sent++) {
+        fuzz_bytes part = fuzz_take_part(&messages);
+        if (part.size_bytes == 0)
+            continue;
+        fd_list attached = {.count = 0};
+        for (; fds && attached.count < (size_t)(part.data[0] & 0xff) % (MOST_FDS + 1); attached.count++)
+            attached.fds[attached.count] = fds[attached.count];
+        fuzz_require(message_send(socket_fd, part.data + 1, part.size_bytes - 1, &attached, MSG_DONTWAIT),
+                     strerror(errno));
+    }
+    fuzz_require(shutdown(socket_fd, SHUT_WR) == 0, strerror(errno));
+}
+
+static void require_said_text(void *context, const char *text, size_t size_bytes)
+{
+    (void)context;
+    scoped_free char *line = fuzz_copy((fuzz_bytes){text, size_bytes});
+    fuzz_require_text(line);
+}
+
+/* Whatever a rank says, it gives up its claim on the model exactly once, and nothing is left open for it. */
+static void supervisor_receive(fuzz_bytes messages)
+{
+    rank_link links[2];
+    rank_outcome ranks[2] = {0};
+    int rank_fds[2];
+    supervisor self = {.plan = &planned_job()->plan, .links = links, .ranks = ranks};
+    say_redirect(require_said_text, NULL);
+    fuzz_require_ok(loop_open(&self.loop));
+    fuzz_require_ok(board_create(&(board_shape){.local_size = 2, .node_count = 1}, &self.board, &self.board_fd));
+    depot_fill(&self.depot);
+    self.door_fd = self.board_fd; /* with a door, no GPU owner is started */
+    for (int i = 0; i < 2; i++) {
+        links[i] = (rank_link){.owner = &self, .local_rank = i, .control.fd = -1};
+        fuzz_require_ok(service_open(&links[i], &rank_fds[i]));
+    }
+    send_all(messages, rank_fds[0], NULL);
+    for (int i = 0; i < 2; i++) {
+        service_close(&links[i]);
+        close(rank_fds[i]);
+        fuzz_require(!ranks[i].fault || memchr(&ranks[i].fault->name, '\0', sizeof(phrase)), "a name has no end");
+        free(ranks[i].fault);
+    }
+    for (size_t i = 0; i < self.depot.segment_count; i++)
+        fuzz_require(self.depot.claims[i] == 0 && self.depot.segments[i].fd < 0, "a segment is still claimed");
+    depot_close(&self.depot);
+    board_close(&self.board);
+    close(self.board_fd);
+    loop_close(&self.loop);
+}
+
+/* Every tensor lies in its group's memory, and no write to one that is not shared reaches the live segment. */
+static void require_sound_bundle(const rankrun_bundle *bundle, int live_fd)
+{
+    for (size_t i = 0; i < rankrun_bundle_count(bundle); i++) {
+        const rankrun_tensor *tensor = rankrun_bundle_at(bundle, i);
+        const region *memory = &bundle->groups[bundle->table.entries[i].group].memory;
+        uint64_t nbytes;
+        fuzz_require_ok(tensor_measure(tensor->dtype, tensor->ndim, tensor->shape, &nbytes));
+        fuzz_require(nbytes == tensor->nbytes && strlen(tensor->name) < bundle->table.block_bytes, tensor->name);
+        if (nbytes == 0)
+            continue;
+        fuzz_require(size_within((uintptr_t)tensor->data - (uintptr_t)memory->base, nbytes, memory->size_bytes),
+                     tensor->name);
+        char *last = (char *)tensor->data + nbytes - 1;
+        if (tensor->policy == RANKRUN_COW || tensor->policy == RANKRUN_CLONE)
+            *last = 1;
+        else
+            fuzz_require(*last == 0, tensor->name);
+    }
+    static const char zeros[SEGMENT_BYTES];
+    static char live[SEGMENT_BYTES];
+    fuzz_require(io_read_at(live_fd, live, sizeof live, 0) && memcmp(live, zeros, sizeof live) == 0, "a write crossed");
+}
+
+static rankrun_status fetch_model(control *line, rankrun_bundle **model)
+{
+    scoped(letter_close) letter answer;
+    scoped(parcel_close) parcel received = PARCEL_EMPTY;
+    rankrun_status status = control_ask(line, MESSAGE_MODEL, 0, &answer);
+    if (status == RANKRUN_OK)
+        status = parcel_unwrap(&answer, &received);
+    return status == RANKRUN_OK ? bundle_unpack(&received, &(device_id){0}, model) : status;
+}
+
+static bool rank_receive(fuzz_bytes layout, fuzz_bytes messages)
+{
+    scoped_fd table_fd = io_memfd_sealed("fuzz", layout.data, layout.size_bytes);
+    scoped_fd snapshot_fd = segment_create(false).fd;
+    scoped_fd live_fd = segment_create(true).fd;
+    int ends[2];
+    fuzz_require(table_fd >= 0 && message_socket_pair(ends), strerror(errno));
+    scoped_fd launcher_fd = ends[0];
+    scoped_fd rank_fd = ends[1];
+    send_all(messages, launcher_fd, (int[]){table_fd, snapshot_fd, live_fd, table_fd});
+
+    scoped(control_close) control line;
+    control_open(&line, rank_fd);
+    rankrun_bundle *model = NULL;
+    if (fetch_model(&line, &model) != RANKRUN_OK)
+        return false;
+    require_sound_bundle(model, live_fd);
+    rankrun_bundle_release(model);
+    return true;
+}
+
+bool fuzz_try(fuzz_bytes input)
+{
+    fuzz_bytes layout = fuzz_take_part(&input);
+    supervisor_receive(input);
+    return rank_receive(layout, input);
+}
