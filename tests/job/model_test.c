@@ -1,15 +1,11 @@
 /* What the ranks get as their model, and what it costs. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
-#include <stddef.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "base/scoped.h"
+#include "support/deny.h"
 #include "support/probe.h"
 
 /* Rank N has the policy RANKRUN_COW + N. */
@@ -180,29 +176,12 @@ TEST_EACH(sixteen_ranks_that_read_the_whole_model_hold_one_copy, COUNT_OF(free_p
     ck_assert_int_le(total_kib, model_kib * 105 / 100);
 }
 
-/* Makes madvise() fail for each advice from `first_denied` on, as on a kernel from before it, in this process and all
- * that it starts. */
-static bool deny_advice(uint32_t first_denied)
-{
-    const uint32_t low_word_offset = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0;
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offsetof(struct seccomp_data, args[2]) + low_word_offset),
-        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, first_denied, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}) == 0;
-}
-
-static const int newer_advice[] = {25 /* MADV_COLLAPSE */, 23 /* MADV_POPULATE_WRITE */};
+static const int newer_advice[] = {ADVICE_COLLAPSE, ADVICE_POPULATE_WRITE};
 
 TEST_EACH(the_load_works_on_a_kernel_without_its_fast_paths, COUNT_OF(newer_advice))
 {
-    if (!deny_advice((uint32_t)newer_advice[_i]))
-        test_skip("this system has no seccomp filters");
+    if (!deny_advice_from((uint32_t)newer_advice[_i], EINVAL))
+        test_skip(NO_SECCOMP);
     ck_assert_int_eq(madvise(NULL, 0, newer_advice[_i]), -1);
     model_write("m.safetensors", layers, COUNT_OF(layers));
     probe_output(EACH_POLICY " --model m.safetensors", "model dump");

@@ -1,13 +1,10 @@
 /* Ranks really run where the plan puts them. tests/cluster/numa_guest.sh checks the same on two nodes. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <numaif.h>
 #include <sched.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "base/scoped.h"
 #include "placement/topology.h"
+#include "support/deny.h"
 #include "support/process.h"
 
 static const char program[] = BIN_DIR "/rank_placement";
@@ -123,22 +120,6 @@ TEST(a_rank_for_each_cpu_counts_only_the_allowed_ones)
     ck_assert_int_eq(text_count(job.out, "rank "), 1);
 }
 
-/* As a container runtime's default filter does. */
-static void forbid_memory_policies(void)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_set_mempolicy, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_get_mempolicy, 1, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mbind, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog whole = {COUNT_OF(filter), filter};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &whole) < 0)
-        test_skip("this system has no seccomp filters");
-}
-
 TEST_EACH(where_memory_policy_is_forbidden_the_job_warns_once_and_runs_on_its_cpus, 2)
 {
     cpu_pair cpus = confine_to_two_cores();
@@ -146,7 +127,8 @@ TEST_EACH(where_memory_policy_is_forbidden_the_job_warns_once_and_runs_on_its_cp
     if (has_model)
         ck_assert_int_eq(process_run(ARGS(program, "model", "model.safetensors")).status, 0);
     test_write_file("job.ini", has_model ? "[model]\npath = model.safetensors\n" : "");
-    forbid_memory_policies();
+    if (!deny_memory_policies(EPERM))
+        test_skip(NO_SECCOMP);
     process job = process_run(JOB("-c", "job.ini", "-n", "2", "--bind", "cores", program));
     assert_status(job, 0);
     assert_on_cpu(&job, 0, cpus.first, -1);

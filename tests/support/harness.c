@@ -4,17 +4,16 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
 #include "base/scoped.h"
+#include "support/shm.h"
 
 enum {
     TEST_TIMEOUT_S = 120,
@@ -24,7 +23,7 @@ enum {
 static Suite *suite;
 static char root[] = "/tmp/rankrun-test-XXXXXX";
 static int *skipped; /* shared with the tests' processes */
-static int fds_before, shm_entries_before;
+static int fds_before;
 
 /* Texts stay reachable from here until the test's process ends. */
 static char **texts;
@@ -41,20 +40,13 @@ static int count_entries(const char *path)
     return count;
 }
 
-/* With a private /dev/shm, what other programs do there cannot fail a test. It needs privileges, and is optional. */
-static void isolate_shm(void)
-{
-    if (unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0)
-        mount("tmpfs", "/dev/shm", "tmpfs", 0, "mode=1777");
-}
-
 static void before_test(void)
 {
     char *folder = test_format("%s/XXXXXX", root);
     ck_assert(mkdtemp(folder) && chmod(folder, 0777) == 0 && chdir(folder) == 0);
     ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
     fds_before = count_entries("/proc/self/fd");
-    shm_entries_before = count_entries("/dev/shm");
+    shm_note_entries();
 }
 
 static void after_test(void)
@@ -62,7 +54,8 @@ static void after_test(void)
     pid_t child = waitpid(-1, NULL, WNOHANG);
     ck_assert_msg(child < 0, "the test left a process behind");
     ck_assert_msg(count_entries("/proc/self/fd") == fds_before, "the test leaked a descriptor");
-    ck_assert_msg(count_entries("/dev/shm") <= shm_entries_before, "the test left an entry in /dev/shm");
+    const char *entry = shm_find_leftover();
+    ck_assert_msg(!entry, "the test left %s behind", entry);
 }
 
 void harness_add(const TTest *test, int count)
@@ -176,7 +169,7 @@ int main(void)
         perror("cannot set the tests up");
         return EXIT_FAILURE;
     }
-    isolate_shm();
+    shm_isolate();
     check_set_max_msg_size(1 << 16);
     SRunner *runner = srunner_create(suite);
     srunner_run_all(runner, CK_ENV);
