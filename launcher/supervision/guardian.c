@@ -122,6 +122,15 @@ static void relay(const guardian *self, int signal_number)
     message_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
 }
 
+static void let_through(int signal_number)
+{
+    sigset_t pending;
+    sigemptyset(&pending);
+    sigaddset(&pending, signal_number);
+    sigprocmask(SIG_UNBLOCK, &pending, NULL);
+    sigprocmask(SIG_BLOCK, &pending, NULL);
+}
+
 /* Ctrl-Z. The shell gets the terminal as it left it, and after "fg" the ranks get it back as they had it.
  * SIGTSTP is still pending, and takes effect when it is unblocked. Had it been read and raised again, a SIGCONT in
  * between would be lost. */
@@ -131,13 +140,7 @@ static void suspend(const guardian *self)
     struct termios in_use;
     bool has_terminal = terminal_read(&in_use);
     terminal_set(&terminal.modes);
-
-    sigset_t stop;
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGTSTP);
-    sigprocmask(SIG_UNBLOCK, &stop, NULL);
-    sigprocmask(SIG_BLOCK, &stop, NULL);
-
+    let_through(SIGTSTP);
     if (has_terminal)
         terminal_set(&in_use);
     relay(self, SIGCONT);
@@ -161,11 +164,15 @@ static bool reap_supervisor(const guardian *self, int *wait_status)
     return pid > 0;
 }
 
-/* Returns the first signal that told the job to stop, or 0. */
-static int relay_until_end(const guardian *self, int *wait_status)
+typedef struct {
+    int signal_number; /* the first that told the job to stop, or 0 */
+    int64_t received_ns;
+    bool is_ctrl_c;
+} stop_request;
+
+static stop_request relay_until_end(const guardian *self, int *wait_status)
 {
-    int stop_signal = 0;
-    int64_t stop_ns = 0;
+    stop_request stop = {0};
     for (;;) {
         struct pollfd sources[] = {{self->signal_fd, POLLIN, 0}, {self->suspend_fd, POLLIN, 0}};
         if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
@@ -176,14 +183,13 @@ static int relay_until_end(const guardian *self, int *wait_status)
         int number = (int)info.ssi_signo;
         if (number == SIGCHLD) {
             if (reap_supervisor(self, wait_status))
-                return stop_signal;
+                return stop;
         } else if (!sigismember(&self->stop_signals, number)) {
             relay(self, number);
-        } else if (stop_signal == 0) {
-            stop_signal = number;
-            stop_ns = clock_now_ns();
+        } else if (stop.signal_number == 0) {
+            stop = (stop_request){number, clock_now_ns(), number == SIGINT && info.ssi_code == SI_KERNEL};
             relay(self, number);
-        } else if (number == SIGINT && !is_echo(&info, stop_ns)) {
+        } else if (number == SIGINT && !is_echo(&info, stop.received_ns)) {
             relay(self, SIGKILL);
         }
     }
@@ -197,7 +203,8 @@ static bool stdout_is_pipe(void)
 
 int guardian_watch(guardian *self, record *report)
 {
-    int wait_status = 0, stop_signal = relay_until_end(self, &wait_status);
+    int wait_status = 0;
+    stop_request stop = relay_until_end(self, &wait_status);
     fd_close(&self->line_fd);
     /* A supervisor that ended in good order left nothing, and any orphans here are those of foreign children. */
     bool may_have_left_some = WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED;
@@ -217,5 +224,10 @@ int guardian_watch(guardian *self, record *report)
         record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
         return EXIT_LAUNCHER_FAILED;
     }
-    return wait_status == 0 && stop_signal != 0 ? EXIT_SIGNAL_BASE + stop_signal : WEXITSTATUS(wait_status);
+    int exit_status =
+        wait_status == 0 && stop.signal_number != 0 ? EXIT_SIGNAL_BASE + stop.signal_number : WEXITSTATUS(wait_status);
+    /* A shell leaves its loop or script after Ctrl-C only if the command died of it. It reports the same status. */
+    if (stop.is_ctrl_c && exit_status == EXIT_SIGNAL_BASE + SIGINT && raise(SIGINT) == 0)
+        let_through(SIGINT);
+    return exit_status;
 }

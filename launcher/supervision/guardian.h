@@ -22,5 +22,5 @@ typedef struct {
 /* Returns in both processes. */
 rankrun_status guardian_fork(const config *settings, guardian *self);
 
-/* In the guardian: waits for the end of the job, and returns the exit status. */
+/* In the guardian: waits for the end of the job, and returns the exit status. After Ctrl-C it dies of SIGINT. */
 int guardian_watch(guardian *self, record *report);

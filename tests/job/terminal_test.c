@@ -113,6 +113,29 @@ TEST(ctrl_c_stops_the_job_and_puts_the_terminals_modes_back)
     finish(&job, 128 + SIGINT);
 }
 
+TEST(ctrl_c_ends_the_shell_loop_around_the_job)
+{
+    const char *script = "for _ in 1; do \"$@\"; echo the loop went on; done";
+    process shell = start_on_terminal(
+        ARGS("bash", "-c", script, "bash", RANKRUN, "--start-method", test_start_method(), talk, "usr1=waiting\n"));
+    process_await_out(&shell, "waiting", 1);
+    type(CTRL_C);
+    finish(&shell, 128 + SIGINT);
+    assert_contains(shell.out, "stopped by SIGINT");
+    assert_lacks(shell.out, "the loop went on");
+}
+
+TEST(a_sigint_from_another_process_gives_a_plain_exit_status)
+{
+    process job = start_on_terminal(JOB(talk, "usr1=waiting\n"));
+    process_await_out(&job, "waiting", 1);
+    ck_assert_int_eq(kill(job.pid, SIGINT), 0);
+    siginfo_t ending;
+    ck_assert_int_eq(waitid(P_PID, (id_t)job.pid, &ending, WEXITED | WNOWAIT), 0);
+    ck_assert_int_eq(ending.si_code, CLD_EXITED);
+    finish(&job, 128 + SIGINT);
+}
+
 TEST(a_rank_that_fails_leaves_the_terminal_as_it_was_found)
 {
     process job = start_on_terminal(JOB(talk, "noecho", "out=(debug) ", "exit=5"));
