@@ -146,10 +146,16 @@ static bool has_both(char *const *envp, const char *name, const char *other_name
     return engine_variable(envp, name) && engine_variable(envp, other_name);
 }
 
+/* Our own ranks have torchrun's variables too. They have no other engine's, so any of those that are here are newer. */
+static bool is_torchrun_worker(char *const *envp)
+{
+    const char *run_id = engine_variable(envp, "TORCHELASTIC_RUN_ID"), *ours = engine_variable(envp, RUN_ID_VARIABLE);
+    return run_id && engine_variable(envp, "RANK") && !(ours && strcmp(ours, run_id) == 0);
+}
+
 engine_view engine_read(char *const *envp, faults *found)
 {
-    /* Our own ranks have torchrun's variables. They have no other engine's, so those that are here are newer. */
-    if (has_both(envp, "TORCHELASTIC_RUN_ID", "RANK") && !engine_variable(envp, ENGINE_VARIABLE))
+    if (is_torchrun_worker(envp))
         return read_torchrun(envp, found);
     if (has_both(envp, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"))
         return read_mpi(ENGINE_OPENMPI, envp, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",

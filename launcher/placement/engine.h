@@ -3,8 +3,10 @@
 
 #include "placement/cluster.h"
 
-/* Set for every rank, so that a rankrun which a rank starts does not take that rank's place for its own. */
+/* Set for every rank. The second repeats TORCHELASTIC_RUN_ID, so that a rankrun which a rank starts can tell that
+ * rank's variables, which do not place it, from those of a torchrun in between, which do. */
 #define ENGINE_VARIABLE "RANKRUN_ENGINE"
+#define RUN_ID_VARIABLE "RANKRUN_RUN_ID"
 
 typedef struct {
     cluster_engine engine;

@@ -6,6 +6,7 @@
 #include "base/exit.h"
 #include "base/say.h"
 #include "base/scoped.h"
+#include "placement/engine.h"
 #include "process/installation.h"
 #include "process/unstartable.h"
 #include "supervision/state.h"
@@ -35,6 +36,7 @@ rankrun_status start_open_kit(supervisor *self, int local_rank, rank_kit *kit)
         offer_error_file(&self->links[local_rank], &kit->env);
     if (self->job->place.node_count > 1) /* where a statically linked program finds the MPI plug-ins */
         env_list_set(&kit->env, "RANKRUN_LAUNCHER_DIR", installation_folder());
+    env_list_set(&kit->env, RUN_ID_VARIABLE, self->run_id);
     launch_attempt attempt = {self->life.attempt, self->master_port, self->run_id};
     return launch_rank_env(&self->job->launch, local_rank, &attempt, &kit->env);
 }

@@ -78,6 +78,15 @@ TEST(a_rankrun_that_a_rank_starts_is_a_job_of_its_own)
     ck_assert_int_eq(text_count(job.out, "2/3 MASTER_ADDR=127.0.0.1\n"), 2);
 }
 
+TEST(a_torchrun_that_a_rank_starts_places_the_rankrun_under_it)
+{
+    process job =
+        process_run(ARGS(launcher, "env", "TORCHELASTIC_RUN_ID=between", "RANK=1", "WORLD_SIZE=2", "MASTER_PORT=4242",
+                         launcher, "--start-method", test_start_method(), "-n", "2", program, "MASTER_PORT"));
+    assert_status(job, 0);
+    assert_contains(job.out, "3/4 MASTER_PORT=4242\n");
+}
+
 TEST(a_place_that_cannot_work_is_refused_with_every_fault_before_any_rank_starts)
 {
     set_variables("PMI_SIZE=2 PMI_RANK=1");

@@ -75,10 +75,12 @@ static const struct {
      "outer"},
 
     /* Inside a rank of another rankrun, which is one node unless that rank starts an engine of its own. */
-    {TORCHRUN " RANKRUN_ENGINE=none PET_NNODES=3 SLURM_STEP_ID=3", "",
+    {TORCHRUN " RANKRUN_RUN_ID=outer PET_NNODES=3 SLURM_STEP_ID=3", "",
      "node 0 of 1; master \"127.0.0.1\" on a free port", ""},
-    {TORCHRUN " RANKRUN_ENGINE=none " SRUN, "", "node 2 of 3, placed by Slurm; master \"gpu08\" port 29500",
+    {TORCHRUN " RANKRUN_RUN_ID=outer " SRUN, "", "node 2 of 3, placed by Slurm; master \"gpu08\" port 29500",
      "slurm-77.3"},
+    {TORCHRUN " RANKRUN_ENGINE=none RANKRUN_RUN_ID=outermost", "",
+     "node 1 of 3, placed by torchrun; master \"head\" port 4242", "outer"},
 };
 
 TEST_EACH(the_place_comes_from_the_flags_or_the_innermost_engine, COUNT_OF(places))
@@ -127,7 +129,7 @@ TEST(an_outer_torchruns_store_and_restarts_are_passed_on)
 
 TEST_EACH(no_rank_waits_for_an_agents_store_that_is_not_there, 2)
 {
-    assert_ok(_i == 0 ? read_place(TORCHRUN, "--master-port 7") : read_place(TORCHRUN " RANKRUN_ENGINE=none", ""));
+    assert_ok(_i == 0 ? read_place(TORCHRUN, "--master-port 7") : read_place(TORCHRUN " RANKRUN_RUN_ID=outer", ""));
     ck_assert_str_eq(place.use_agent_store, "False");
 }
 
