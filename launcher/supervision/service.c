@@ -4,6 +4,7 @@
 
 #include "base/say.h"
 #include "base/scoped.h"
+#include "job/lifeline.h"
 #include "supervision/state.h"
 
 enum {
@@ -132,15 +133,34 @@ static void note_fault(rank_link *link, const fault_message *fault)
     }
 }
 
+/* The rank's status is still the wrapper's to give, but its peers need wait no longer. */
+static void on_lifeline_closed(void *context, uint32_t events)
+{
+    (void)events;
+    rank_link *link = context;
+    service_close(link);
+    board_depart(&link->owner->board, link->local_rank, SEAT_EXITED);
+}
+
+static void hold_lifeline(rank_link *link, int fd)
+{
+    loop_drop(&link->owner->loop, &link->lifeline);
+    link->lifeline = (watch){.fd = fd, .ready = on_lifeline_closed, .context = link};
+    loop_watch(&link->owner->loop, &link->lifeline, EPOLLIN);
+}
+
 /* Returns as message_receive() does. */
 static ssize_t serve_one(rank_link *link)
 {
     fault_message message; /* the largest that a rank sends */
-    ssize_t size = message_receive(link->control.fd, &message, sizeof message, NULL, MSG_DONTWAIT);
+    scoped(fd_list_close) fd_list fds = {.count = 0};
+    ssize_t size = message_receive(link->control.fd, &message, sizeof message, &fds, MSG_DONTWAIT);
     if (size < (ssize_t)sizeof message.head || message.head.version != PROTOCOL_VERSION)
         return size;
     if (message.head.kind == MESSAGE_FAULT && size == sizeof message) {
         note_fault(link, &message);
+    } else if (message.head.kind == MESSAGE_LIFELINE && fds.count == 1) {
+        hold_lifeline(link, fd_take(&fds.fds[0]));
     } else if (message.head.kind == MESSAGE_UNBOUND) {
         start_warn_of_binding(link->owner, (binding_refusal){.memory_errno = message.head.value});
     } else if (message.head.kind == MESSAGE_UNSTARTED) {
@@ -188,6 +208,7 @@ void service_close(rank_link *link)
             continue;
     }
     loop_drop(&link->owner->loop, &link->control);
+    loop_drop(&link->owner->loop, &link->lifeline);
     release_model(link);
     close_inboxes(link);
 }

@@ -42,3 +42,11 @@ TEST(nodes_that_mpi_did_not_place_get_no_partial_result)
     assert_status(job, 0);
     ck_assert_int_eq(text_count(job.out, "barrier: 6 collectives cross nodes over MPI"), 2);
 }
+
+TEST(a_program_that_ends_under_a_wrapper_that_lives_on_is_named_to_the_others)
+{
+    const char *script = "\"$0\" 1:straggle 1:exit=0 :barrier && exec sleep 1000";
+    process job = process_run(JOB("-n", "2", "--grace", "0.1s", "sh", "-c", script, BIN_DIR "/rank_obey"));
+    ck_assert_int_ne(job.status, 0);
+    assert_contains(job.err, "rank 1 is gone: it has exited");
+}

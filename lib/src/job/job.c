@@ -7,6 +7,7 @@
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "job/guard.h"
+#include "job/lifeline.h"
 #include "job/template.h"
 
 enum {
@@ -150,8 +151,10 @@ static rankrun_status join(rankrun_job *job)
     }
     /* From here on, programs that the rank starts are not the rank. */
     fd_close(&link.board_fd);
-    if (link.socket_fd >= 0)
+    if (link.socket_fd >= 0) {
         fcntl(link.socket_fd, F_SETFD, FD_CLOEXEC);
+        lifeline_offer(link.socket_fd);
+    }
     job->local_rank = link.local_rank;
     job->shape = job->board.shape;
     job->generation = process_generation();

@@ -1,0 +1,36 @@
+/* Lets the launcher see the end of a program that runs under a wrapper. */
+#include "job/lifeline.h"
+
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include "base/scoped.h"
+#include "ipc/message.h"
+#include "ipc/protocol.h"
+
+static int own_end = -1;
+
+static void close_own_end(void)
+{
+    fd_close(&own_end);
+}
+
+/* In another PID namespace than the launcher's, its id reads as 0. */
+static bool is_launchers_child(int control_fd)
+{
+    struct ucred launcher;
+    return getsockopt(control_fd, SOL_SOCKET, SO_PEERCRED, &launcher, &(socklen_t){sizeof launcher}) == 0 &&
+           launcher.pid != 0 && launcher.pid == getppid();
+}
+
+void lifeline_offer(int control_fd)
+{
+    int ends[2];
+    if (is_launchers_child(control_fd) || pthread_atfork(NULL, NULL, close_own_end) != 0 || !message_socket_pair(ends))
+        return;
+    scoped_fd launchers_end = ends[0];
+    own_end = ends[1];
+    message_head news = message_head_of((message_kind)MESSAGE_LIFELINE, 0);
+    if (!message_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0))
+        close_own_end();
+}
