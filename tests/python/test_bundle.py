@@ -161,3 +161,8 @@ def test_bad_input_is_an_error_that_names_it(tensors, options, message):
 def test_the_librarys_errors_come_with_their_messages(tmp_path):
     with pytest.raises(rankrun.Error, match=r"absent\.safetensors"):
         rankrun.load(tmp_path / "absent.safetensors")
+
+
+def test_a_tensor_with_no_name_is_refused_with_the_fix():
+    with pytest.raises(rankrun.InvalidError, match=r'not a Tensor; pass \{"name": tensor\}'):
+        rankrun.Bundle(torch.ones(1))

@@ -118,3 +118,25 @@ def test_names_that_the_module_ties_must_agree_in_the_checkpoint():
     with pytest.raises(rankrun.InvalidError, match=r"tied.*: body\.embed\.weight and head\.weight"):
         rankrun.Bundle(state).load_into(Model())
     rankrun.Bundle(state).load_into(Model(), ignore="head.weight")
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_lazy_parameters_and_buffers_take_the_bundles_shapes(device):
+    original = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).eval()
+    bundle = rankrun.Bundle(original.state_dict(), policy="readonly")
+    lazy = nn.Sequential(nn.LazyLinear(2, device=device), nn.LazyBatchNorm1d(device=device)).eval()
+    weight = lazy[0].weight
+    bundle.load_into(lazy)
+    assert lazy[0].weight is weight and type(weight) is nn.Parameter and not weight.requires_grad
+    assert weight.data_ptr() == bundle["0.weight"].torch().data_ptr()
+    batch = torch.randn(4, 3)
+    assert torch.equal(lazy(batch), original(batch))
+
+
+def test_lazy_tensors_are_refused_by_name_where_they_cannot_serve():
+    lazy = nn.LazyLinear(2)
+    with pytest.raises(rankrun.InvalidError, match='tensor "weight" is lazy'):
+        rankrun.Bundle(lazy.state_dict())
+    with pytest.raises(rankrun.InvalidError, match=r"weight \(float64 \[2, 3\] in the bundle, float32 of any shape"):
+        rankrun.Bundle(nn.Linear(3, 2).double().state_dict()).load_into(lazy)
+    assert rankrun.prepare_ddp(lazy).has_uninitialized_params()

@@ -113,12 +113,34 @@ def test_the_callers_store_address_is_kept_and_its_launcher_flags_are_not(monkey
     assert rankrun.spawn(call, (os.getenv, "MASTER_PORT"), nprocs=2) == ["12355"] * 2
 
 
+@pytest.mark.parametrize("method", START_METHODS)
+def test_ranks_get_the_callers_interpreter_flags(method):
+    program = (
+        f"import rankrun, rank_functions as f; print(*rankrun.spawn(f.interpreter_flags, start_method='{method}'))"
+    )
+    flags = ["-O", "-B", "-W", "error::UserWarning", "-X", "utf8"]
+    result = run(sys.executable, *flags, "-c", program, env={"PYTHONPATH": str(PROGRAMS)})
+    assert result.stdout == "(False, ['error::UserWarning'], 1, 1)\n"
+
+
+def test_a_lazy_module_travels_and_stays_lazy_in_the_caller():
+    module = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d())
+    [result] = rankrun.spawn(call, (module, torch.ones(4, 3)))
+    assert result.shape == (4, 2) and module[0].has_uninitialized_params()
+
+
+def test_a_function_that_frees_its_ddp_does_not_deadlock_with_gloo():
+    assert run(sys.executable, PROGRAMS / "local_ddp.py").stdout.count("reduced") == 2
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"args": (1, {"logger": [threading.Lock()]})}, r"args\.1\.logger\.0 \(lock\) cannot travel"),
         ({"args": (multiprocessing.get_context("fork").Lock(),)}, r'args\.0 \(Lock\).*get_context\("spawn"\)'),
         ({"args": (np.ones(1),), "policy": "clon"}, "clon"),
+        ({"policy": "clon"}, 'unknown policy "clon"'),
+        ({"policy": "1:cow"}, "rank 1 is outside the job"),
         ({"args": (np.ones(1),), "policy": "absent.*=clone"}, r"absent\.\*"),
         ({"start_method": "thread"}, "thread"),
         ({"nprocs": 0}, "ranks"),

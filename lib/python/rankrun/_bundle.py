@@ -32,6 +32,9 @@ class Bundle(Mapping[str, Tensor]):
 
         With no `device`, the bundle is on the first GPU that any of the tensors is on, or else on the CPU.
         """
+        if not hasattr(tensors, "items"):
+            kind = type(tensors).__name__
+            raise InvalidError(f'a bundle is made from names and tensors, not a {kind}; pass {{"name": tensor}}')
         memories: dict[str, Memory] = {}
         specs: list[tuple[str, str, tuple[int, ...], int, str | None]] = []
         first_names: dict[object, str] = {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rankrun._bundle import ModuleT
 from rankrun._errors import InvalidError
 from rankrun._job import model_in_use
+from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class _AddressMap:
         self._tensors = sorted((tensor for tensor in tensors if tensor.nbytes), key=lambda tensor: tensor._address)
 
     def policy_of(self, view: torch.Tensor) -> str | None:
-        if view.is_sparse:
+        if view.is_sparse or is_lazy(view):
             return None
         address = view.data_ptr()
         index = bisect_right(self._tensors, address, key=lambda tensor: tensor._address)

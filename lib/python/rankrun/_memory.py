@@ -28,6 +28,11 @@ def is_torch_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_lazy(tensor: object) -> bool:
+    """Whether it is a parameter or buffer that gets its shape and memory at its module's first call."""
+    return isinstance(tensor, sys.modules["torch"].nn.parameter.UninitializedTensorMixin)
+
+
 def memory_of(value: Any, label: str) -> Memory:
     """The memory of `value`, or of a copy if it is not contiguous. Errors call it `label`."""
     if isinstance(value, Tensor):
@@ -75,6 +80,8 @@ def identity_of(value: Any, memory: Memory) -> object:
 
 def _memory_of_torch(tensor: Any, label: str) -> Memory:
     torch = sys.modules["torch"]
+    if is_lazy(tensor):
+        raise InvalidError(f"{label} is lazy, and has no values yet; run its module on a batch first")
     dtype = FROM_TORCH.get(str(tensor.dtype))
     if dtype is None:
         raise UnsupportedError(f"{label} is {tensor.dtype}, a dtype that safetensors does not have")

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from rankrun._errors import InvalidError
+from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
         "these differ in dtype or shape": [
             f"{name} ({_describe(view)} in the bundle, {_describe(targets[name])} in the module)"
             for name, view in views.items()
-            if (view.dtype, view.shape) != (targets[name].dtype, targets[name].shape)
+            if not _fits(view, targets[name])
         ],
         "these are tied in the module but differ in the bundle; untie them, or ignore one": conflicts,
         "these would be left on the meta device; give them memory first": [n for n in unfilled if targets[n].is_meta],
@@ -93,10 +94,16 @@ def _differ(one: Tensor, other: Tensor) -> bool:
     return not torch.equal(ours, theirs.to(ours.device))
 
 
+def _fits(view: torch.Tensor, target: torch.Tensor) -> bool:
+    return view.dtype == target.dtype and (is_lazy(target) or view.shape == target.shape)
+
+
 def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
     """Gives `target` the memory of `view`. It stays the same object, since optimizers and tied layers refer to it."""
     import torch
 
+    if is_lazy(target):
+        target.materialize((0,))  # type: ignore[attr-defined]
     if frozen:
         target.requires_grad_(False)
     if not target.is_meta:
@@ -111,7 +118,7 @@ def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
 
 
 def _describe(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+    return f"{str(tensor.dtype).removeprefix('torch.')} {'of any shape' if is_lazy(tensor) else list(tensor.shape)}"
 
 
 def _abridge(names: list[str]) -> str:

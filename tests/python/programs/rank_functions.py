@@ -3,10 +3,9 @@
 import os
 import signal
 import subprocess
+import sys
 
 import rankrun
-
-_kept_until_exit = []
 
 
 def add_rank(rank, arrays):
@@ -19,6 +18,10 @@ def add_rank(rank, arrays):
 
 def call(rank, function, *args):
     return function(*args)
+
+
+def interpreter_flags(rank):
+    return __debug__, sys.warnoptions, sys.flags.utf8_mode, sys.flags.dont_write_bytecode
 
 
 def fail_in_rank_one(rank, function, *args):
@@ -90,6 +93,5 @@ def unfreeze_and_wrap_again(rank, model):
         model.weight.requires_grad_(is_trainable)
         ddp = torch.nn.parallel.DistributedDataParallel(rankrun.prepare_ddp(model))
     ddp(torch.tensor([rank + 1.0])).backward()
-    _kept_until_exit.append(ddp)  # dropping the last reference to a process group can deadlock with Gloo's threads
     torch.distributed.destroy_process_group()
     return model.weight.grad.item(), model._ddp_params_and_buffers_to_ignore

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import pickle
 import signal
@@ -17,11 +16,14 @@ from typing import IO, Any
 from rankrun import _native
 from rankrun._errors import InvalidError, RankError
 from rankrun._spawn import files
-from rankrun._spawn.blocks import Layout, is_array
-from rankrun._spawn.files import Descriptors, Ending
+from rankrun._spawn.files import Descriptors
+from rankrun._spawn.layout import Layout
+from rankrun._spawn.outcome import first_failure
 from rankrun._spawn.packing import pack
+from rankrun._spawn.spans import is_array
 
 _LAUNCHER = os.path.join(os.path.dirname(_native.__file__), "rankrun")
+_RANK_PROGRAM = "rankrun._spawn.rank"
 
 _lifelines: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
@@ -66,18 +68,17 @@ class Launch:
             files.write_at(call_fd, 0, pickle.dumps(call))
 
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
-            if start_method == "forkserver":
-                options.append(f"--preload={','.join([*call.imports, 'rankrun._spawn.packing'])}")
+            options += [f"--policy={policy}" for policy in policies]
             if call.blocks:
                 self._layout.write_model(model)
                 options += [f"--model=/proc/self/fd/{model}", f"--device={self._layout.device()}"]
-                options += [f"--policy={policy}" for policy in policies]
-            self._start(options, extra_fds, resources)
+            self._start(options, _rank_command(start_method, call.imports), extra_fds, resources)
             self._resources = resources.pop_all()
 
-    def _start(self, options: list[str], extra_fds: list[int], resources: contextlib.ExitStack) -> None:
+    def _start(
+        self, options: list[str], command: list[str], extra_fds: list[int], resources: contextlib.ExitStack
+    ) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PET_")}
-        environment["PYTHON_EXEC"] = sys.executable
         fds = [*self._fds, self._report, *extra_fds]
 
         # The ranks share the caller's stderr, so a run of its own is the way to get a refusal's text.
@@ -86,7 +87,7 @@ class Launch:
             raise InvalidError(check.stderr.decode(errors="replace").replace("rankrun: ", "").strip())
 
         options = [*options, "--output=raw", "--stdin=none", "-q", f"--report=/proc/self/fd/{self._report}"]
-        program = ["-m", "rankrun._spawn.rank", *map(str, self._fds)]
+        program = [*command, *map(str, self._fds)]
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()
@@ -119,7 +120,7 @@ class Launch:
         """The results of a job that has ended. It updates the caller's shared tensors, or raises the first failure."""
         endings = files.read_endings(self._fds.journal)
         if self._process.returncode != 0 or any(ending.failure for ending in endings):
-            raise self._first_failure(endings)
+            raise first_failure(endings, self._process.returncode, files.read_all(self._report))
 
         values = {ending.rank: ending.value for ending in endings}
         silent = [rank for rank in range(self._nprocs) if rank not in values]
@@ -129,36 +130,16 @@ class Launch:
         self._layout.read_back(self._fds.shared, {block for ending in endings for block in ending.shared_blocks})
         return [pickle.loads(values[rank]) if rank in values else None for rank in range(self._nprocs)]
 
-    def _first_failure(self, endings: list[Ending]) -> BaseException:
-        status = self._process.returncode if self._process.returncode >= 0 else 128 - self._process.returncode
-        failures = [ending for ending in endings if ending.failure]
-        blamed = self._blamed_rank()
-        # Among ranks that raised, the journal knows best which was first: a peer's error may make it exit sooner.
-        if not failures or (blamed is not None and all(ending.rank != blamed for ending in failures)):
-            subject = "the job" if blamed is None else f"rank {blamed}"
-            return RankError(f"{subject} {_describe_status(status)}", blamed, status)
 
-        first = failures[0]
-        account = RankError(f"rank {first.rank} {first.failure}", first.rank, status)
-        try:
-            error: BaseException = pickle.loads(first.value)
-        except Exception:
-            return account
-        error.__cause__ = account
-        return error
-
-    def _blamed_rank(self) -> int | None:
-        try:
-            rank: int = json.loads(files.read_all(self._report))["first_failure"]["rank"]
-        except (ValueError, KeyError, TypeError):
-            return None
-        return rank
-
-
-def _describe_status(status: int) -> str:
-    if status - 128 in set(signal.Signals):
-        return f"was ended by {signal.Signals(status - 128).name}"
-    return f"exited with status {status}"
+def _rank_command(start_method: str, imports: list[str]) -> list[str]:
+    """The launcher's last options, and the program. It would start Python without the caller's flags, such as -O."""
+    python = [sys.executable, *subprocess._args_from_interpreter_flags(), "-u"]  # type: ignore[attr-defined]
+    if start_method != "forkserver":
+        return [*python, "-m", _RANK_PROGRAM]
+    # To the launcher, a fork server that it did not start is a program that forks.
+    preload = ",".join([*imports, "rankrun._spawn.packing"])
+    server = ["-c", "from rankrun._forkserver import main; main()", "--preload", preload]
+    return ["--start-method=fork", *python, *server, "--module", _RANK_PROGRAM, "--"]
 
 
 def _refuse_shared_memory(layout: Layout) -> None:

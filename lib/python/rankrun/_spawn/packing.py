@@ -1,4 +1,4 @@
-"""Pickles a function and its arguments, leaving the memory of their tensors out for the model bundle to carry."""
+"""Pickles a call and its result. The memory of the arguments' tensors is left out, for the model to carry."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import io
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing import context, reduction, spawn
 from typing import Any, NamedTuple
@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
 from rankrun._spawn import paths
-from rankrun._spawn.blocks import Arrival, Block, Layout, Place, Span, is_array, span_of, span_of_array, span_of_storage
+from rankrun._spawn.arrival import Arrival
+from rankrun._spawn.layout import Block, Layout, Place
+from rankrun._spawn.spans import Span, is_array, span_of, span_of_array, span_of_storage, typed_storage
 
 
 @dataclass
@@ -59,19 +61,14 @@ class _Packer:
         return fd
 
     def dumps(self, value: object) -> bytes:
-        base: Any = importlib.import_module("cloudpickle").Pickler if self.by_value else pickle.Pickler
         # torch adds reducers to multiprocessing's that would move the caller's tensors into shared memory.
         extra = reduction.ForkingPickler._extra_reducers  # type: ignore[attr-defined]
         reducers = {kind: reducer for kind, reducer in extra.items() if not reducer.__module__.startswith("torch")}
-        inherited = base.dispatch_table if self.by_value else copyreg.dispatch_table
-        members = {"dispatch_table": {**reducers, **inherited}, "persistent_id": staticmethod(self._set_aside)}
-        stream = io.BytesIO()
         context.set_spawning_popen(self)  # type: ignore[arg-type]
         try:
-            type("Pickler", (base,), members)(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+            return _dumps(value, self.by_value, reducers, persistent_id=staticmethod(self._set_aside))
         finally:
             context.set_spawning_popen(None)
-        return stream.getvalue()
 
     def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
         """What stands in the pickle for a storage or an array, or None for an object that is pickled as usual."""
@@ -136,6 +133,25 @@ def pack(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Layout, 
 def unpack(call: Call, arrival: Arrival) -> tuple[Callable[..., object], Sequence[Any]]:
     fn, args = _Unpacker(call.pickled, arrival).load()
     return fn, args
+
+
+def pack_result(value: object, call: Call) -> bytes:
+    """A rank's result or exception. Its tensors are copied into the pickle."""
+    reducers: dict[type, Callable[[Any], Any]] = {}
+    if torch := sys.modules.get("torch"):
+        # torch cannot unpickle the untyped storage that it pickles for its newer dtypes, such as float8 and uint16.
+        reducers[torch.UntypedStorage] = lambda storage: typed_storage(storage, torch.uint8).__reduce__()
+    return _dumps(value, call.by_value, reducers)
+
+
+def _dumps(value: object, by_value: bool, reducers: Mapping[type, Callable[[Any], Any]], **methods: object) -> bytes:
+    base: Any = importlib.import_module("cloudpickle").Pickler if by_value else pickle.Pickler
+    inherited = base.dispatch_table if by_value else copyreg.dispatch_table
+    # A pickler looks for these as it is made, so they must be its class's.
+    pickler = type("Pickler", (base,), {"dispatch_table": {**reducers, **inherited}, **methods})
+    stream = io.BytesIO()
+    pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    return stream.getvalue()
 
 
 def _pickle_call(fn: object, args: Sequence[Any], main_is_importable: bool) -> tuple[_Packer, bytes]:

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import copyreg
 import importlib
-import io
 import multiprocessing
 import multiprocessing.spawn
 import os
 import pickle
 import select
 import sys
-import time
 import traceback
-from types import FrameType
-from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError
+from rankrun._groups import keep_groups
 from rankrun._job import init
 from rankrun._spawn import files
-from rankrun._spawn.blocks import Arrival
+from rankrun._spawn.arrival import Arrival
 from rankrun._spawn.files import Descriptors, Ending
-from rankrun._spawn.packing import Call, unpack
-
-_kept_frames: list[FrameType] = []
+from rankrun._spawn.packing import Call, pack_result, unpack
 
 
 def main() -> None:
@@ -47,9 +41,6 @@ def main() -> None:
             raise
         sys.exit(1)
     files.append_ending(fds.journal, ending)
-    if "torch.distributed" in sys.modules:
-        time.sleep(4 * sys.getswitchinterval())  # nothing tells when Gloo's threads have had the GIL
-    _kept_frames.clear()
 
 
 def _run(call: Call, fds: Descriptors) -> Ending:
@@ -60,7 +51,7 @@ def _run(call: Call, fds: Descriptors) -> Ending:
     os.ftruncate(fds.model, 0)  # the launcher has its own copy by now
     fn, args = unpack(call, arrival)
 
-    _keep_locals_of_next_call()
+    keep_groups()
     try:
         result = fn(job.rank, *args)
     except SystemExit as stop:
@@ -72,25 +63,9 @@ def _run(call: Call, fds: Descriptors) -> Ending:
     with files.locked(fds.shared):
         shared_blocks = arrival.write_shared(fds.shared)
     try:
-        return Ending(job.rank, _dumps(result, call), None, shared_blocks)
+        return Ending(job.rank, pack_result(result, call), None, shared_blocks)
     except Exception as error:
         raise InvalidError(f"the result of rank {job.rank} cannot travel to the caller: {error}") from error
-
-
-def _keep_locals_of_next_call() -> None:
-    """Lets the function's locals outlive its return, until the result is on its way.
-
-    Freeing a DistributedDataParallel holds the GIL while it joins Gloo's threads. Straight after a step, one of those
-    still needs the GIL to let go of a tensor, and the two deadlock.
-    """
-
-    def keep(frame: FrameType, event: str, _: object) -> None:
-        if event == "call":
-            _kept_frames.append(frame)
-            sys.setprofile(None)
-
-    if sys.getprofile() is None:
-        sys.setprofile(keep)
 
 
 def _become_like_caller(call: Call) -> None:
@@ -104,20 +79,6 @@ def _become_like_caller(call: Call) -> None:
             importlib.import_module(name)
 
 
-def _dumps(value: object, call: Call) -> bytes:
-    base: Any = importlib.import_module("cloudpickle").Pickler if call.by_value else pickle.Pickler
-    reducers = dict(base.dispatch_table if call.by_value else copyreg.dispatch_table)
-    if torch := sys.modules.get("torch"):
-        # torch cannot unpickle the untyped storage that it pickles for its newer dtypes, such as float8 and uint16.
-        typed = torch.storage.TypedStorage
-        reducers[torch.UntypedStorage] = lambda storage: typed(
-            wrap_storage=storage, dtype=torch.uint8, _internal=True
-        ).__reduce__()
-    stream = io.BytesIO()
-    type("Pickler", (base,), {"dispatch_table": reducers})(stream, pickle.HIGHEST_PROTOCOL).dump(value)
-    return stream.getvalue()
-
-
 def _describe_failure(rank: int, error: BaseException, call: Call) -> Ending:
     if isinstance(error, SystemExit):
         return Ending(rank, b"", f"called sys.exit({error.code!r})", [])
@@ -126,7 +87,7 @@ def _describe_failure(rank: int, error: BaseException, call: Call) -> Ending:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     try:
-        pickled = _dumps(error, call)
+        pickled = pack_result(error, call)
     except Exception:
         pickled = b""
     return Ending(rank, pickled, f"raised:\n\n{text}", [])
