@@ -49,3 +49,7 @@ endforeach()
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/.rankrun-python"
      "#!python\n# The rankrun command runs Python programs with the interpreter named above.\n")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/.rankrun-python" DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+
+install(FILES "${PROJECT_SOURCE_DIR}/docs/rankrun.1" DESTINATION "${SKBUILD_DATA_DIR}/share/man/man1" COMPONENT python)
+install(FILES "${PROJECT_SOURCE_DIR}/docs/rankrun.bash" RENAME rankrun
+        DESTINATION "${SKBUILD_DATA_DIR}/share/bash-completion/completions" COMPONENT python)

@@ -1,0 +1,170 @@
+"""The README and the manual: their commands and programs run, and their links lead somewhere."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import manual
+from support import RANKRUN, ROOT, run
+
+# Commands that are not run, and why. If one of them starts rankrun, its flags are checked all the same.
+NOT_RUN = {
+    r"^(mpirun|mpiexec|srun) |--rdzv-endpoint|--node-rank|--no-python rankrun|two_hosts": "it needs several hosts",
+    r"--device cuda|gpu-kit|pack_kit|STANDIN": "it needs a GPU or the stand-in, which tests/gpu has",
+    r"^(\w+=\S+ )*(cmake|ctest|pip|\.ci/|tests/|build/)": "it builds, installs or tests the project",
+}
+QUICKSTART = "examples/quickstart.sh"
+
+
+def reason_not_to_run(command):
+    return next((reason for pattern, reason in NOT_RUN.items() if re.search(pattern, command)), None)
+
+
+def is_run(command):
+    return command != QUICKSTART and not reason_not_to_run(command)
+
+
+def with_places(blocks):
+    return pytest.mark.parametrize("block", blocks, ids=[block.place for block in blocks])
+
+
+SHELL_BLOCKS = manual.blocks("sh", "console")
+COMMANDS = [command for block in SHELL_BLOCKS for command, _ in manual.commands(block)]
+COMMANDS += re.findall(r"`([^`]*\brankrun [^`]*train\.py)`", manual.prose(ROOT / "docs" / "clusters.md"))
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """The C library and its header, installed from the build that run.sh made for the package."""
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", ROOT / "build" / "python" / "cmake", "--component", "Unspecified", "--prefix", folder)
+    return folder
+
+
+@pytest.fixture
+def shell(tmp_path, prefix):
+    """Runs a command as a reader would, with rankrun installed, in a folder that has what the pages name."""
+    libraries = next(prefix.rglob("pkgconfig")).parent
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "torchrun").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"\n')
+    (tools / "torchrun").chmod(0o755)
+    environment = manual.furnish(tmp_path) | {
+        "PATH": f"{RANKRUN.parent}:{tools}:{os.environ['PATH']}",
+        "PKG_CONFIG_PATH": str(libraries / "pkgconfig"),
+        "LD_LIBRARY_PATH": str(libraries),
+    }
+    return lambda command: run("bash", "-o", "pipefail", "-ec", command, cwd=tmp_path, env=environment)
+
+
+def test_a_block_that_is_not_checked_is_plain_text_with_no_command():
+    others = [block for block in manual.blocks() if block.language not in ("sh", "console", "ini", "c", "python")]
+    assert {block.language for block in others} <= {"text", ""}
+    assert [block.place for block in others if re.search(r"^(\$ |rankrun +-)", block.text, re.MULTILINE)] == []
+
+
+@with_places([block for block in SHELL_BLOCKS if any(is_run(command) for command, _ in manual.commands(block))])
+def test_commands_succeed_and_print_what_is_shown(block, shell, tmp_path):
+    def without_this_machines_memory(text):
+        return re.sub(r"^(host .*?) +\S+ \wiB( +\S+ \wiB)$", r"\1\2", text, flags=re.MULTILINE)
+
+    for program in manual.blocks("c", "python"):
+        if program.page == block.page and program.file_name:
+            (tmp_path / program.file_name).write_text(program.text)
+    for command, shown in manual.commands(block):
+        if is_run(command):
+            printed = shell(command).stdout
+            assert shown is None or without_this_machines_memory(printed) == without_this_machines_memory(shown)
+
+
+@pytest.mark.parametrize("reason", NOT_RUN.values())
+def test_other_commands_name_scripts_and_flags_that_exist(reason, shell):
+    left_out = [command for command in COMMANDS if reason_not_to_run(command) == reason]
+    assert left_out
+    for command in left_out:
+        for script in re.findall(r"(?:^| )((?:tests|examples|\.ci)/[\w/.]+)", command):
+            assert os.access(ROOT / script, os.X_OK), command
+        if match := re.search(r"\brankrun (.*)", command):
+            shell(f"rankrun --print-config {re.sub('--dry-run|--doctor', '', match[1])}")
+    pytest.skip(f"{len(left_out)} of the manual's commands were checked but not run; for each, {reason}")
+
+
+def test_the_quickstart_prints_the_table_in_the_readme():
+    def rows(text):
+        return re.findall(r"^(\d+ +\w+) +(\S+) -> (\S+) +(\S+)$", text, re.MULTILINE)
+
+    assert QUICKSTART in COMMANDS
+    [table] = [block.text for block in manual.blocks("text") if block.page.name == "README.md"]
+    printed = run(ROOT / QUICKSTART).stdout
+    assert table.splitlines()[0] in printed
+    assert len(rows(table)) == 3
+    # The last digits vary with the machine, with the text that it trains on, and with the race between shared ranks.
+    for (launch, first, last, difference), real in zip(rows(table), rows(printed), strict=True):
+        assert launch == real[0]
+        assert float(first) == pytest.approx(float(real[1]), rel=0.05)
+        assert "shared" in launch or float(last) == pytest.approx(float(real[2]), rel=0.1)
+        assert (float(difference) < 1e-4) == (float(real[3]) < 1e-4)
+
+
+@with_places(manual.blocks("ini"))
+def test_configs_pass_the_check(block, shell, tmp_path):
+    if "cpus" in block.text and not {0, 1} <= os.sched_getaffinity(0):
+        pytest.skip("it names CPUs 0 and 1, which this process may not use")
+    (tmp_path / "job.ini").write_text(block.text)
+    shell("rankrun --check -c job.ini")
+
+
+@with_places([block for block in manual.blocks("python") if not block.file_name])
+def test_python_programs_run(block, shell, tmp_path):
+    (tmp_path / "program.py").write_text(block.text)
+    shell("python program.py")
+
+
+@with_places(manual.blocks("c"))
+def test_c_compiles_without_warnings(block, shell, tmp_path):
+    source = block.text
+    if "int main" not in source:
+        head = "#include <rankrun.h>\n#include <stdio.h>\nint step(rankrun_job *job, float *gradients, size_t count)"
+        source = f"{head} {{\n{source}return 0;\n}}\n"
+    (tmp_path / "snippet.c").write_text(source)
+    shell("cc -std=c11 -Wall -Wextra -Werror -c snippet.c $(pkg-config --cflags rankrun)")
+
+
+@with_places([block for block in manual.blocks("c", "python") if block.file_name])
+def test_a_named_program_is_used_by_a_command_on_its_page(block):
+    on_page = [command for other in SHELL_BLOCKS if other.page == block.page for command, _ in manual.commands(other)]
+    assert any(block.file_name in command for command in filter(is_run, on_page))
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", manual.prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in manual.anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in manual.PAGES[1:] if f"(docs/{page.name})" not in manual.PAGES[0].read_text()] == []
+
+
+def test_cmake_and_pip_both_install_the_man_page_and_the_completion(prefix):
+    for share in (prefix / "share", Path(sysconfig.get_path("data")) / "share"):
+        assert (share / "man/man1/rankrun.1").read_bytes() == (ROOT / "docs/rankrun.1").read_bytes()
+        script = 'source "$0"; complete -p rankrun'
+        assert "-F _rankrun" in run("bash", "-ec", script, share / "bash-completion/completions/rankrun").stdout
+
+
+def test_the_man_page_is_typeset_without_warnings_and_has_every_flag():
+    if not shutil.which("groff"):
+        pytest.skip("groff is not installed")
+    page = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rHY=0", ROOT / "docs" / "rankrun.1")
+    assert page.stderr == ""
+    flags = set(re.findall(r"--[a-z][a-z-]+", run(RANKRUN, "--help").stdout))
+    assert flags and not flags - set(re.findall(r"--[a-z][a-z-]+", page.stdout))
