@@ -98,8 +98,7 @@ static rankrun_status open_attempt(supervisor *self)
 void attempt_begin(supervisor *self)
 {
     for (int i = 0; i < self->plan->local_size; i++) {
-        self->links[i] =
-            (rank_link){.owner = self, .local_rank = i, .control.fd = -1, .lifeline.fd = -1, .error_file_fd = -1};
+        self->links[i] = (rank_link){.owner = self, .local_rank = i, .control.fd = -1, .error_file_fd = -1};
         self->ranks[i] = (rank_outcome){.missed_peer = -1};
     }
     self->started_count = 0;

@@ -142,9 +142,15 @@ static void on_lifeline_closed(void *context, uint32_t events)
     board_depart(&link->owner->board, link->local_rank, SEAT_EXITED);
 }
 
+static void drop_lifeline(rank_link *link)
+{
+    if (link->lifeline.ready)
+        loop_drop(&link->owner->loop, &link->lifeline);
+}
+
 static void hold_lifeline(rank_link *link, int fd)
 {
-    loop_drop(&link->owner->loop, &link->lifeline);
+    drop_lifeline(link);
     link->lifeline = (watch){.fd = fd, .ready = on_lifeline_closed, .context = link};
     loop_watch(&link->owner->loop, &link->lifeline, EPOLLIN);
 }
@@ -208,7 +214,7 @@ void service_close(rank_link *link)
             continue;
     }
     loop_drop(&link->owner->loop, &link->control);
-    loop_drop(&link->owner->loop, &link->lifeline);
+    drop_lifeline(link);
     release_model(link);
     close_inboxes(link);
 }

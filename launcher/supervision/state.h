@@ -28,7 +28,7 @@ typedef struct {
     supervisor *owner;
     int local_rank;
     watch control;
-    watch lifeline; /* only of a program under a wrapper */
+    watch lifeline; /* all zeros, unless the program is under a wrapper */
     int error_file_fd;
     bool wants_model;
     inbox_ends *inboxes; /* NULL until somebody sends to it */
