@@ -12,7 +12,8 @@ static const char program[] = BIN_DIR "/rank_placement";
 typedef struct {
     int first;
     int second;
-    int node; /* of their memory */
+    int planned_node; /* of their memory */
+    int node; /* the same as a bound rank sees it: -1 where the system has no memory policies, or forbids them */
 } cpu_pair;
 
 /* Confines the test, and so the launcher, to two CPUs on different cores of one node, as taskset would. */
@@ -26,14 +27,13 @@ static cpu_pair confine_to_two_cores(void)
             second = &host.cpus[i];
     if (!second)
         test_skip("it needs two cores on one node");
-    if (get_mempolicy(NULL, NULL, 0, NULL, 0) < 0)
-        test_skip("this system has no memory policies, or forbids them");
     id_mask both = {0};
     mask_add(&both, first->id);
     mask_add(&both, second->id);
     ck_assert_int_eq(sched_setaffinity(0, sizeof both, (cpu_set_t *)&both), 0);
     ck_assert_int_eq(unsetenv("OMP_NUM_THREADS"), 0);
-    return (cpu_pair){first->id, second->id, topology_find_node(&host, first->node)->memory_node};
+    int node = topology_find_node(&host, first->node)->memory_node;
+    return (cpu_pair){first->id, second->id, node, get_mempolicy(NULL, NULL, 0, NULL, 0) == 0 ? node : -1};
 }
 
 static void assert_on_cpu(const process *job, int rank, int cpu, int node)
@@ -56,7 +56,8 @@ TEST(ranks_are_spread_over_the_allowed_cores_and_share_them_when_there_are_too_f
     assert_status(job, 0);
     for (int rank = 0; rank < 4; rank++)
         assert_on_cpu(&job, rank, rank < 2 ? cpus.first : cpus.second, cpus.node);
-    ck_assert_str_eq(job.err, "");
+    if (cpus.node >= 0)
+        ck_assert_str_eq(job.err, "");
 }
 
 TEST(a_bound_rank_gets_a_thread_for_each_core_unless_the_user_says_otherwise)
@@ -107,7 +108,7 @@ TEST_EACH(the_bindings_are_shown, 2)
     cpu_pair cpus = confine_to_two_cores();
     process job = process_run(JOB("-n", "2", "--bind", "cores", _i == 0 ? "--dry-run" : "-v", program));
     assert_status(job, 0);
-    assert_contains(_i == 0 ? job.out : job.err, test_format("CPU %d, node %d", cpus.second, cpus.node));
+    assert_contains(_i == 0 ? job.out : job.err, test_format("CPU %d, node %d", cpus.second, cpus.planned_node));
 }
 
 TEST(a_rank_for_each_cpu_counts_only_the_allowed_ones)
@@ -134,4 +135,15 @@ TEST_EACH(where_memory_policy_is_forbidden_the_job_warns_once_and_runs_on_its_cp
     assert_on_cpu(&job, 0, cpus.first, -1);
     assert_on_cpu(&job, 1, cpus.second, -1);
     ck_assert_msg(text_count(job.err, "cannot choose the NUMA node") == 1, "stderr: %s", job.err);
+}
+
+TEST(a_kernel_without_numa_is_no_cause_for_a_warning)
+{
+    cpu_pair cpus = confine_to_two_cores();
+    if (!deny_memory_policies(ENOSYS))
+        test_skip(NO_SECCOMP);
+    process job = process_run(JOB("-n", "2", "--bind", "cores", program));
+    assert_status(job, 0);
+    assert_on_cpu(&job, 1, cpus.second, -1);
+    ck_assert_str_eq(job.err, "");
 }

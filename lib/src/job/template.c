@@ -109,13 +109,14 @@ static void apply_thread_count(long inherited_count)
         set_count((int)count);
 }
 
+/* A kernel without NUMA has one node, so there the memory is already where it should be. */
 static void prefer_node(int control_fd, int node)
 {
     unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))] = {0};
     if (node < 0 || node >= MAX_NUMA_NODES)
         return;
     nodes[(size_t)node / (8 * sizeof *nodes)] = 1UL << (size_t)node % (8 * sizeof *nodes);
-    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1) < 0)
+    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1) < 0 && errno != ENOSYS)
         tell_errno(control_fd, MESSAGE_UNBOUND);
 }
 
