@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -79,6 +80,10 @@ static const struct {
     {"{" U8("a", 1, 0, 1) ",\"__metadata__\":{\"note\":\"a\\u0000b\"}}", 1, 1},
     {"{" U8("b", 2, 1, 3) "," U8("empty", 0, 1, 1) "," U8("a", 1, 0, 1) "}", 3, 3},
     {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"later\":{\"x\":[1.5]}}}", 1, 1},
+    {"{\"a\":{\"dtype\":\"\\u0055\\u0038\",\"shape\":[],\"data\\u005foffsets\":[0,1]}}", 1, 1},
+    {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"quantised_with_scale\":\"}}} \\\" or more\","
+     "\"quantised_with_zero\":0}}",
+     1, 1},
     {"{" U8("huge", 5000000000, 0, 5000000000) "}", 5000000000, 1},
 };
 
@@ -118,12 +123,16 @@ static const struct {
     {"{" U8("a", 1, 0, 1) "," U8("a", 1, 0, 1) "}", 1, "tensor \"a\" appears twice"},
     {"{" U8("a", 1, 0, 1) "," U8("\\u0061", 1, 1, 2) "}", 2, "tensor \"a\" appears twice"},
     {"{\"a\":{\"dtype\":\"U8\",\"dtype\":\"U8\"}}", 0, "duplicate"},
+    {"{\"a\":{\"quantised_with_scale\":1,\"quantised_with_scal\\u0065\":2}}", 0, "duplicate"},
+    {"{\"a\":{\"note\":\"long, and not UTF-8: \xff\"}}", 0, "bad JSON at byte 14"},
+    {"{\"a\":", 0, "expected a value"},
     {"{\"__metadata__\":{},\"__metadata__\":{}}", 0, "__metadata__ appears twice"},
     {"{\"__metadata__\":{\"k\":\"1\",\"k\":\"2\"}}", 0, "\"k\" appears twice in __metadata__"},
     {"{\"__metadata__\":{\"k\":1}}", 0, "\"k\" in __metadata__ is not a string"},
     {"{\"__metadata__\":[]}", 0, "not a map of strings"},
     {"{\"a\\u001b\":3}", 0, "tensor \"a\\x1b\": it needs a \"dtype\""},
     {"{\"a\":{\"dtype\":\"F33\"}}", 0, "dtype \"F33\" is unknown"},
+    {"{\"a\":{\"dtype\":\"torch.float8_e4m3fn\"}}", 0, "dtype \"torch.floa...\" is unknown"},
     {"{\"a\":{\"dtype\":\"U8\"}}", 0, "needs a \"shape\""},
     {"{\"a\":{\"dtype\":\"U8\",\"shape\":[]}}", 1, "needs \"data_offsets\""},
     {"{\"a\":{\"dtype\":\"F4\",\"shape\":[3]}}", 2, "do not fill whole bytes"},
@@ -295,24 +304,37 @@ TEST_EACH(a_file_that_changes_after_its_header_was_read_is_noticed, 4)
 
 static int allocations_left;
 
+/* A block ends where its memory does, so an overrun is a crash even in a library that no sanitizer watches. */
 static void *fail_one_allocation(size_t size_bytes)
 {
-    if (allocations_left-- != 0)
-        return malloc(size_bytes);
-    errno = ENOMEM;
-    return NULL;
+    errno = allocations_left == 0 ? ENOMEM : errno;
+    if (allocations_left-- == 0)
+        return NULL;
+    size_t page_bytes = (size_t)getpagesize();
+    char *pages = mmap(NULL, 2 * page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (size_bytes > page_bytes || pages == MAP_FAILED || mprotect(pages, page_bytes, PROT_READ | PROT_WRITE) < 0)
+        abort();
+    return pages + page_bytes - size_round_up(size_bytes, 8);
 }
 
-/* Jansson's buffer for a token grows at 16 bytes, so the names' lengths lie around that. */
-TEST_EACH(running_out_of_memory_in_the_parser_is_reported_as_that, 8)
+static void unmap_block(void *block)
 {
-    const model_tensor tensor = {test_format("é%0*d\n", 7 + _i, 0), RANKRUN_F8_E4M3FNUZ, .shape = {2, 3}};
-    model_write(PATH, &tensor, 1);
-    json_set_alloc_funcs(fail_one_allocation, free);
+    munmap((char *)block - (uintptr_t)block % (size_t)getpagesize(), 2 * (size_t)getpagesize());
+}
+
+/* Jansson's buffer for a token grows at 16 bytes and at 32, so the lengths lie around those. */
+TEST_EACH(running_out_of_memory_in_the_parser_is_reported_as_that, 24)
+{
+    const char *text = test_format("\"é%0*d\\n\"", 7 + _i, 0);
+    model_write_raw(PATH,
+                    test_format("{%s:{\"dtype\":\"F8_E4M3FNUZ\",%s:[%s],\"shape\":[2,3],\"data_offsets\":[0,6]}}", text,
+                                text, text),
+                    6);
+    json_set_alloc_funcs(fail_one_allocation, unmap_block);
     int failures = 0;
     for (; allocations_left = failures, open_model() != RANKRUN_OK; failures++)
         assert_contains(rankrun_last_error(), "out of memory");
     ck_assert(failures > 0 && allocations_left >= 0);
-    assert_stored(&tensor);
+    assert_stored(&(model_tensor){test_format("é%0*d\n", 7 + _i, 0), RANKRUN_F8_E4M3FNUZ, .shape = {2, 3}});
     checkpoint_close(&model);
 }

@@ -8,7 +8,7 @@
 #include "rankrun.h"
 
 typedef struct {
-    const char *text;
+    char *text; /* what has been taken may be overwritten */
     size_t size_bytes;
     size_t position;
     pool *strings; /* where keys and strings are put */
@@ -29,6 +29,7 @@ rankrun_status cursor_take_document(json_cursor *self, member_visitor *visit, vo
 /* Takes a string of any length. One with a NUL in it gives NULL. */
 rankrun_status cursor_take_string(json_cursor *self, const char **text);
 
-/* Takes any value of modest size. The caller frees it with json_decref(). */
+/* Takes any value of modest size. Strings in it that are longer than the format's own keys and dtypes are cut short.
+ * The caller frees it with json_decref(). */
 rankrun_status cursor_take_value(json_cursor *self, json_t **value);
 rankrun_status cursor_skip_value(json_cursor *self);
