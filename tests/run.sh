@@ -20,7 +20,7 @@ Options, which combine:
   --repeat N       runs each suite N times
 
 Each ARG goes to ctest or pytest. TEST_LONG=1 runs the soak tests at their full size.
-The log of each run that fails is kept in build/failures.'
+The log of each run that fails is kept in build/failures. For line coverage, see tests/coverage/run.sh.'
 
 arguments=("$@") suites=() runner_arguments=() wrapper=()
 is_unprivileged=false is_busy=false denial='' repeats=1
