@@ -1,6 +1,8 @@
 /* Explains why a program cannot be executed. */
 #include "process/unstartable.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,19 +29,36 @@ static void explain_interpreter(const char *program)
                                            : "install it, or correct the file's #! line");
 }
 
-int unstartable_explain(const char *program, int exec_errno)
+/* The first file that execvp() tried, or NULL. Its errno cannot tell: any folder that may not be searched is EACCES. */
+static const char *find_in_path(const char *program, const char *folders, char path[PATH_MAX])
 {
-    phrase name = text_quote(program);
+    for (const char *end;; folders = end + 1) {
+        end = strchrnul(folders, ':');
+        int length =
+            snprintf(path, PATH_MAX, "%.*s%s%s", (int)(end - folders), folders, end > folders ? "/" : "", program);
+        if (length < PATH_MAX && access(path, F_OK) == 0)
+            return path;
+        if (!*end)
+            return NULL;
+    }
+}
+
+static bool is_executable(const char *path)
+{
     struct stat file;
-    bool is_path = strchr(program, '/') != NULL, exists = stat(program, &file) == 0;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+static int explain_file(const char *path, int exec_errno)
+{
+    phrase name = text_quote(path);
+    struct stat file;
+    bool exists = stat(path, &file) == 0;
     errno = exec_errno;
-    if (exec_errno == ENOENT && is_path && exists)
-        explain_interpreter(program);
-    else if (exec_errno == ENOENT && exists)
-        error_format("command %s was not found in PATH; to run the file in this folder, put \"./\" before it",
-                     name.text);
+    if (exec_errno == ENOENT && exists)
+        explain_interpreter(path);
     else if (exec_errno == ENOENT)
-        error_format("command %s was not found; check its spelling%s", name.text, is_path ? "" : " and PATH");
+        error_format("command %s was not found; check its spelling", name.text);
     else if (exec_errno == EACCES && exists && S_ISDIR(file.st_mode))
         error_format("cannot run %s: it is a folder", name.text);
     else if (exec_errno == EACCES)
@@ -47,4 +66,19 @@ int unstartable_explain(const char *program, int exec_errno)
     else
         error_format_errno("cannot run %s", name.text);
     return exec_errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+int unstartable_explain(const char *program, const char *search_path, int exec_errno)
+{
+    if (strchr(program, '/') || (exec_errno != ENOENT && exec_errno != EACCES))
+        return explain_file(program, exec_errno);
+    char path[PATH_MAX];
+    if (find_in_path(program, search_path ? search_path : "/bin:/usr/bin", path))
+        return explain_file(path, is_executable(path) ? ENOENT : EACCES);
+    if (access(program, F_OK) == 0)
+        error_format("command %s was not found in PATH; to run the file in this folder, put \"./\" before it",
+                     text_quote(program).text);
+    else
+        error_format("command %s was not found; check its spelling and PATH", text_quote(program).text);
+    return EXIT_NOT_FOUND;
 }

@@ -83,6 +83,14 @@ static rankrun_status spawn_linked(supervisor *self, const launcher_link *link, 
     return status;
 }
 
+static int explain_exec(const supervisor *self, const rank_kit *kit, int exec_errno)
+{
+    const launch *command = &self->job->launch;
+    const char *own_path = env_list_get(&kit->env, "PATH");
+    return unstartable_explain(command->argv[0], own_path ? own_path : env_list_get(&command->common_env, "PATH"),
+                               exec_errno);
+}
+
 bool start_program(supervisor *self, link_role role, int local_rank, rank_kit *kit, pid_t *pid)
 {
     launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->board_fd : -1};
@@ -92,9 +100,7 @@ bool start_program(supervisor *self, link_role role, int local_rank, rank_kit *k
                                 : error_system("cannot pass a socket on");
     dup3(self->null_fd, self->link_fd, O_CLOEXEC);
     if (status != RANKRUN_OK) {
-        int exec_errno = started.exec_errno;
-        attempt_break(self,
-                      exec_errno ? unstartable_explain(self->job->launch.argv[0], exec_errno) : EXIT_LAUNCHER_FAILED);
+        attempt_break(self, started.exec_errno ? explain_exec(self, kit, started.exec_errno) : EXIT_LAUNCHER_FAILED);
         return false;
     }
     start_warn_of_binding(self, started.refusal);
