@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
+#include "cuda/toolkit/door.h"
 #include "ipc/message.h"
 #include "probe.h"
 #include "testbed.h"
@@ -324,6 +325,27 @@ TEST(a_file_that_ends_early_fails_the_upload)
     contents source = {.size_bytes = 6 * MIB, .pieces = &all, .piece_count = 1};
     assert_fails(cuda_backend.publish(&source, RANKRUN_CLONE, &gpus.gpus[0].device, &given), RANKRUN_E_INVALID,
                  "became shorter");
+    testbed_stop_owner();
+}
+
+TEST(the_owner_refuses_an_unsound_request_and_serves_the_next)
+{
+    testbed_open(1);
+    testbed_start_owner();
+    const device_id *device = &gpus.gpus[0].device;
+    segment made, refused;
+    assert_ok(door_allocate(100, RANKRUN_SHARED, device, &made));
+    assert_fails(door_allocate(0, RANKRUN_SHARED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
+    assert_fails(door_allocate(1, RANKRUN_CONFIGURED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
+    assert_fails(door_copy(&made, made.info.size_bytes, 1, RANKRUN_SHARED, device, &refused), RANKRUN_E_UNSUPPORTED,
+                 "one release");
+    piece outside = {.offset_bytes = 1, .size_bytes = 100, .file_fd = made.fd};
+    assert_fails(door_upload(&(contents){.size_bytes = 100, .pieces = &outside, .piece_count = 1}, RANKRUN_SHARED,
+                             device, &refused),
+                 RANKRUN_E_UNSUPPORTED, "one release");
+    fd_close(&made.fd);
+    assert_ok(door_allocate(100, RANKRUN_SHARED, device, &made));
+    fd_close(&made.fd);
     testbed_stop_owner();
 }
 

@@ -1,71 +1,73 @@
 /* What rankrun_send() and rankrun_recv() deliver. The ranks check their own results. */
 #include <sys/resource.h>
 
+#include "support/models.h"
 #include "support/process.h"
 
 #define MAIL BIN_DIR "/rank_mail"
 
-static void expect_success(const char *const *argv)
-{
-    process job = process_run(argv);
-    assert_status(job, 0);
-}
-
 TEST(a_bundle_is_never_freed_while_in_flight)
 {
-    expect_success(JOB("-n", "2", MAIL, "sender_exits_first"));
+    process_must_succeed(JOB("-n", "2", MAIL, "sender_exits_first"));
 }
 
 TEST(mixed_dtypes_ties_and_empty_tensors_arrive)
 {
-    expect_success(JOB("-n", "3", MAIL, "mixed_contents"));
+    process_must_succeed(JOB("-n", "3", MAIL, "mixed_contents"));
 }
 
 TEST(a_rank_can_send_to_itself_even_with_no_launcher)
 {
-    expect_success(JOB(MAIL, "mixed_contents"));
-    expect_success(ARGS(MAIL, "mixed_contents"));
+    process_must_succeed(JOB(MAIL, "mixed_contents"));
+    process_must_succeed(ARGS(MAIL, "mixed_contents"));
 }
 
 TEST(a_forwarded_bundle_keeps_its_policy)
 {
-    expect_success(JOB("-n", "3", MAIL, "forwarding"));
+    process_must_succeed(JOB("-n", "3", MAIL, "forwarding"));
+}
+
+TEST(a_model_in_several_shared_groups_is_forwarded_as_the_same_memory)
+{
+    WRITE_MODEL("model.safetensors", {"a", .shape = {2}}, {"b", .shape = {2}});
+    process_must_succeed(JOB("-n", "2", "--model", "model.safetensors", "--policy", "shared", "--policy", "1:b=cow",
+                             MAIL, "shared_model_is_forwarded"));
 }
 
 TEST(configured_applies_the_receivers_rules_tensor_by_tensor)
 {
-    expect_success(JOB("-n", "2", "--policy", "1:a=shared", "--policy", "1:b=readonly", "--policy", "1:c=clone", MAIL,
-                       "configured"));
+    process_must_succeed(JOB("-n", "2", "--policy", "1:a=shared", "--policy", "1:b=readonly", "--policy", "1:c=clone",
+                             MAIL, "configured"));
 }
 
 TEST(a_readonly_bundle_is_sent_without_a_copy)
 {
-    expect_success(JOB(MAIL, "readonly_is_not_copied"));
+    process_must_succeed(JOB(MAIL, "readonly_is_not_copied"));
 }
 
 TEST(cloning_two_small_tensors_does_not_copy_what_lies_between)
 {
-    expect_success(JOB("--policy", "[ac]=clone", MAIL, "scattered_clones"));
+    process_must_succeed(JOB("--policy", "[ac]=clone", MAIL, "scattered_clones"));
 }
 
 TEST(sixteen_bundles_do_not_block_and_the_next_does)
 {
-    expect_success(JOB("-n", "2", MAIL, "bounded_queue"));
+    process_must_succeed(JOB("-n", "2", MAIL, "bounded_queue"));
 }
 
 TEST(bad_arguments_are_named)
 {
-    expect_success(JOB(MAIL, "bad_arguments"));
+    process_must_succeed(JOB(MAIL, "bad_arguments"));
 }
 
 TEST(a_dead_receivers_queue_is_freed)
 {
-    expect_success(JOB("-n", "2", MAIL, "receiver_dies"));
+    process_must_succeed(JOB("-n", "2", MAIL, "receiver_dies"));
 }
 
 TEST_EACH(a_sender_that_dies_mid_send_delivers_all_or_nothing, 8)
 {
-    expect_success(JOB("-n", "2", MAIL, "sender_dies_mid_send", test_format("%d", 500 + _i * 1700)));
+    process_must_succeed(JOB("-n", "2", MAIL, "sender_dies_mid_send", test_format("%d", 500 + _i * 1700)));
 }
 
 TEST(nothing_from_the_last_attempt_arrives)
@@ -102,5 +104,5 @@ TEST(a_write_to_a_received_readonly_tensor_is_reported)
 
 TEST_EACH(random_scripts_match_the_model, test_size(6, 200))
 {
-    expect_success(JOB("-n", "4", BIN_DIR "/rank_mail_model", "random_script", test_format("%d", _i)));
+    process_must_succeed(JOB("-n", "4", BIN_DIR "/rank_mail_model", "random_script", test_format("%d", _i)));
 }

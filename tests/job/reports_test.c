@@ -50,6 +50,34 @@ TEST(a_failure_for_want_of_a_peer_that_exited_0_says_so)
     assert_contains(job.err, "after it was told that rank 1 was gone");
 }
 
+TEST(a_signal_with_no_name_is_given_by_number)
+{
+    process job = process_run(JOB(OBEY, test_format(":raise=%d", SIGRTMIN + 1)));
+    assert_status(job, 128 + SIGRTMIN + 1);
+    assert_contains(job.err, test_format("was killed by signal %d", SIGRTMIN + 1));
+}
+
+TEST(a_report_to_stdout_follows_the_ranks_output)
+{
+    process shell = process_run(ARGS("sh", "-c", "\"$@\" >out", "sh", RANKRUN, "--start-method", test_start_method(),
+                                     "--report", "/dev/stdout", OBEY, ":ready"));
+    assert_status(shell, 0);
+    const char *out = test_read_file("out");
+    ck_assert_ptr_eq(strstr(out, "ready"), out);
+    json_t *report = json_loads(strchr(out, '\n'), 0, NULL);
+    ck_assert_pstr_eq(json_string_value(json_object_get(report, "outcome")), "succeeded");
+    json_decref(report);
+}
+
+TEST(a_report_that_cannot_be_written_fails_a_job_that_succeeded)
+{
+    if (access("/dev/full", W_OK) < 0)
+        test_skip("this machine has no /dev/full");
+    process job = process_run(JOB("--report", "/dev/full", OBEY));
+    assert_status(job, 125);
+    assert_contains(job.err, "cannot write the report");
+}
+
 TEST(a_missing_interpreter_is_named)
 {
     test_write_file("script", "#!/no/such/python3\n");

@@ -146,6 +146,12 @@ process process_run(const char *const *argv)
     return process_run_prepared(argv, NULL);
 }
 
+void process_must_succeed(const char *const *argv)
+{
+    process finished = process_run(argv);
+    assert_status(finished, 0);
+}
+
 void process_drop_root(void)
 {
     if (geteuid() != 0)

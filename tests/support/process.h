@@ -43,6 +43,9 @@ int process_finish(process *self);
 process process_run(const char *const *argv);
 process process_run_prepared(const char *const *argv, void (*prepare)(void));
 
+/* process_run(), and fails the test unless the status is 0. */
+void process_must_succeed(const char *const *argv);
+
 /* For `prepare`: becomes the user "nobody", if the tests run as root. */
 void process_drop_root(void);
 

@@ -9,14 +9,6 @@ static const char *next_rule(const char *rule)
     return rule + strlen(rule) + 1;
 }
 
-size_t rules_size_bytes(const char *rules)
-{
-    const char *rule = rules;
-    while (*rule)
-        rule = next_rule(rule);
-    return (size_t)(rule - rules) + 1;
-}
-
 bool rules_match(const char *pattern, const char *name)
 {
     return fnmatch(pattern, name, 0) == 0;

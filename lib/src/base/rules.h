@@ -6,9 +6,6 @@
 
 #include "base/tensor.h"
 
-/* The size of a rule list, with its final zero byte. */
-size_t rules_size_bytes(const char *rules);
-
 /* Whether `pattern` matches the whole of `name`. */
 bool rules_match(const char *pattern, const char *name);
 

@@ -280,6 +280,26 @@ static void all_to_one(void)
     REQUIRE(rankrun_recv(job, RANKRUN_ANY, FOREVER, &bundle) == RANKRUN_E_PEER_GONE);
 }
 
+/* Rank 0 shares "a" and "b", and rank 1 only "a", so they are two groups of one segment. */
+static void shared_model_is_forwarded(void)
+{
+    rankrun_bundle *model;
+    OK(rankrun_model(job, &model));
+    if (rank == 0) {
+        OK(rankrun_send(job, model, 1, RANKRUN_SHARED, FOREVER));
+        *numbers_of(model, "a") = 1;
+        *numbers_of(model, "b") = 2;
+    }
+    OK(rankrun_barrier(job));
+    if (rank == 1) {
+        rankrun_bundle *forwarded = receive(0);
+        REQUIRE(*numbers_of(forwarded, "a") == 1 && *numbers_of(forwarded, "b") == 2);
+        REQUIRE(*numbers_of(model, "a") == 1 && *numbers_of(model, "b") == 0);
+        rankrun_bundle_release(forwarded);
+    }
+    rankrun_bundle_release(model);
+}
+
 static void write_to_received(void)
 {
     send_number(1, rank, RANKRUN_READONLY);
@@ -301,6 +321,7 @@ int main(int argc, char **argv)
         {"sender_dies_mid_send", sender_dies_mid_send},
         {"restart", restart},
         {"all_to_one", all_to_one},
+        {"shared_model_is_forwarded", shared_model_is_forwarded},
         {"write_to_received", write_to_received},
         {NULL, NULL},
     };
