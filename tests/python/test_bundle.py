@@ -166,3 +166,9 @@ def test_the_librarys_errors_come_with_their_messages(tmp_path):
 def test_a_tensor_with_no_name_is_refused_with_the_fix():
     with pytest.raises(rankrun.InvalidError, match=r'not a Tensor; pass \{"name": tensor\}'):
         rankrun.Bundle(torch.ones(1))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor_is_refused_by_name():
+    with pytest.raises(rankrun.UnsupportedError, match='tensor "x" is nested'):
+        rankrun.Bundle({"x": torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])})

@@ -124,8 +124,8 @@ def test_ranks_get_the_callers_interpreter_flags(method):
 
 
 def test_a_lazy_module_travels_and_stays_lazy_in_the_caller():
-    module = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d())
-    [result] = rankrun.spawn(call, (module, torch.ones(4, 3)))
+    module = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d()).double()
+    [result] = rankrun.spawn(call, (module, torch.ones(4, 3).double()))
     assert result.shape == (4, 2) and module[0].has_uninitialized_params()
 
 
@@ -144,11 +144,15 @@ def test_a_function_that_frees_its_ddp_does_not_deadlock_with_gloo():
         ({"args": (np.ones(1),), "policy": "absent.*=clone"}, r"absent\.\*"),
         ({"start_method": "thread"}, "thread"),
         ({"nprocs": 0}, "ranks"),
+        ({"nprocs": "cpu"}, "nprocs cannot be 'cpu'"),
+        ({"fn": None}, "fn is a NoneType"),
+        ({"args": (rankrun.Bundle({"x": b"1"}),)}, r"args\.0 \(Bundle\) cannot travel.*torch\(\) or numpy\(\)"),
+        ({"args": (rankrun.Bundle({"x": b"1"})["x"],)}, r'args\.0 \(Tensor\) cannot travel.*"x".*torch\(\) or numpy'),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(options, message):
     with pytest.raises(rankrun.InvalidError, match=message):
-        rankrun.spawn(call, **options)
+        rankrun.spawn(**{"fn": call} | options)
 
 
 def test_a_ranks_exception_is_raised_with_its_traceback_and_shared_tensors_are_untouched():

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from rankrun import _native
 from rankrun._dtypes import TORCH_DLPACK_CODES
-from rankrun._errors import InvalidError
+from rankrun._errors import InvalidError, UnsupportedError
 from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
 from rankrun._modules import load_into
 from rankrun._tensor import CPU, Tensor
@@ -76,6 +76,9 @@ class Bundle(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"<rankrun.Bundle of {len(self)} tensors>"
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a Bundle cannot be pickled or copied; use the views that torch() or numpy() gives")
 
     @property
     def sender(self) -> int | None:

@@ -85,8 +85,9 @@ def _memory_of_torch(tensor: Any, label: str) -> Memory:
     dtype = FROM_TORCH.get(str(tensor.dtype))
     if dtype is None:
         raise UnsupportedError(f"{label} is {tensor.dtype}, a dtype that safetensors does not have")
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
-        raise UnsupportedError(f"{label} is {tensor.layout} on {tensor.device}; it must be dense, on the CPU or a GPU")
+    layout = "nested" if tensor.is_nested else tensor.layout
+    if layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"{label} is {layout} on {tensor.device}; it must be dense, on the CPU or a GPU")
     dense = tensor.resolve_conj().resolve_neg().contiguous()
     if dense.numel() and not dense.data_ptr():
         raise UnsupportedError(f"{label} is a {type(tensor).__name__} with no memory of its own; pass a plain tensor")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rankrun import _native
 from rankrun._dtypes import DTYPES
@@ -59,6 +59,9 @@ class Tensor:
         # Taken as bytes, since torch has dtypes some releases before its DLPack importer knows them.
         capsule = _native.export(self._bundle, self.name, _AS_BYTES, False)
         return torch.from_dlpack(capsule).view(dtype).view(shape).detach()  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(f'tensor "{self.name}" cannot be pickled or copied; use its torch() or numpy() view')
 
     @property
     def __array_interface__(self) -> dict[str, Any]:

@@ -111,6 +111,12 @@ def spawn(
     cow. After the join, the caller's shared tensors hold the ranks' writes. A rank's exception is raised here, from a
     RankError that has its traceback. A `daemon` job is stopped when the caller exits; any other is waited for.
     """
+    if not callable(fn):
+        raise InvalidError(f"fn is a {type(fn).__name__}, which cannot be called; pass the function itself")
+    if not hasattr(nprocs, "__index__"):
+        raise InvalidError(f"nprocs cannot be {nprocs!r}; give a whole number")
+    if start_method not in ("spawn", "fork", "forkserver"):
+        raise InvalidError(f"unknown start_method {start_method!r}; use spawn, fork or forkserver")
     # Imported late, to keep multiprocessing and subprocess out of every rank's start-up.
     from rankrun._spawn.launch import Launch
 

@@ -21,6 +21,8 @@ from rankrun._spawn.arrival import Arrival
 from rankrun._spawn.layout import Block, Layout, Place
 from rankrun._spawn.spans import Span, is_array, span_of, span_of_array, span_of_storage, typed_storage
 
+_Reducers = Mapping[type, Callable[[Any], Any]]
+
 
 @dataclass
 class Call:
@@ -137,18 +139,31 @@ def unpack(call: Call, arrival: Arrival) -> tuple[Callable[..., object], Sequenc
 
 def pack_result(value: object, call: Call) -> bytes:
     """A rank's result or exception. Its tensors are copied into the pickle."""
-    reducers: dict[type, Callable[[Any], Any]] = {}
-    if torch := sys.modules.get("torch"):
-        # torch cannot unpickle the untyped storage that it pickles for its newer dtypes, such as float8 and uint16.
-        reducers[torch.UntypedStorage] = lambda storage: typed_storage(storage, torch.uint8).__reduce__()
-    return _dumps(value, call.by_value, reducers)
+    return _dumps(value, call.by_value, {})
 
 
-def _dumps(value: object, by_value: bool, reducers: Mapping[type, Callable[[Any], Any]], **methods: object) -> bytes:
+def _torch_reducers() -> _Reducers:
+    """For what torch itself pickles wrongly."""
+    if not (torch := sys.modules.get("torch")):
+        return {}
+
+    def reduce_lazy(tensor: Any) -> object:
+        return type(tensor), (tensor.requires_grad, tensor.device, tensor.dtype)
+
+    return {
+        # It cannot unpickle the untyped storage that it pickles for its newer dtypes, such as float8 and uint16.
+        torch.UntypedStorage: lambda storage: typed_storage(storage, torch.uint8).__reduce__(),
+        # It leaves out a lazy tensor's device and dtype.
+        torch.nn.UninitializedParameter: reduce_lazy,
+        torch.nn.UninitializedBuffer: reduce_lazy,
+    }
+
+
+def _dumps(value: object, by_value: bool, reducers: _Reducers, **methods: object) -> bytes:
     base: Any = importlib.import_module("cloudpickle").Pickler if by_value else pickle.Pickler
     inherited = base.dispatch_table if by_value else copyreg.dispatch_table
     # A pickler looks for these as it is made, so they must be its class's.
-    pickler = type("Pickler", (base,), {"dispatch_table": {**reducers, **inherited}, **methods})
+    pickler = type("Pickler", (base,), {"dispatch_table": {**reducers, **inherited, **_torch_reducers()}, **methods})
     stream = io.BytesIO()
     pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
     return stream.getvalue()
