@@ -34,3 +34,8 @@ static inline uint64_t size_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
+
+static inline uint64_t size_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}

@@ -1,7 +1,8 @@
 /* The ranks of a node move through numbered rounds together, and pass data from before a round to after it.
  *
  * Every buffer exists twice, for odd and even rounds. A rank fills the coming round's buffers, meets the others, and
- * reads what they filled. Nobody fills those again until the next round is over, which takes this rank's arrival. */
+ * reads what they filled, or answers in its place. Nobody fills those again until the next round is over, which takes
+ * this rank's arrival. */
 #pragma once
 
 #include "collectives/call.h"

@@ -57,9 +57,8 @@ typedef struct {
 static chunk chunk_at(const meeting *ranks, char *data, size_t left_bytes)
 {
     size_t size_bytes = size_min(ranks->slot_bytes, left_bytes), rank_count = (size_t)ranks->size;
-    size_t piece_bytes = size_round_up((size_bytes + rank_count - 1) / rank_count, LINE_BYTES);
-    if (piece_bytes < PIECE_MIN_BYTES)
-        piece_bytes = PIECE_MIN_BYTES;
+    size_t piece_bytes =
+        size_max(size_round_up((size_bytes + rank_count - 1) / rank_count, LINE_BYTES), PIECE_MIN_BYTES);
     size_t start_bytes = size_min((size_t)ranks->rank * piece_bytes, size_bytes);
     return (chunk){data, size_bytes, start_bytes, size_min(start_bytes + piece_bytes, size_bytes)};
 }
@@ -70,16 +69,22 @@ static void copy_others_pieces(char *to, const char *from, const chunk *part)
     memcpy(to + part->end_bytes, from + part->end_bytes, part->size_bytes - part->end_bytes);
 }
 
+/* The result replaces each rank's operand, whose lines are in this rank's cache by then. A buffer of its own would
+ * double the lines that move between caches. */
 static void reduce_own_piece(meeting *ranks, const reduction *how, const chunk *part)
 {
     char *own = part->data + part->start_bytes;
     size_t piece_bytes = part->end_bytes - part->start_bytes;
     operands from = meeting_operands(ranks, part->size_bytes, part->start_bytes, own);
     reduction_run(how, &from, own, piece_bytes / how->in_bytes);
-    memcpy(meeting_common(ranks, ROUND_COMING) + part->start_bytes, own, piece_bytes);
+    for (int peer = 0; piece_bytes > 0 && peer < ranks->size; peer++) {
+        if (peer != ranks->rank)
+            memcpy(meeting_slot(ranks, ROUND_PAST, peer, part->size_bytes) + part->start_bytes, own, piece_bytes);
+    }
 }
 
-/* Each round carries two chunks: the operands of one, and the result of the one before. */
+/* Each round carries two chunks: the operands of one, and the result of the one before. The result is in this rank's
+ * other slot, which is the coming round's. */
 static rankrun_status allreduce_in_pieces(meeting *ranks, const reduction *how, const call *own, char *data)
 {
     size_t total_bytes = own->count * how->in_bytes;
@@ -91,7 +96,8 @@ static rankrun_status allreduce_in_pieces(meeting *ranks, const reduction *how, 
         if (status != RANKRUN_OK)
             return status;
         if (reduced.data)
-            copy_others_pieces(reduced.data, meeting_common(ranks, ROUND_PAST), &reduced);
+            copy_others_pieces(reduced.data, meeting_slot(ranks, ROUND_COMING, ranks->rank, reduced.size_bytes),
+                               &reduced);
         if (offered.size_bytes == 0)
             return RANKRUN_OK;
         reduce_own_piece(ranks, how, &offered);
