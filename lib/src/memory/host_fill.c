@@ -75,17 +75,17 @@ static bool run_add(file_run *run, void *to, uint64_t size_bytes, int fd, uint64
     return true;
 }
 
-/* MADV_COLLAPSE gives a memfd a huge page whatever shmem_enabled says, if one small page is there to start from.
- * Where it is refused, one call for all the small pages is the next best; and where that is too, plain faults do. */
-static void provide_pages(const host_draft *draft, uint64_t start_bytes, uint64_t size_bytes)
+/* MADV_COLLAPSE gives a memfd a huge page whatever shmem_enabled says, if one small page is there to start from. That
+ * one is made by writing to `unfilled_bytes`: touching it would make a page table, whose removal interrupts every
+ * thread. Where this is refused, one call for all the small pages is the next best; failing that, plain faults do. */
+static void provide_pages(const host_draft *draft, uint64_t start_bytes, uint64_t size_bytes, uint64_t unfilled_bytes)
 {
     char *start = draft->base + start_bytes;
-    if (draft->fd >= 0 && size_bytes == HUGE_PAGE_BYTES) {
-        (void)*(volatile char *)start;
-        if (madvise(start, size_bytes, MADV_COLLAPSE) == 0)
-            return;
-    }
-    madvise(start, size_bytes, MADV_POPULATE_WRITE);
+    bool is_huge = draft->fd >= 0 && size_bytes == HUGE_PAGE_BYTES &&
+                   pwrite(draft->fd, "", 1, (off_t)unfilled_bytes) == 1 &&
+                   madvise(start, size_bytes, MADV_COLLAPSE) == 0;
+    if (!is_huge)
+        madvise(start, size_bytes, MADV_POPULATE_WRITE);
 }
 
 static size_t first_piece_past(const contents *source, uint64_t offset_bytes)
@@ -108,7 +108,8 @@ static bool fill_chunk(const fill *self, uint64_t start_bytes)
     size_t i = first_piece_past(source, start_bytes);
     if (i == source->piece_count || source->pieces[i].offset_bytes >= end_bytes)
         return true;
-    provide_pages(self->draft, start_bytes, end_bytes - start_bytes);
+    provide_pages(self->draft, start_bytes, end_bytes - start_bytes,
+                  size_max(start_bytes, source->pieces[i].offset_bytes));
 
     file_run run;
     run.count = 0;
