@@ -1,5 +1,6 @@
 """The fork server: an unmodified program cannot tell it from spawn."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -130,3 +131,44 @@ def test_a_preload_that_is_not_installed_is_named():
 )
 def test_auto_takes_the_frameworks_imported_before_the_environment_is_written(source, expected):
     assert {name.partition(".")[0] for name in automatic_modules(source.encode())} == expected
+
+
+KEEPER = """
+class Keeper:
+    pass
+
+def keeps_the_globals():
+    pass
+"""
+
+
+@pytest.mark.parametrize("place", ["own", "keeper.log", "keeper.Keeper.log"])
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_a_file_left_open_is_finished_at_exit_even_by_a_preloaded_module(tmp_path, place, opener):
+    (tmp_path / "keeper.py").write_text(KEEPER)
+    call = f"{'gzip.' if opener is gzip.open else ''}open('log', 'wt')"
+    (tmp_path / "main.py").write_text(f"import gzip, keeper\n{place} = {call}\n{place}.write('all of it')\n")
+    run(RANKRUN, "--start-method", "forkserver", "--preload", "keeper", "main.py", cwd=tmp_path)
+    with opener(tmp_path / "log", "rt") as file:
+        assert file.read() == "all of it"
+
+
+def test_an_object_that_a_preloaded_module_holds_is_finalised_at_exit(tmp_path):
+    (tmp_path / "keeper.py").write_text(KEEPER)
+    (tmp_path / "main.py").write_text(
+        "import keeper, os\nclass Last:\n    def __del__(self, write=os.write):\n        write(1, b'finalised')\n"
+        "keeper.Keeper.last = Last()\n"
+    )
+    assert (
+        "finalised"
+        in run(RANKRUN, "--start-method", "forkserver", "--preload", "keeper", "main.py", cwd=tmp_path).stdout
+    )
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_what_a_file_buffered_before_the_fork_is_written_once(tmp_path, method):
+    (tmp_path / "early.py").write_text("log = open('log', 'a')\nlog.write('before ')\ndef keeps_the_globals(): pass\n")
+    (tmp_path / "main.py").write_text("import early, rankrun\nrankrun.init()\nearly.log.write('after ')\n")
+    preload = ["--preload", "early"] if method == "forkserver" else []
+    run(RANKRUN, "-n", 2, "--start-method", method, *preload, "main.py", cwd=tmp_path)
+    assert (tmp_path / "log").read_text() == "before after after "

@@ -1,11 +1,11 @@
 """Takes the interpreter through the fork point, where a template turns into ranks."""
 
-import contextlib
 import os
 import sys
 
 from rankrun import _native
 from rankrun._errors import InvalidError
+from rankrun._heap import flush_files
 from rankrun._store import hasten_clients
 
 
@@ -14,10 +14,7 @@ def fork_ranks() -> None:
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         raise InvalidError("CUDA was initialised before the ranks were forked; use it only after rankrun.init()")
-    # What is still buffered would be written by every rank.
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
+    flush_files()
 
     threads_before = os.environ.get("OMP_NUM_THREADS")
     _native.fork_ranks()

@@ -13,6 +13,7 @@ from types import ModuleType, TracebackType
 
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
+from rankrun._heap import freeze
 from rankrun._preload import preload, refresh_preloaded
 
 
@@ -29,12 +30,11 @@ def main() -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
 
-    # Objects that the collector never visits keep their pages shared, and make the ranks' exits cheap.
-    gc.disable()
+    gc.disable()  # a collection would find little, and leave holes in the pages for the ranks to fill
     try:
         names = [name.strip() for name in preload_list.split(",") if name.strip()]
         preload(names, _read_source(program if is_script else _find_module(program)))
-        gc.freeze()
+        freeze()
         gc.enable()
         fork_ranks()
     except Error as error:
