@@ -13,7 +13,7 @@ static const struct {
 
 TEST_EACH(a_job_works_without_the_newer_system_calls, COUNT_OF(systems))
 {
-    if (!deny_newer_calls(systems[_i].call_errno))
+    if (!deny_newer_calls(systems[_i].call_errno) || !deny_call(SYS_getrandom, systems[_i].call_errno))
         test_skip(NO_SECCOMP);
     ck_assert(syscall(SYS_getrandom, NULL, 0, 0) < 0 && errno == systems[_i].call_errno);
     ck_assert(madvise(NULL, 0, ADVICE_POPULATE_READ) < 0 && errno == systems[_i].advice_errno);

@@ -34,7 +34,7 @@ static bool deny(uint16_t comparison, uint32_t number, uint32_t least_argument, 
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}) == 0;
 }
 
-static bool deny_call(uint32_t number, int errno_value)
+bool deny_call(uint32_t number, int errno_value)
 {
     return deny(BPF_JEQ, number, 0, errno_value);
 }
@@ -53,7 +53,6 @@ bool deny_memory_policies(int errno_value)
 bool deny_newer_calls(int errno_value)
 {
     return deny(BPF_JGE, FIRST_NEWER_CALL, 0, errno_value) && deny_call(CLONE3_CALL, ENOSYS) &&
-           deny_call(FACCESSAT2_CALL, ENOSYS) && deny_call(SYS_getrandom, errno_value) &&
-           deny_memory_policies(errno_value) &&
+           deny_call(FACCESSAT2_CALL, ENOSYS) && deny_memory_policies(errno_value) &&
            deny_advice_from(ADVICE_POPULATE_READ, errno_value == ENOSYS ? EINVAL : errno_value);
 }

@@ -14,6 +14,8 @@ enum {
 
 #define NO_SECCOMP "this system has no seccomp filters"
 
+bool deny_call(uint32_t number, int errno_value);
+
 /* madvise() with that advice or a newer one. */
 bool deny_advice_from(uint32_t advice, int errno_value);
 
