@@ -6,6 +6,7 @@ import gc
 import io
 import sys
 from collections.abc import Iterable
+from itertools import compress
 from types import FunctionType
 from typing import Any
 
@@ -17,12 +18,11 @@ def flush_files() -> None:
 
 def freeze() -> None:
     """Keeps the collector off all that exists, since a rank copies each page whose objects it scans or frees."""
-    objects = gc.get_objects()
-    files = _open_files(objects)
+    kept = _of_kinds(gc.get_objects(), {FunctionType, *_file_kinds()})
+    files = _open_files(kept)
     _flush(files)
-    # As a frozen cycle, this list saves each rank from freeing the functions and their code as it exits.
-    functions: list[object] = [each for each in objects if type(each) is FunctionType]
-    functions.append(functions)
+    # As a frozen cycle, the list saves each rank from freeing the functions and their code as it exits.
+    kept.append(kept)
     gc.freeze()
     atexit.register(_thaw_if_needed, files)
 
@@ -31,18 +31,24 @@ def _thaw_if_needed(frozen_files: list[Any]) -> None:
     """Whatever a frozen object holds is never finalised. If that could matter, the rank exits the slow, usual way."""
     _flush(frozen_files)
     objects = gc.get_objects()  # which leaves out the frozen ones
-    if _open_files(objects) or any(type(getattr(kind, "__del__", None)) is FunctionType for kind in _kinds(objects)):
+    finalisers = (getattr(kind, "__del__", None) for kind in set(map(type, objects)))
+    if _open_files(objects) or FunctionType in map(type, finalisers):
         gc.unfreeze()
 
 
-def _kinds(objects: list[Any]) -> set[type]:
-    return set(map(type, objects))
+def _of_kinds(objects: list[Any], kinds: set[type]) -> list[Any]:
+    """There are half a million with torch, so no Python code runs for each."""
+    return list(compress(objects, map(kinds.__contains__, map(type, objects))))
+
+
+def _file_kinds(base: type = io.IOBase.__mro__[1]) -> set[type]:
+    """Built-in files are only registered with IOBase, but they derive from its own base."""
+    return {base}.union(*map(_file_kinds, type.__subclasses__(base)))
 
 
 def _open_files(objects: list[Any]) -> list[Any]:
-    kinds = {kind for kind in _kinds(objects) if hasattr(kind, "__del__") and issubclass(kind, io.IOBase)}
     files = []
-    for file in [each for each in objects if type(each) in kinds]:
+    for file in _of_kinds(objects, _file_kinds()):
         with contextlib.suppress(Exception):  # one that is detached or half built
             if not file.closed and file.writable():
                 files.append(file)
