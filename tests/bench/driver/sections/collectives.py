@@ -71,4 +71,4 @@ def rows(ranks: int, sizes_bytes: Sequence[int], figures: Mapping[str, Figure]) 
 def run(options: Options) -> Iterator[Row]:
     sizes_bytes = options.size([8, 4096, MIB, 64 * MIB], smoke=[4096])
     for ranks in (2, options.size(4, smoke=3)):
-        yield from rows(ranks, sizes_bytes, measure(ranks, sizes_bytes, options.repeats(2)))
+        yield from rows(ranks, sizes_bytes, measure(ranks, sizes_bytes, options.repeats(5)))

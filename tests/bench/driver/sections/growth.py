@@ -1,6 +1,11 @@
-"""Ten times the model, the tensors and the ranks, and a load from a cold disk. It needs 5 GB of disk, and 12 of RAM."""
+"""Ten times the model, the tensors and the ranks, and loads from a cold disk and after an idle spell.
 
-from collections.abc import Iterator
+It needs 5 GB of disk, and 12 of RAM.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from safetensors.numpy import load_file
 
@@ -8,6 +13,7 @@ from .. import models
 from ..measure import Options, Trial, race, rehearsed
 from ..models import EVERY_PAGE, EVERY_WORD, Model
 from ..results import Row, Target, amount
+from .model import PEERS
 
 FACTOR = 10
 
@@ -46,18 +52,19 @@ def more_ranks(options: Options, model: Model) -> Iterator[Row]:
     return compare(options, work, (model, FACTOR * ranks), f"{ranks} ranks", (model, ranks))
 
 
-def cold_disk(options: Options, model: Model, ranks: int) -> Iterator[Row]:
-    def after_eviction(warm_trial: Trial) -> Trial:
+def after(options: Options, work: str, prepare: Callable[[], None], way: str, job: Job) -> Row:
+    """Beside one of the peers' ways, with `prepare` before each run."""
+
+    def prepared(warm_trial: Trial) -> Trial:
         def trial() -> list[tuple[str, float]]:
-            model.evict()
+            prepare()
             return warm_trial()
 
         return trial
 
-    trials = [models.native_time("rankrun", model, ranks, EVERY_WORD), models.peers_time(["load_file"], model, ranks)]
-    figures = race([after_eviction(trial) for trial in trials], options.repeats(3))
-    work = f"GPT-2 from a cold disk, read by {ranks} `cow` ranks"
-    yield Row(work, figures.get("rankrun"), "`load_file`", figures.get("load_file"))
+    trials = [models.native_time("rankrun", *job, EVERY_WORD), models.peers_time([way], *job)]
+    figures = race([prepared(trial) for trial in trials], options.repeats(3))
+    return Row(f"GPT-2 {work}, read by {job[1]} `cow` ranks", figures.get("rankrun"), PEERS[way], figures.get(way))
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -66,4 +73,6 @@ def run(options: Options) -> Iterator[Row]:
         yield from more_bytes(options, model, ranks)
         yield from more_tensors(options, ranks)
         yield from more_ranks(options, model)
-        yield from cold_disk(options, model, ranks)
+        yield after(options, "from a cold disk", model.evict, "load_file", (model, ranks))
+        idle_s = options.size(10, smoke=0)
+        yield after(options, f"after {idle_s} idle seconds", partial(time.sleep, idle_s), "share", (model, ranks))

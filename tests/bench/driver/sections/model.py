@@ -25,7 +25,7 @@ def beside_peers(options: Options, model: Model) -> Iterator[Row]:
             twice=models.peers_time(sorted([*PEERS, *PEERS]), model, ranks),
         ),
     ]
-    figures = race(trials, options.repeats(3))
+    figures = race(trials, options.repeats(5))
     for work, ours, peer, target in [
         ("`cow` ranks, load included", "cow ranks", "share", Target("faster", 4)),
         ("`cow` ranks, load included", "cow ranks", "load_file", Target("within", 2)),

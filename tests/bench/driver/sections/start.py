@@ -42,10 +42,12 @@ def launcher_memory(launcher: str, ranks: int) -> Trial:
 
 
 def run(options: Options) -> Iterator[Row]:
-    for ranks, speedup in options.size([(4, 1.7), (64, 1.15)], smoke=[(2, 1.7)]):
-        trials = {launcher: start_time(launcher, ranks) for launcher in LAUNCHERS}
+    # With 64 ranks that never call MPI, Open MPI 4.1's launcher often fails to exit.
+    races = [(4, 1.7, PEERS), (64, 1.15, ["hydra", "torchrun"])]
+    for ranks, speedup, peers in options.size(races, smoke=[(2, 1.7, PEERS)]):
+        trials = {launcher: start_time(launcher, ranks) for launcher in ["rankrun", *peers]}
         figures = race(list(trials.values()), options.repeats(15), slow=[trials["torchrun"]])
-        for peer in PEERS:
+        for peer in peers:
             target = Target("faster", speedup) if peer == "hydra" else None
             yield Row(f"start and reap {ranks} native ranks", figures.get("rankrun"), peer, figures.get(peer), target)
 
