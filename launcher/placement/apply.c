@@ -3,10 +3,8 @@
 #include <sched.h>
 #include <string.h>
 
-#include "base/size.h"
+#include "memory/host.h"
 #include "placement/binding.h"
-
-#define HUGE_PAGE_BYTES (2 * MIB)
 
 /* Returns errno, or 0. A kernel without NUMA has one node, so there the memory is already where it should be. */
 static int set_policy(int mode, const id_mask *nodes)

@@ -9,7 +9,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <termios.h>
 
 #include "base/exit.h"
 #include "base/io.h"
@@ -31,12 +30,6 @@ static struct {
     size_t count;
 } foreign;
 
-/* As the terminal on stdin was found. */
-static struct {
-    bool is_known;
-    struct termios modes;
-} terminal;
-
 static sweep_verdict note_foreign(pid_t pid, void *context)
 {
     (void)context;
@@ -53,17 +46,6 @@ static sweep_verdict judge_orphan(pid_t pid, void *context)
     for (size_t i = 0; i < foreign.count; i++)
         is_foreign |= pid == foreign.pids[i];
     return is_foreign ? SWEEP_KEEP : SWEEP_KILL;
-}
-
-static bool terminal_read(struct termios *modes)
-{
-    return tcgetpgrp(STDIN_FILENO) == getpgrp() && tcgetattr(STDIN_FILENO, modes) == 0;
-}
-
-static void terminal_set(const struct termios *modes)
-{
-    if (terminal.is_known && tcgetpgrp(STDIN_FILENO) == getpgrp())
-        tcsetattr(STDIN_FILENO, TCSANOW, modes);
 }
 
 /* A signal that was inherited as ignored is left so. */
@@ -98,8 +80,8 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
 {
     if (!catch_signals(settings, self))
         return error_system("cannot watch for signals");
-    terminal.is_known = terminal_read(&terminal.modes);
-    self->may_read_stdin = terminal.is_known || tcgetpgrp(STDIN_FILENO) < 0;
+    self->terminal = terminal_save();
+    self->may_read_stdin = !terminal_is_anothers();
     sweep_children(note_foreign, NULL);
 
     int line[2];
@@ -137,12 +119,10 @@ static void let_through(int signal_number)
 static void suspend(const guardian *self)
 {
     relay(self, SIGTSTP);
-    struct termios in_use;
-    bool has_terminal = terminal_read(&in_use);
-    terminal_set(&terminal.modes);
+    terminal_state in_use = terminal_save();
+    terminal_restore(&self->terminal);
     let_through(SIGTSTP);
-    if (has_terminal)
-        terminal_set(&in_use);
+    terminal_restore(&in_use);
     relay(self, SIGCONT);
 }
 
@@ -215,7 +195,7 @@ int guardian_watch(guardian *self, record *report)
     }
     /* After a healthy job in a pipeline, changed modes are a pager's. */
     if (wait_status != 0 || !stdout_is_pipe())
-        terminal_set(&terminal.modes);
+        terminal_restore(&self->terminal);
 
     if (WIFSIGNALED(wait_status)) {
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,

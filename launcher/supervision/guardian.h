@@ -7,9 +7,11 @@
 #include "config/config.h"
 #include "process/caller.h"
 #include "report/record.h"
+#include "supervision/terminal.h"
 
 typedef struct {
     caller_state caller;
+    terminal_state terminal; /* as it was found */
     sigset_t stop_signals;
     int signal_fd;    /* each of the two processes reads its own signals from it */
     int suspend_fd;   /* the guardian's: readable while SIGTSTP is pending */

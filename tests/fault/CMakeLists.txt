@@ -5,7 +5,7 @@ target_link_libraries(fault_rank PRIVATE rankrun)
 
 # For tests/run.sh --deny.
 add_executable(fault_deny deny.c ../support/deny.c)
-target_include_directories(fault_deny PRIVATE .. "${PROJECT_SOURCE_DIR}/launcher" "${PROJECT_SOURCE_DIR}/lib/src")
+target_include_directories(fault_deny PRIVATE .. "${PROJECT_SOURCE_DIR}/lib/src")
 
 rankrun_test_program(target denied_test.c small_job.c)
 rankrun_test_each_method(${target} job)

@@ -7,6 +7,9 @@ foreach(source ${programs})
   target_link_libraries(rank_${name} PRIVATE rankrun pthread m ${CMAKE_DL_LIBS})
 endforeach()
 
+# Not a rank program: under forkserver, one that is linked to the library would itself be the template.
+add_executable(adopter adopter.c)
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   rankrun_test_program(target "${source}")

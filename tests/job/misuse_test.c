@@ -94,7 +94,7 @@ TEST(a_missing_temporary_folder_for_the_logs_is_named)
 
 TEST(a_wrapper_that_adopts_orphans_is_refused_where_ranks_are_forked)
 {
-    process job = process_run(JOB("-n", "2", BIN_DIR "/rank_adopt", OBEY, ":barrier", ":ready"));
+    process job = process_run(JOB("-n", "2", BIN_DIR "/adopter", OBEY, ":barrier", ":ready"));
     bool is_spawn = test_start_method_is("spawn");
     assert_status(job, is_spawn ? 0 : 2);
     ck_assert_int_eq(text_count(job.out, "ready"), is_spawn ? 2 : 0);

@@ -1,6 +1,5 @@
 /* Whole jobs on a terminal. The test plays the shell, with job control, and the person at the keyboard. */
 #include <pty.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -143,16 +142,6 @@ TEST(a_rank_that_fails_leaves_the_terminal_as_it_was_found)
     assert_contains(screen_of(job.out), "(debug) \nrankrun: ");
 }
 
-/* Only a process's parent can wait for it to stop. */
-static void await_stopped(const char *pid_line)
-{
-    const char *path = test_format("/proc/%ld/stat", strtol(pid_line + strlen("pid "), NULL, 10));
-    char status[1024];
-    while (io_read_text(path, status, sizeof status) > 0 && !strstr(status, ") T "))
-        sched_yield();
-    assert_contains(status, ") T ");
-}
-
 TEST(ctrl_z_stops_every_rank_and_fg_continues_them)
 {
     process job = start_on_terminal(JOB("-n", "2", talk, "0:noecho", "pid", "0:read", "barrier", "out=done\n"));
@@ -162,7 +151,7 @@ TEST(ctrl_z_stops_every_rank_and_fg_continues_them)
     ck_assert(waitpid(job.pid, &wait_status, WUNTRACED) == job.pid && WIFSTOPPED(wait_status));
     ck_assert(terminal_echoes());
     for (const char *line = job.out; (line = strstr(line, "pid ")); line++)
-        await_stopped(line);
+        process_await_state(process_pid_in(line), 'T');
 
     ck_assert_int_eq(kill(job.pid, SIGCONT), 0);
     type("back\n");

@@ -16,12 +16,12 @@
 #include <sys/wait.h>
 
 #include "base/argument.h"
+#include "base/exit.h"
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "ipc/letter.h"
 
 enum {
-    EXIT_LAUNCHER_FAILED = 125,
     MAX_NUMA_NODES = 1024
 };
 
