@@ -172,3 +172,8 @@ def test_what_a_file_buffered_before_the_fork_is_written_once(tmp_path, method):
     preload = ["--preload", "early"] if method == "forkserver" else []
     run(RANKRUN, "-n", 2, "--start-method", method, *preload, "main.py", cwd=tmp_path)
     assert (tmp_path / "log").read_text() == "before after after "
+
+
+def test_a_script_that_frees_its_ddp_does_not_deadlock_with_gloo():
+    result = run(RANKRUN, "-n", 2, "--start-method", "forkserver", PROGRAMS / "local_ddp.py")
+    assert result.stdout.count("reduced") == 2

@@ -5,6 +5,7 @@ import sys
 
 from rankrun import _native
 from rankrun._errors import InvalidError
+from rankrun._groups import keep_groups
 from rankrun._heap import flush_files
 from rankrun._store import hasten_clients
 
@@ -20,6 +21,7 @@ def fork_ranks() -> None:
     _native.fork_ranks()
     _refresh_environ()
     hasten_clients()
+    keep_groups()
 
     # torch read the variable when it was imported.
     threads = os.environ.get("OMP_NUM_THREADS", "")
