@@ -7,30 +7,43 @@
 
 #include "base/say.h"
 
+/* Ends a text that is longer than that with "...", between two characters. */
+static char *cut_short(char *text, size_t most_bytes)
+{
+    if (strlen(text) <= most_bytes)
+        return text;
+    char *end = text + most_bytes - strlen("...");
+    while (end > text && text_character_bytes(end) == 0)
+        end--;
+    stpcpy(end, "...");
+    return text;
+}
+
 phrase origin_text(origin where)
 {
     phrase result = {""};
     if (!origin_given(where))
         return result;
-    /* Editors follow a bare FILE:LINE, so a name keeps its quotes only if it needs escapes. */
-    phrase quoted = text_quote(where.name);
-    const char *name = strlen(quoted.text) == strlen(where.name) + 2 ? where.name : quoted.text;
-    int room = (int)(sizeof result.text - sizeof ":-2147483648");
+    /* Editors follow a bare FILE:LINE, so a name keeps its quotes only if it needs escapes or is cut short. */
+    result = text_quote(where.name);
+    size_t length = strlen(where.name);
+    if (strlen(result.text) == length + 2 && memcmp(result.text + 1, where.name, length) == 0)
+        stpcpy(result.text, where.name);
+    length = strlen(cut_short(result.text, sizeof result.text - sizeof ":2147483647"));
     if (where.line > 0)
-        snprintf(result.text, sizeof result.text, "%.*s:%d", room, name, where.line);
-    else
-        snprintf(result.text, sizeof result.text, "%.*s", room, name);
+        snprintf(result.text + length, sizeof result.text - length, ":%d", where.line);
     return result;
 }
 
 void faults_add(faults *list, origin where, const char *format, ...)
 {
-    char message[FAULT_BYTES];
+    char message[FAULT_BYTES + 1];
     int used = origin_given(where) ? snprintf(message, sizeof message, "%s: ", origin_text(where).text) : 0;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
     va_end(arguments);
+    cut_short(message, FAULT_BYTES - 1);
 
     for (size_t i = 0; i < list->count && i < FAULTS_KEPT; i++) {
         if (strcmp(list->messages[i], message) == 0)
@@ -51,8 +64,12 @@ void faults_say(const faults *list)
 
 phrase faults_suggestion(const spelling *search)
 {
+    static const char question[] = "; did you mean ";
     phrase result = {""};
-    if (search->best)
-        snprintf(result.text, sizeof result.text, "; did you mean %.380s?", text_quote(search->best).text);
+    if (search->best) {
+        phrase best = text_quote(search->best);
+        cut_short(best.text, sizeof result.text - sizeof question - strlen("?"));
+        stpcpy(stpcpy(stpcpy(result.text, question), best.text), "?");
+    }
     return result;
 }

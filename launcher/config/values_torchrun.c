@@ -22,8 +22,10 @@ static rankrun_status nodes_read(const assignment *given, void *field)
         return status;
     if (least > most)
         return error_set(RANKRUN_E_INVALID, "the range %d:%d runs backwards", least, most);
-    if (least < most)
+    if (least < most) {
+        sprintf(given->text, "%d:%d", least, most); /* as it goes into a command; no longer than it was typed */
         return RANKRUN_E_UNSUPPORTED;
+    }
     ((int_setting *)field)->value = least;
     return RANKRUN_OK;
 }
