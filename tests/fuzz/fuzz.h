@@ -12,7 +12,7 @@ typedef struct {
 } fuzz_bytes;
 
 /* An input may have several parts, such as a file and a command line, with this between them. */
-#define FUZZ_BREAK "\n%%\n"
+#define FUZZ_BREAK "\n@@\n"
 
 /* Each target has these two. */
 

@@ -27,19 +27,44 @@ static void add_shipped_configs(void)
     globfree(&files);
 }
 
+static void add_line_start(const char *name, const char *after)
+{
+    char word[sizeof(phrase) + 8];
+    snprintf(word, sizeof word, "\n%s%s", name, after);
+    fuzz_add_word(fuzz_text(word));
+}
+
 static void add_setting_words(const setting *each)
 {
-    fuzz_add_word(fuzz_text(each->places & IN_FILE ? each->name : setting_flag(each).text));
+    if (each->places & IN_FILE)
+        add_line_start(each->name, " = ");
+    if (each->places & AS_FLAG)
+        add_line_start(setting_flag(each).text, "\n");
     if (each->places & AS_TORCHRUN)
-        fuzz_add_word(fuzz_text(setting_variable(each).text));
+        add_line_start(setting_variable(each).text, "=");
     for (const keyword *word = each->keywords; word && word->word; word++)
         fuzz_add_word(fuzz_text(word->word));
+}
+
+/* Words that are too long for a message, which must not cut them inside a character. */
+static void add_long_words(void)
+{
+    char word[400] = "", seed[4096];
+    for (char *end = word; end < word + 390;)
+        end = stpcpy(end, "重");
+    snprintf(seed, sizeof seed, FUZZ_BREAK "--nnodes=1:1\n--tie=%s=a\n--role=%s\n--rdzv-id=%.240s\n%s\n%s\n%s\n%s",
+             word, word, word, word, word, word, word);
+    fuzz_add_seed(fuzz_text(seed));
+    snprintf(seed, sizeof seed, FUZZ_BREAK "--model=%s\n--policy=[%sh]*=cow\n--master-addr=%.240s\np", word, word,
+             word);
+    fuzz_add_seed(fuzz_text(seed));
 }
 
 void fuzz_prime(void)
 {
     static const char utf16[] = "\xff\xfe[\0j\0o\0b\0]\0\n\0c\0o\0m\0m\0a\0n\0d\0=\0\x3d\xd8\x00\xde";
     add_shipped_configs();
+    add_long_words();
     fuzz_add_seed((fuzz_bytes){utf16, sizeof utf16 - 1});
     fuzz_add_seed(fuzz_text("[job]\r\ncommand = ~/a.py \"b c\" \\\n $'\\x01' ${local_rank}\nranks: 3\ngrace = 1m 2.5s\n"
                             "preload = auto, a.b\nbind = numa\n[model]\npath = hf:a/b\ntie = a = 'b' # c\n"
@@ -50,6 +75,7 @@ void fuzz_prime(void)
     fuzz_add_seed(fuzz_text(FUZZ_BREAK "--nproc_per=2\n--rdzv-endpoint=[::1]:5\n--tee=0:1,1:2\n--local-ranks-filter=0\n"
                                        "--signals-to-handle=TERM,SIGUSR1\n-m\ntrain" FUZZ_BREAK
                                        "HOME=/h\nPET_NNODES=2:2\nPET_NODE_RANK=1\nPET_ROLE=r"));
+    fuzz_add_seed(fuzz_text("[job]\ncommand = 'a b'\nmodule = yes\nrole = $'\\n'" FUZZ_BREAK "--dry-run\n--json"));
     for (size_t i = 0; setting_at(i); i++)
         add_setting_words(setting_at(i));
     fuzz_add_words("[job]\n [model]\n [env]\n [rank [local_rank env. \\\n $' \\x ~/ hf: cuda: ${local_rank} .py 4096 "

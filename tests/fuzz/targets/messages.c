@@ -15,6 +15,7 @@
 enum {
     MOST_MESSAGES = 16,
     MOST_FDS = 4,
+    MOST_KINDS = 24, /* some more than there are */
     SEGMENT_BYTES = 1 << 18
 };
 
@@ -52,16 +53,14 @@ static void depot_fill(depot *self)
     depot_store(self, (size_t)planned->live_segment, segment_create(true));
 }
 
-static void add_seed(const void *first, size_t first_bytes, char first_fds, const void *second, size_t second_bytes,
-                     char second_fds)
+static void add_seed(const void *first, size_t first_bytes, const letter *second)
 {
     const table *layout = &planned_job()->plan.table;
     char seed[2048];
-    char *end = stpcpy(mempcpy(seed, layout->block, layout->block_bytes), FUZZ_BREAK);
-    *end++ = first_fds;
+    char *end = stpcpy(mempcpy(seed, layout->block, layout->block_bytes), FUZZ_BREAK "\1");
     end = stpcpy(mempcpy(end, first, first_bytes), FUZZ_BREAK);
-    *end++ = second_fds;
-    end = mempcpy(end, second, second_bytes);
+    *end++ = (char)second->fds.count;
+    end = mempcpy(end, second->head, second->size_bytes);
     fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
 }
 
@@ -78,20 +77,19 @@ void fuzz_prime(void)
     fuzz_require_ok(letter_take(ends[1], 0, &answer));
     close(ends[0]);
     close(ends[1]);
-    for (message_kind kind = MESSAGE_MODEL; kind <= MESSAGE_INBOX; kind++) {
+    for (message_kind kind = MESSAGE_MODEL; (int)kind <= MOST_KINDS; kind++) {
         error_message first = {.head = message_head_of(kind, 1)};
         size_t size_bytes = kind == MESSAGE_ERROR   ? sizeof(error_message)
                             : kind == MESSAGE_FAULT ? sizeof(fault_message)
                                                     : sizeof(message_head);
-        add_seed(&first, size_bytes, (char)(kind == MESSAGE_INBOX), answer.head, answer.size_bytes,
-                 (char)answer.fds.count);
+        add_seed(&first, size_bytes, &answer);
     }
     const uint64_t edges[] = {0, 1, 4096, SEGMENT_BYTES, INT32_MAX, UINT32_MAX, INT64_MAX, UINT64_MAX};
     for (size_t i = 0; i < COUNT_OF(edges); i++)
         fuzz_add_word((fuzz_bytes){(const char *)&edges[i], edges[i] > UINT32_MAX ? 8 : 4});
 }
 
-/* Sends the messages, and then the end of the stream. With a NULL `fds`, none has descriptors. */
+/* Sends the messages, and then the end of the stream. */
 static void send_all(fuzz_bytes messages, int socket_fd, const int fds[MOST_FDS])
 {
     for (int sent = 0; sent < MOST_MESSAGES && messages.size_bytes > 0; sent++) {
@@ -99,7 +97,7 @@ static void send_all(fuzz_bytes messages, int socket_fd, const int fds[MOST_FDS]
         if (part.size_bytes == 0)
             continue;
         fd_list attached = {.count = 0};
-        for (; fds && attached.count < (size_t)(part.data[0] & 0xff) % (MOST_FDS + 1); attached.count++)
+        for (; attached.count < (size_t)(part.data[0] & 0xff) % (MOST_FDS + 1); attached.count++)
             attached.fds[attached.count] = fds[attached.count];
         fuzz_require(message_send(socket_fd, part.data + 1, part.size_bytes - 1, &attached, MSG_DONTWAIT),
                      strerror(errno));
@@ -130,7 +128,7 @@ static void supervisor_receive(fuzz_bytes messages)
         links[i] = (rank_link){.owner = &self, .local_rank = i, .control.fd = -1};
         fuzz_require_ok(service_open(&links[i], &rank_fds[i]));
     }
-    send_all(messages, rank_fds[0], NULL);
+    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], self.board_fd, self.board_fd});
     for (int i = 0; i < 2; i++) {
         service_close(&links[i]);
         close(rank_fds[i]);
