@@ -9,6 +9,7 @@
 
 #include "base/scoped.h"
 #include "config/words.h"
+#include "format/hub.h"
 
 static const keyword *keyword_find(const keyword *keywords, const char *text)
 {
@@ -192,7 +193,7 @@ const value_type type_text = {.read = text_read, .print = text_print, .empty_is_
 
 bool value_is_relative_path(const setting *self, const char *path)
 {
-    bool is_hub_name = (self->places & IN_MODEL) && strncmp(path, "hf:", 3) == 0;
+    bool is_hub_name = (self->places & IN_MODEL) && hub_id_of(path);
     return *path != '/' && !is_hub_name;
 }
 

@@ -1,15 +1,7 @@
 /* Finds the file that a model's path stands for. */
 #pragma once
 
-#include <limits.h>
-
-#include "rankrun.h"
-
-#define HUB_PREFIX "hf:"
-
-typedef struct {
-    char text[PATH_MAX];
-} file_path;
+#include "format/path.h"
 
 /* For a folder or hf:org/name[@revision], gives its safetensors file or shard index; for anything else, the path
  * itself. A message does not repeat `request`. */

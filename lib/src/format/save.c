@@ -11,7 +11,7 @@
 #include "base/scoped.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "format/locate.h"
+#include "format/hub.h"
 #include "format/pool.h"
 #include "format/replace.h"
 #include "format/safetensors.h"
@@ -243,7 +243,7 @@ rankrun_status save_safetensors(const save_source *source, const char *path)
 {
     if (!path || !path[0])
         return error_set(RANKRUN_E_INVALID, "the path to save to is empty");
-    if (strncmp(path, HUB_PREFIX, strlen(HUB_PREFIX)) == 0)
+    if (hub_id_of(path))
         return error_set(RANKRUN_E_INVALID, "cannot save into the hub cache as %s; name a file", text_quote(path).text);
     writer self = {.source = source};
     rankrun_status status = check_tensors(source);

@@ -1,0 +1,23 @@
+/* Paths of a fixed size. */
+#include "format/path.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+rankrun_status path_format(file_path *path, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX)
+        return error_set(RANKRUN_E_INVALID, "the path is longer than the limit of %d bytes", PATH_MAX - 1);
+    return RANKRUN_OK;
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}

@@ -1,0 +1,14 @@
+/* Paths of a fixed size. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} file_path;
+
+rankrun_status path_format(file_path *path, const char *format, ...) PRINTF_LIKE(2, 3);
+bool path_is_folder(const char *path);
