@@ -125,8 +125,9 @@ static void refuse_pattern(planner *self, const policy_rule *rule)
 {
     const checkpoint *model = self->model;
     phrase pattern = text_quote(rule->pattern);
-    /* Faults past those that are kept are only counted, so they are not worth a search. */
-    phrase hint = self->found->count < FAULTS_KEPT ? suggest_pattern(model, rule->pattern) : (phrase){""};
+    /* Faults past those that are kept are only counted, and a suggestion for a very long pattern would not fit. */
+    bool is_worth_search = self->found->count < FAULTS_KEPT && strlen(rule->pattern) < 2 * (size_t)SUGGESTION_BYTES;
+    phrase hint = is_worth_search ? suggest_pattern(model, rule->pattern) : (phrase){""};
     if (model->tensor_count == 0)
         planner_refuse(self, rule->origin, "pattern %s matches no tensor; the model has none", pattern.text);
     else if (hint.text[0])
