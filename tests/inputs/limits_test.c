@@ -14,12 +14,14 @@ enum {
 
 #define ENTRY "{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0]}"
 
-/* A sanitizer reserves terabytes of addresses. */
+/* A sanitizer reserves terabytes of addresses, and takes several times as long. */
 static void cap_memory_and_time(void)
 {
-    if (!TEST_IS_SANITIZED)
-        setrlimit(RLIMIT_AS, &(struct rlimit){384 * MIB, 384 * MIB});
-    setrlimit(RLIMIT_CPU, &(struct rlimit){30, 30});
+    if (TEST_IS_SANITIZED)
+        return;
+    if (setrlimit(RLIMIT_AS, &(struct rlimit){384 * MIB, 384 * MIB}) < 0 ||
+        setrlimit(RLIMIT_CPU, &(struct rlimit){20, 20}) < 0)
+        abort();
 }
 
 static void assert_refused(const char *flag, const char *value, const char *cause)

@@ -107,8 +107,20 @@ static void require_same_print(const setup *first, const setup *second, bool as_
     fuzz_require(strcmp(strstr(before, start), strstr(after, start)) == 0, after);
 }
 
+/* Those variables would beat the printed file, even where a flag had beaten them. */
+static void drop_setting_variables(char **envp)
+{
+    char **kept = envp;
+    for (; *envp; envp++) {
+        if (strstr(*envp, "PET_") != *envp && strstr(*envp, "TORCH_ELASTIC_") != *envp)
+            *kept++ = *envp;
+    }
+    *kept = NULL;
+}
+
 static void require_read_back(const setup *first, bool was_planned, char **envp)
 {
+    drop_setting_variables(envp);
     scoped_free char *text = printed(first, false);
     scoped_fd fd = fuzz_create_file(CONFIG_FD, fuzz_text(text));
     scoped(setup_free) setup second;
