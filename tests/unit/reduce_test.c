@@ -153,3 +153,13 @@ TEST_EACH(two_stages_give_the_same_bits_when_a_node_has_a_power_of_two_ranks, DT
         ck_assert(sample_is_reduced(result, ROW_COUNT, dtype, op, 3 * per_node));
     }
 }
+
+#ifdef __x86_64__
+TEST(the_best_path_is_the_one_that_the_compiler_would_choose)
+{
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    vector_path without_avx512 = __builtin_cpu_supports("avx2") ? VECTORS_AVX2 : VECTORS_PORTABLE;
+    ck_assert_int_eq(vector_path_best(), has_avx512 ? VECTORS_AVX512 : without_avx512);
+}
+#endif

@@ -19,15 +19,28 @@ enum {
 
 #ifdef __x86_64__
 
+enum {
+    SAVES_AVX = 0x06, /* the bits of XCR0 for the registers that the kernel saves */
+    SAVES_AVX512 = 0xe6
+};
+
+static bool has_all(unsigned bits, unsigned wanted)
+{
+    return (bits & wanted) == wanted;
+}
+
+/* __builtin_cpu_supports() would add a constructor with a dozen CPUIDs to every start, and each traps in a VM. */
 vector_path vector_path_best(void)
 {
-    unsigned eax, ebx, ecx, edx;
-    __builtin_cpu_init();
-    if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_F16C))
+    unsigned eax, ebx, ecx, edx, saved;
+    __cpuid(1, eax, ebx, ecx, edx);
+    if (!has_all(ecx, bit_OSXSAVE | bit_AVX | bit_F16C) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx))
         return VECTORS_PORTABLE;
-    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return avx512 ? VECTORS_AVX512 : VECTORS_AVX2;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+    if (!has_all(ebx, bit_AVX2) || !has_all(saved, SAVES_AVX))
+        return VECTORS_PORTABLE;
+    bool has_avx512 = has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    return has_avx512 && has_all(saved, SAVES_AVX512) ? VECTORS_AVX512 : VECTORS_AVX2;
 }
 
 static const kernel_chooser choosers[] = {kernels_choose_portable, kernels_choose_avx2, kernels_choose_avx512};

@@ -46,7 +46,7 @@ def run(options: Options) -> Iterator[Row]:
     races = [(4, 1.7, PEERS), (64, 1.15, ["hydra", "torchrun"])]
     for ranks, speedup, peers in options.size(races, smoke=[(2, 1.7, PEERS)]):
         trials = {launcher: start_time(launcher, ranks) for launcher in ["rankrun", *peers]}
-        figures = race(list(trials.values()), options.repeats(15), slow=[trials["torchrun"]])
+        figures = race(list(trials.values()), options.repeats(50), slow=[trials["torchrun"]])
         for peer in peers:
             target = Target("faster", speedup) if peer == "hydra" else None
             yield Row(f"start and reap {ranks} native ranks", figures.get("rankrun"), peer, figures.get(peer), target)
