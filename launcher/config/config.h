@@ -246,4 +246,3 @@ void config_print_help(FILE *out);
 
 /* As a config spells them. */
 const char *start_method_name(start_method method);
-const char *bind_mode_name(bind_mode mode);

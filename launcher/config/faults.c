@@ -7,18 +7,6 @@
 
 #include "base/say.h"
 
-/* Ends a text that is longer than that with "...", between two characters. */
-static char *cut_short(char *text, size_t most_bytes)
-{
-    if (strlen(text) <= most_bytes)
-        return text;
-    char *end = text + most_bytes - strlen("...");
-    while (end > text && text_character_bytes(end) == 0)
-        end--;
-    stpcpy(end, "...");
-    return text;
-}
-
 phrase origin_text(origin where)
 {
     phrase result = {""};
@@ -29,7 +17,7 @@ phrase origin_text(origin where)
     size_t length = strlen(where.name);
     if (strlen(result.text) == length + 2 && memcmp(result.text + 1, where.name, length) == 0)
         stpcpy(result.text, where.name);
-    length = strlen(cut_short(result.text, sizeof result.text - sizeof ":2147483647"));
+    length = strlen(text_cut(result.text, sizeof result.text - sizeof ":2147483647"));
     if (where.line > 0)
         snprintf(result.text + length, sizeof result.text - length, ":%d", where.line);
     return result;
@@ -43,7 +31,7 @@ void faults_add(faults *list, origin where, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
     va_end(arguments);
-    cut_short(message, FAULT_BYTES - 1);
+    text_cut(message, FAULT_BYTES - 1);
 
     for (size_t i = 0; i < list->count && i < FAULTS_KEPT; i++) {
         if (strcmp(list->messages[i], message) == 0)
@@ -68,7 +56,7 @@ phrase faults_suggestion(const spelling *search)
     phrase result = {""};
     if (search->best) {
         phrase best = text_quote(search->best);
-        cut_short(best.text, sizeof result.text - sizeof question - strlen("?"));
+        text_cut(best.text, sizeof result.text - sizeof question - strlen("?"));
         stpcpy(stpcpy(stpcpy(result.text, question), best.text), "?");
     }
     return result;

@@ -29,16 +29,6 @@ static rankrun_status bytes_read(const char *path, unsigned char *bytes, size_t 
                      text_quote(path).text);
 }
 
-static char *utf8_put(char *out, uint32_t code)
-{
-    static const uint8_t first_marks[] = {0x00, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(first_marks[more] | code >> (6 * more));
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (code >> (6 * more) & 0x3f));
-    return out;
-}
-
 static uint32_t utf16_unit(const unsigned char *bytes, size_t at)
 {
     bool big_endian = bytes[0] == 0xfe;
@@ -59,7 +49,7 @@ static char *utf16_decode(char *out, const unsigned char *bytes, size_t size_byt
                 return NULL;
             code = 0x10000 + ((code - 0xd800) << 10 | (low - 0xdc00));
         }
-        out = utf8_put(out, code);
+        out = text_put_character(out, code);
     }
     return out;
 }

@@ -254,8 +254,3 @@ const char *start_method_name(start_method method)
 {
     return keyword_name(start_methods, (int)method);
 }
-
-const char *bind_mode_name(bind_mode mode)
-{
-    return keyword_name(bind_modes, (int)mode);
-}

@@ -216,17 +216,10 @@ bool words_match(const char *typed, const char *name)
     return *typed == '\0' && *name == '\0';
 }
 
-/* Whether the text starts with a control character, or with a byte that is not UTF-8. */
-static bool is_unprintable(const char *text)
-{
-    const unsigned char *bytes = (const unsigned char *)text;
-    return text_character_bytes(text) == 0 || iscntrl(bytes[0]) || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
-}
-
 static bool needs_escapes(const char *text)
 {
     for (; *text; text += text_character_bytes(text)) {
-        if (*text == '\\' || *text == '\'' || is_unprintable(text))
+        if (*text == '\\' || *text == '\'' || !text_is_printable(text))
             return true;
     }
     return false;
@@ -236,10 +229,10 @@ static void print_escaped(const char *text, FILE *out)
 {
     fputs("$'", out);
     while (*text) {
-        size_t size_bytes = is_unprintable(text) ? 1 : text_character_bytes(text);
+        size_t size_bytes = text_is_printable(text) ? text_character_bytes(text) : 1;
         if (*text == '\n')
             fputs("\\n", out);
-        else if (is_unprintable(text))
+        else if (!text_is_printable(text))
             fprintf(out, "\\x%02x", (unsigned char)*text);
         else
             fprintf(out, "%s%.*s", *text == '\\' || *text == '\'' ? "\\" : "", (int)size_bytes, text);

@@ -10,10 +10,6 @@
 #include "ipc/message.h"
 #include "memory/host.h"
 
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 /* Linux 6.1 */
-#endif
-
 static const char sample[] = "rankrun";
 
 /* Does what a bundle's journey does: fill, seal, pass the descriptor, and map it. */

@@ -209,8 +209,8 @@ phrase cluster_text(const cluster *self)
         snprintf(placer, sizeof placer, ", placed by %s", engine_title(self->engine));
     if (self->master_port > 0)
         snprintf(port, sizeof port, " port %d", self->master_port);
-    phrase result;
+    phrase result, master = text_quote(self->master_addr);
     snprintf(result.text, sizeof result.text, "node %d of %d%s; master %.280s%s", self->node_rank, self->node_count,
-             placer, text_quote(self->master_addr).text, port);
+             placer, text_cut(master.text, 280), port);
     return result;
 }

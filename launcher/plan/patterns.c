@@ -11,25 +11,11 @@ enum {
 
 static const char glob_characters[] = "*?[\\";
 
-/* The first tensor whose name does not sort before the pattern's literal start. */
-static size_t first_candidate(const checkpoint *model, const char *pattern)
-{
-    size_t literal_bytes = strcspn(pattern, glob_characters), low = 0, high = model->tensor_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strncmp(model->tensors[middle].name, pattern, literal_bytes) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 static bool mark_matches(const checkpoint *model, const char *pattern, partition *tensors)
 {
     size_t literal_bytes = strcspn(pattern, glob_characters);
     bool has_match = false;
-    for (size_t i = first_candidate(model, pattern); i < model->tensor_count; i++) {
+    for (size_t i = rules_first_candidate(pattern, model->tensors, model->tensor_count); i < model->tensor_count; i++) {
         const tensor_info *tensor = &model->tensors[i];
         if (strncmp(tensor->name, pattern, literal_bytes) != 0)
             break;
@@ -107,7 +93,7 @@ static bool repair_ends(const char *pattern, const char *name, char result[SUGGE
 
 static phrase suggest_pattern(const checkpoint *model, const char *pattern)
 {
-    size_t middle = first_candidate(model, pattern);
+    size_t middle = rules_first_candidate(pattern, model->tensors, model->tensor_count);
     size_t start = middle - size_min(middle, SUGGESTION_NAMES / 2);
     size_t end = size_min(start + SUGGESTION_NAMES, model->tensor_count);
     suggestion nearest = {.search = {.word = pattern}};

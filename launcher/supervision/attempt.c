@@ -108,7 +108,8 @@ void attempt_begin(supervisor *self)
     self->is_starting = open_attempt(self) == RANKRUN_OK;
     if (!self->is_starting)
         attempt_break(self, EXIT_LAUNCHER_FAILED);
-    say(SAY_DETAIL, "attempt %d of run %s, with master port %d", self->life.attempt, self->run_id, self->master_port);
+    say(SAY_DETAIL, "attempt %d of run %s, with master port %d", self->life.attempt, text_quote(self->run_id).text,
+        self->master_port);
 }
 
 static void say_ending(supervisor *self, const attempt_outcome *outcome)

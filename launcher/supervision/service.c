@@ -4,7 +4,6 @@
 
 #include "base/say.h"
 #include "base/scoped.h"
-#include "job/lifeline.h"
 #include "supervision/state.h"
 
 enum {

@@ -71,6 +71,7 @@ TEST_EACH(a_plan_and_a_failure_that_show_an_odd_name_are_text, NAME_COUNT)
     const char *name = odd_name(_i), *model = "--model=" AWKWARD "\xff";
     WRITE_MODEL(AWKWARD "\xff", {name, RANKRUN_U8, .shape = {100}});
     assert_ends_in_text(ARGS(RANKRUN, "--dry-run", model), 0);
+    assert_ends_in_text(ARGS(RANKRUN, "-v", "--rdzv-id=" AWKWARD "\xff", "true"), 0);
     assert_ends_in_text(ARGS(RANKRUN, "--print-config", model, name), 0);
     assert_ends_in_text(ARGS(RANKRUN, "-v", "--report=report", model, "--policy=readonly", PROBE, "model",
                              test_format("mark=%s", name)),

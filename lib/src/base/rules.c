@@ -14,13 +14,12 @@ bool rules_match(const char *pattern, const char *name)
     return fnmatch(pattern, name, 0) == 0;
 }
 
-/* The names that start with a pattern's literal prefix are neighbours in a sorted list: this finds the first. */
-static size_t first_with_prefix(const tensor_info *tensors, size_t count, const char *prefix, size_t prefix_bytes)
+size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count)
 {
-    size_t low = 0, high = count;
+    size_t prefix_bytes = strcspn(pattern, "*?[\\"), low = 0, high = count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (strncmp(tensors[middle].name, prefix, prefix_bytes) < 0)
+        if (strncmp(tensors[middle].name, pattern, prefix_bytes) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -33,7 +32,7 @@ static void apply_rule(const char *rule, const tensor_info *tensors, size_t coun
     const char *pattern = rule + 1;
     size_t prefix_bytes = strcspn(pattern, "*?[\\");
     bool prefix_decides = strcmp(pattern + prefix_bytes, "*") == 0;
-    for (size_t i = first_with_prefix(tensors, count, pattern, prefix_bytes);
+    for (size_t i = rules_first_candidate(pattern, tensors, count);
          i < count && strncmp(tensors[i].name, pattern, prefix_bytes) == 0; i++) {
         uint8_t *policy = &policies[tensors[i].owner];
         if (*policy == RANKRUN_CONFIGURED && (prefix_decides || rules_match(pattern, tensors[i].name)))

@@ -9,5 +9,8 @@
 /* Whether `pattern` matches the whole of `name`. */
 bool rules_match(const char *pattern, const char *name);
 
+/* The names that start with a pattern's literal prefix are neighbours in a sorted list: this finds the first. */
+size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count);
+
 /* Sets policies[i] for each tensor. A rule matches tied memory if it matches any of its names. */
 void rules_resolve(const char *rules, const tensor_info *tensors, size_t count, uint8_t *policies);

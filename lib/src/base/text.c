@@ -2,7 +2,6 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -26,9 +25,32 @@ size_t text_character_bytes(const char *text)
     return bytes[0] >= 0xc2 && bytes[0] <= 0xf4 && code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
-static bool is_control(const unsigned char *character)
+bool text_is_printable(const char *text)
 {
-    return character[0] < 0x20 || character[0] == 0x7f || (character[0] == 0xc2 && character[1] < 0xa0);
+    const unsigned char *bytes = (const unsigned char *)text;
+    bool is_control = bytes[0] < 0x20 || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
+    return !is_control && text_character_bytes(text) > 0;
+}
+
+char *text_put_character(char *to, uint32_t code)
+{
+    static const uint8_t first_marks[] = {0x00, 0xc0, 0xe0, 0xf0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *to++ = (char)(first_marks[more] | code >> (6 * more));
+    while (more-- > 0)
+        *to++ = (char)(0x80 | (code >> (6 * more) & 0x3f));
+    return to;
+}
+
+char *text_cut(char *text, size_t most_bytes)
+{
+    if (strlen(text) <= most_bytes)
+        return text;
+    char *end = text + most_bytes - strlen("...");
+    while (end > text && text_character_bytes(end) == 0)
+        end--;
+    stpcpy(end, "...");
+    return text;
 }
 
 phrase text_quote(const char *raw)
@@ -40,7 +62,7 @@ phrase text_quote(const char *raw)
     while (*raw && out < end) {
         unsigned char first = (unsigned char)*raw;
         size_t length = text_character_bytes(raw);
-        if (length == 0 || is_control((const unsigned char *)raw)) {
+        if (!text_is_printable(raw)) {
             out = mempcpy(out, (char[]){'\\', 'x', hex[first >> 4], hex[first & 15]}, 4);
             raw++;
             continue;

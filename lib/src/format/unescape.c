@@ -42,16 +42,6 @@ static long take_escape(const char **from, const char *end)
     return is_pair ? 0x10000 + ((first - HIGH_SURROGATE) << 10) + (second - LOW_SURROGATE) : -1;
 }
 
-static char *put_utf8(char *to, long code)
-{
-    static const long first_marks[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *to++ = (char)(first_marks[more] | code >> 6 * more);
-    while (more-- > 0)
-        *to++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return to;
-}
-
 ssize_t json_unescape(const char *from, const char *end, char *to)
 {
     const char *start = to;
@@ -60,7 +50,7 @@ ssize_t json_unescape(const char *from, const char *end, char *to)
             long code = take_escape(&from, end);
             if (code < 0)
                 return -1;
-            to = put_utf8(to, code);
+            to = text_put_character(to, (uint32_t)code);
             continue;
         }
         size_t length = text_character_bytes(from);

@@ -29,6 +29,7 @@ typedef enum {
     MESSAGE_FAULT = 8,      /* a fault_message */
     MESSAGE_UNBOUND = 9,    /* value: the errno with which the system refused a forked rank's memory policy */
     MESSAGE_UNSTARTED = 20, /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
+    MESSAGE_LIFELINE = 21,  /* a socket comes along, whose other end closes when the program ends */
 
     /* The launcher tells a rank. */
     MESSAGE_INBOX = 10, /* value: which inbox. Its socket comes along */

@@ -30,7 +30,7 @@ void lifeline_offer(int control_fd)
         return;
     scoped_fd launchers_end = ends[0];
     own_end = ends[1];
-    message_head news = message_head_of((message_kind)MESSAGE_LIFELINE, 0);
+    message_head news = message_head_of(MESSAGE_LIFELINE, 0);
     if (!message_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0))
         close_own_end();
 }

@@ -3,10 +3,5 @@
  */
 #pragma once
 
-/* A message_kind that a rank tells. The launcher's end comes along. */
-enum {
-    MESSAGE_LIFELINE = 21
-};
-
 /* Call it once, under process_lock(). If it fails, the launcher still learns of the end when the wrapper exits. */
 void lifeline_offer(int control_fd);

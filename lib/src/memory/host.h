@@ -1,7 +1,13 @@
 /* Host memory that is filled in several steps, such as one for each shard of a model, before it is used. */
 #pragma once
 
+#include <sys/mman.h>
+
 #include "memory/backend.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
 
 #define HUGE_PAGE_BYTES ((uint64_t)2 << 20)
 
