@@ -70,8 +70,8 @@ def _figure(first: float, *others: float) -> Figure:
 def rehearsed(trial: Trial, twice: Trial | None = None) -> Trial:
     """After its first run, the trial is run twice in a row (by `twice`, if given), and the second counts.
 
-    A virtual machine gives idle memory back to its host within seconds. Whoever next touches it pays for that, so a
-    trial that needs much memory would otherwise be at the mercy of the one before it.
+    Otherwise it would be at the mercy of the one before it: a long one empties the processor's caches, and meanwhile a
+    virtual machine gives idle memory back to its host, for which whoever next touches it pays.
     """
 
     def run_twice() -> list[tuple[str, float]]:

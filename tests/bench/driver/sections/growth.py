@@ -10,9 +10,9 @@ from functools import partial
 from safetensors.numpy import load_file
 
 from .. import models
-from ..measure import Options, Trial, race, rehearsed
+from ..measure import Options, Trial, race
 from ..models import EVERY_PAGE, EVERY_WORD, Model
-from ..results import Row, Target, amount
+from ..results import Figure, Row, Target, amount
 from .model import PEERS
 
 FACTOR = 10
@@ -22,8 +22,10 @@ Job = tuple[Model, int]  # and its number of ranks
 
 def compare(options: Options, work: str, large: Job, base: str, small: Job) -> Iterator[Row]:
     jobs, peer, target = {"large": large, "small": small}, f"rankrun, {base}", Target("within", FACTOR)
-    trials = [rehearsed(models.native_time(name, *job, EVERY_PAGE)) for name, job in jobs.items()]
-    times = race(trials, options.repeats(3))
+    # Each job's runs follow each other: in between turns, a virtual machine would give gigabytes back to its host.
+    times: dict[str, Figure] = {}
+    for name, job in jobs.items():
+        times |= race([models.native_time(name, *job, EVERY_PAGE)], options.repeats(7))
     yield Row(work, times.get("large"), peer, times.get("small"), target)
     sizes = race([models.native_memory(name, *job) for name, job in jobs.items()], repeats=0)
     yield Row(f"{work}: memory", sizes.get("large"), peer, sizes.get("small"), target, "B")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from .. import commands, process
 from ..commands import BIN, Command
-from ..measure import Options, Trial, race, require
+from ..measure import Options, Trial, race, rehearsed, require
 from ..results import MIB, Row, Target
 
 LAUNCHERS: dict[str, Callable[[int], Command]] = {
@@ -46,7 +46,8 @@ def run(options: Options) -> Iterator[Row]:
     races = [(4, 1.7, PEERS), (64, 1.15, ["hydra", "torchrun"])]
     for ranks, speedup, peers in options.size(races, smoke=[(2, 1.7, PEERS)]):
         trials = {launcher: start_time(launcher, ranks) for launcher in ["rankrun", *peers]}
-        figures = race(list(trials.values()), options.repeats(50), slow=[trials["torchrun"]])
+        slow = trials.pop("torchrun")
+        figures = race([*map(rehearsed, trials.values()), slow], options.repeats(30), slow=[slow])
         for peer in peers:
             target = Target("faster", speedup) if peer == "hydra" else None
             yield Row(f"start and reap {ranks} native ranks", figures.get("rankrun"), peer, figures.get(peer), target)
