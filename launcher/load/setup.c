@@ -77,7 +77,7 @@ rankrun_status setup_prepare(setup *self, faults *found)
     if (status != RANKRUN_OK)
         return unless_recorded(status);
     check_descriptors(self, found);
-    if (found->count > 0 || !settings->command.argv)
+    if (found->count > 0)
         return RANKRUN_OK;
     const char *python = launch_is_python(settings) ? installation_python() : NULL;
     status = launch_prepare(&self->plan, python, environ, &self->launch);

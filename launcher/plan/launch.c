@@ -84,7 +84,7 @@ rankrun_status launch_prepare(const plan *job, const char *python, char *const *
         return error_no_memory();
     if (result->is_python)
         result->first_argument = write_python_words(job->settings, python, result->argv);
-    else
+    else if (command->argc > 0) /* --check needs none */
         result->argv[0] = command->argv[0];
     for (size_t i = 1; i < command->argc; i++)
         result->argv[result->first_argument + i - 1] = command->argv[i];

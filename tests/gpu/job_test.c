@@ -239,6 +239,9 @@ TEST_EACH(a_rank_that_hides_its_own_gpu_is_refused, COUNT_OF(hiding_lists))
     test_write_file("job.ini", test_format("[rank 1]\nenv.CUDA_VISIBLE_DEVICES = %s\n", hiding_lists[_i]));
     assert_contains(run_job("-c job.ini --model model.safetensors --device cuda -n 2", "write_and_look", 2),
                     "rank 1 is on cuda:1, which its env.CUDA_VISIBLE_DEVICES");
+    process check = process_run(ARGS(RANKRUN, "-c", "job.ini", "--device", "cuda", "-n", "2", "--check"));
+    assert_status(check, 2);
+    assert_contains(check.err, "rank 1 is on cuda:1");
 }
 
 TEST(a_ranks_visible_gpus_are_read_in_the_machines_numbers)
