@@ -1,7 +1,6 @@
 /* Words the failure report. */
 #include "report/failure.h"
 
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -20,20 +19,6 @@ phrase failure_host_name(void)
     phrase name = {"this host"};
     gethostname(name.text, sizeof name.text - 1);
     return name;
-}
-
-phrase failure_read_exception(int error_file_fd)
-{
-    json_t *record = error_file_fd >= 0 ? json_loadfd(error_file_fd, 0, NULL) : NULL;
-    json_t *message = json_object_get(record, "message");
-    const char *text = json_string_value(json_is_object(message) ? json_object_get(message, "message") : message);
-    phrase line = {""};
-    if (text) {
-        snprintf(line.text, sizeof line.text, "%.*s", (int)strcspn(text, "\n"), text);
-        line = text_quote(line.text);
-    }
-    json_decref(record);
-    return line;
 }
 
 failure_summary failure_summarise(const attempt_outcome *outcome)

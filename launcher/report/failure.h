@@ -18,7 +18,4 @@ void failure_say_tail(const char *stderr_tail);
 /* Whether those lines show that Gloo or NCCL lost its connection to another rank. */
 bool failure_shows_lost_peer(const char *stderr_tail);
 
-/* The first line of the message in an error file of torch's @record, safe to print; "" if there is none. */
-phrase failure_read_exception(int error_file_fd);
-
 phrase failure_host_name(void);

@@ -8,6 +8,7 @@
 #include "base/say.h"
 #include "base/scoped.h"
 #include "collectives/collectives.h"
+#include "report/exception.h"
 #include "report/failure.h"
 #include "supervision/port.h"
 #include "supervision/state.h"
@@ -139,7 +140,7 @@ void attempt_end(supervisor *self)
     output_end_attempt(self->output);
     /* Ranks that the launcher itself stopped have not failed. */
     int failed = self->life.blame < BLAME_SIGNALLED ? self->life.failed_rank : -1;
-    phrase exception = failure_read_exception(failed >= 0 ? self->links[failed].error_file_fd : -1);
+    phrase exception = exception_read(failed >= 0 ? self->links[failed].error_file_fd : -1);
     attempt_outcome outcome = {
         .attempt = self->life.attempt,
         .first_rank = self->plan->first_rank,
