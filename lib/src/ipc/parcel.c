@@ -81,7 +81,7 @@ rankrun_status parcel_unwrap(letter *from, parcel *result)
     const parcel_head *wire = (const parcel_head *)from->head;
     if (from->size_bytes < sizeof *wire || from->size_bytes != wire_bytes(wire->grant_count, wire->segment_count) ||
         from->fds.count != (size_t)wire->segment_count + 1)
-        return error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+        return parcel_damaged();
     rankrun_status status = parcel_open(result, wire->grant_count, wire->segment_count);
     if (status != RANKRUN_OK)
         return status;
@@ -92,7 +92,7 @@ rankrun_status parcel_unwrap(letter *from, parcel *result)
     result->table_fd = fd_take(&from->fds.fds[0]);
     for (size_t i = 0; i < wire->segment_count; i++)
         result->segments[result->segment_count++] = (segment){fd_take(&from->fds.fds[i + 1]), infos[i]};
-    return grants_are_sound(result) ? RANKRUN_OK : error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+    return grants_are_sound(result) ? RANKRUN_OK : parcel_damaged();
 }
 
 void parcel_close(parcel *self)

@@ -42,3 +42,8 @@ bool parcel_send(const parcel *self, int socket_fd, message_head head);
 rankrun_status parcel_unwrap(letter *from, parcel *result);
 
 void parcel_close(parcel *self);
+
+static inline rankrun_status parcel_damaged(void)
+{
+    return error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+}

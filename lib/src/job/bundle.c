@@ -131,7 +131,7 @@ static rankrun_status attach_group(rankrun_bundle *self, size_t index, const par
     const segment *source = grant->segment == GRANT_NO_SEGMENT ? NULL : &from->segments[grant->segment];
     if (!source || !size_within(grant->offset_bytes, size_bytes, source->info.size_bytes) ||
         (source->info.is_live != 0) != (grant->policy == RANKRUN_SHARED))
-        return error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+        return parcel_damaged();
     return self->backend->attach(source, grant->offset_bytes, size_bytes, grant->policy, &self->device,
                                  &self->groups[index].memory);
 }
@@ -158,7 +158,7 @@ rankrun_status bundle_attach(table *layout, parcel *from, const device_id *devic
         return error_no_memory();
     rankrun_status status = RANKRUN_OK;
     if (from->grant_count != self->table.group_count)
-        status = error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
+        status = parcel_damaged();
     for (size_t i = 0; status == RANKRUN_OK && i < self->table.group_count; i++)
         status = attach_group(self, i, from);
     if (status == RANKRUN_OK)

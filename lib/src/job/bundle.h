@@ -25,9 +25,9 @@ struct rankrun_bundle {
 
     /* Under process_lock(). */
     size_t references;
-    rankrun_bundle **cache;                          /* a pointer to this bundle, which its last release clears */
-    rankrun_bundle *next_guarded, **link_of_guarded; /* its place in the guard's list */
-    LIST_ENTRY(rankrun_bundle) on_gpu;               /* its place in the list of GPU bundles, or all zeros */
+    rankrun_bundle **cache;             /* a pointer to this bundle, which its last release clears */
+    LIST_ENTRY(rankrun_bundle) guarded; /* its place in the guard's list, or all zeros */
+    LIST_ENTRY(rankrun_bundle) on_gpu;  /* its place in the list of GPU bundles, or all zeros */
 };
 
 const backend *backend_for(const device_id *device);

@@ -10,7 +10,7 @@
 #include "job/bundle.h"
 
 /* All under process_lock(). */
-static rankrun_bundle *guarded;
+static LIST_HEAD(, rankrun_bundle) guarded_bundles;
 static int report_fd = -1;
 static bool is_installed;
 static struct sigaction previous;
@@ -72,9 +72,9 @@ static void on_segv(int number, siginfo_t *info, void *context)
     int saved = errno;
     uintptr_t address = fault_address(info, context);
     if (address != 0 && process_lock_briefly()) {
-        const rankrun_bundle *bundle = guarded;
+        const rankrun_bundle *bundle = LIST_FIRST(&guarded_bundles);
         while (bundle && !report_if_inside(bundle, address))
-            bundle = bundle->next_guarded;
+            bundle = LIST_NEXT(bundle, guarded);
         process_unlock();
     }
     errno = saved;
@@ -83,7 +83,7 @@ static void on_segv(int number, siginfo_t *info, void *context)
 
 static void install_if_needed(void)
 {
-    if (is_installed || !guarded || report_fd < 0 || sigaction(SIGSEGV, NULL, &previous) < 0)
+    if (is_installed || LIST_EMPTY(&guarded_bundles) || report_fd < 0 || sigaction(SIGSEGV, NULL, &previous) < 0)
         return;
     struct sigaction ours = {
         .sa_sigaction = on_segv,
@@ -104,11 +104,7 @@ void guard_report_to(int control_fd)
 void guard_add(rankrun_bundle *bundle)
 {
     process_lock();
-    bundle->next_guarded = guarded;
-    bundle->link_of_guarded = &guarded;
-    if (guarded)
-        guarded->link_of_guarded = &bundle->next_guarded;
-    guarded = bundle;
+    LIST_INSERT_HEAD(&guarded_bundles, bundle, guarded);
     install_if_needed();
     process_unlock();
 }
@@ -116,9 +112,7 @@ void guard_add(rankrun_bundle *bundle)
 void guard_remove(rankrun_bundle *bundle)
 {
     process_lock();
-    if (bundle->link_of_guarded)
-        *bundle->link_of_guarded = bundle->next_guarded;
-    if (bundle->next_guarded)
-        bundle->next_guarded->link_of_guarded = bundle->link_of_guarded;
+    if (bundle->guarded.le_prev)
+        LIST_REMOVE(bundle, guarded);
     process_unlock();
 }
