@@ -39,9 +39,25 @@ static void json_take(reader *self)
                    "use --report FILE");
 }
 
+/* A config or a model whose flag was forgotten stands where the program does, and --check would pass it unread. */
+static void misplaced_file_check(reader *self)
+{
+    const config *result = self->config;
+    if (result->command.origin.kind != ORIGIN_FLAG || result->module.value || result->no_python.value)
+        return;
+    const char *program = result->command.argv[0], *extension = strrchr(program, '.');
+    if (extension && strcmp(extension, ".ini") == 0)
+        faults_add(self->faults, NO_ORIGIN, "%s is a config, not a program; put -c before it",
+                   text_quote(program).text);
+    else if (extension && strcmp(extension, ".safetensors") == 0)
+        faults_add(self->faults, NO_ORIGIN, "%s is a model, not a program; put --model before it",
+                   text_quote(program).text);
+}
+
 static void command_check(reader *self)
 {
     const config *result = self->config;
+    misplaced_file_check(self);
     if (result->module.value && result->no_python.value && !result->run_path.value)
         faults_add(self->faults, result->no_python.origin,
                    "a module (%s) cannot run without Python; drop one of the two",

@@ -4,6 +4,7 @@
  * job's size, the model or the machine are left to later stages, which report their faults against these origins. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,8 +15,9 @@
 
 enum {
     CONFIG_MAX_BYTES = 1 << 20,
-    CONFIG_MAX_RANKS = 4096, /* on one node */
-    CONFIG_NONE = -1         /* a number or duration that is "none", or was not given and has no default */
+    CONFIG_MAX_RANKS = 4096,                       /* on one node */
+    CONFIG_MAX_NODES = INT_MAX / CONFIG_MAX_RANKS, /* so that the world's size is an int */
+    CONFIG_NONE = -1 /* a number or duration that is "none", or was not given and has no default */
 };
 
 typedef enum {

@@ -129,13 +129,6 @@ static rankrun_status key_claim(file_reader *self, const char *key, origin where
     return RANKRUN_OK;
 }
 
-static const char *home_of(const setting *key)
-{
-    if (key->places & IN_JOB)
-        return "[job]";
-    return key->places & IN_MODEL ? "[model]" : "[rank N]";
-}
-
 /* The key that sets what this flag does: "path" for "model", "ranks" for "nproc_per_node". */
 static const setting *key_of_flag(const char *name)
 {
@@ -147,17 +140,23 @@ static const setting *key_of_flag(const char *name)
     return NULL;
 }
 
+static bool looks_like_variable(const char *key)
+{
+    return key[strspn(key, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")] == '\0' ||
+           strncasecmp(key, "env.", strlen("env.")) == 0;
+}
+
 static rankrun_status key_unknown(const file_reader *self, const ini_entry *entry)
 {
     phrase key = text_quote(entry->name);
     unsigned place = self->section->place;
     const setting *other = setting_find(entry->name, IN_FILE);
     if (other)
-        return error_set(RANKRUN_E_INVALID, "the key %s belongs under %s", key.text, home_of(other));
+        return error_set(RANKRUN_E_INVALID, "the key %s belongs under %s", key.text, setting_section(other));
     other = key_of_flag(entry->name);
     if (other)
         return error_set(RANKRUN_E_INVALID, "unknown key %s; did you mean \"%s\" under %s?", key.text, other->name,
-                         home_of(other));
+                         setting_section(other));
     spelling search = {.word = entry->name};
     bool will_be_shown = self->reader->faults->count < FAULTS_KEPT; /* the search is slow for a file of nothing else */
     for (size_t i = 0; setting_at(i) && will_be_shown; i++) {
@@ -167,8 +166,9 @@ static rankrun_status key_unknown(const file_reader *self, const ini_entry *entr
     const char *advice = "; rankrun --init lists the keys";
     if (entry->indented)
         advice = "; if this indented line continues a value, end the line before with \\";
-    else if (strncasecmp(entry->name, "env.", strlen("env.")) == 0)
-        advice = "; variables for every rank go under [env]";
+    else if (looks_like_variable(entry->name))
+        advice = place == IN_RANK ? "; to set a variable, put \"env.\" before its name"
+                                  : "; variables for every rank go under [env]";
     return error_set(RANKRUN_E_INVALID, "unknown key %s in [%s]%s", key.text, self->section->name,
                      search.best ? faults_suggestion(&search).text : advice);
 }
@@ -230,7 +230,7 @@ static void entry_take(void *context, const ini_entry *entry)
     } else if (!self->has_header) {
         const setting *key = setting_find(entry->name, IN_FILE);
         faults_add(self->reader->faults, entry->origin, "the key %s comes before any section; put %s above it",
-                   text_quote(entry->name).text, key ? home_of(key) : "one such as [job]");
+                   text_quote(entry->name).text, key ? setting_section(key) : "one such as [job]");
     }
 }
 

@@ -90,7 +90,9 @@ static size_t shortened_find(const char *name, const setting *matches[2])
 
 static const setting *nearest_flag(const char *name)
 {
-    const setting *nearest = NULL;
+    const setting *nearest = setting_find(name, IN_FILE);
+    if (nearest) /* a key, spelt right: its flag is another word, or it has none */
+        return nearest->places & AS_FLAG ? nearest : NULL;
     spelling search = {.word = name};
     for (size_t i = 0; setting_at(i); i++) {
         const setting *each = setting_at(i);
@@ -103,18 +105,6 @@ static const setting *nearest_flag(const char *name)
     return nearest;
 }
 
-/* Passes over what was likely meant as its value, so that the options after it are checked too. */
-static void unknown_report(reader *self, const char *typed, const setting *meant, bool has_value, arguments *rest)
-{
-    phrase flag = meant ? setting_flag(meant) : (phrase){""};
-    faults_add(self->faults, NO_ORIGIN, "unknown option %s%s", text_quote(typed).text,
-               meant ? faults_suggestion(&(spelling){.best = flag.text}).text
-                     : "; see rankrun --help. The program's own options go after its name");
-    if (meant && meant->argument && !has_value && rest->next < rest->end && **rest->next != '-')
-        rest->next++;
-    self->may_lack_command = true;
-}
-
 /* The word up to its "=", with "_" for "-" after the leading dashes, as the table has names. */
 static phrase word_name(const char *word)
 {
@@ -124,6 +114,34 @@ static phrase word_name(const char *word)
     for (char *mark = strchr(name.text, '-'); mark; mark = strchr(mark, '-'))
         *mark = '_';
     return name;
+}
+
+/* For an option that is near no flag. It may be named like something that only the file has. */
+static phrase unknown_advice(const char *name)
+{
+    phrase advice = {"; see rankrun --help. The program's own options go after its name"};
+    const setting *key = setting_find(name, IN_FILE);
+    if (key && key->type == &type_patterns)
+        snprintf(advice.text, sizeof advice.text, "; write --policy %s, or --policy 'PATTERN=%s'", key->name,
+                 key->name);
+    else if (key)
+        snprintf(advice.text, sizeof advice.text, "; %s is a key of the config file, under %s", key->name,
+                 setting_section(key));
+    else if (words_match(name, "env"))
+        advice = (phrase){"; the ranks inherit rankrun's variables, and a config file has [env]"};
+    return advice;
+}
+
+/* Passes over what was likely meant as its value, so that the options after it are checked too. */
+static void unknown_report(reader *self, const char *typed, const setting *meant, bool has_value, arguments *rest)
+{
+    phrase flag = meant ? setting_flag(meant) : (phrase){""};
+    faults_add(self->faults, NO_ORIGIN, "unknown option %s%s", text_quote(typed).text,
+               meant ? faults_suggestion(&(spelling){.best = flag.text}).text
+                     : unknown_advice(word_name(typed).text).text);
+    if (meant && meant->argument && !has_value && rest->next < rest->end && **rest->next != '-')
+        rest->next++;
+    self->may_lack_command = true;
 }
 
 static void long_flag_read(reader *self, const char *word, arguments *rest)

@@ -3,17 +3,8 @@
 
 #include <string.h>
 
+#include "base/environment.h"
 #include "config/arena.h"
-
-const char *reader_variable(const reader *self, const char *name)
-{
-    size_t length = strlen(name);
-    for (char **entry = self->envp; entry && *entry; entry++) {
-        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
-            return *entry + length + 1;
-    }
-    return NULL;
-}
 
 bool reader_check(reader *self, origin where, rankrun_status status)
 {
@@ -31,7 +22,7 @@ assignment reader_assignment(reader *self, const setting *target, const char *te
                         .origin = where,
                         .text = arena_copy(&self->config->arena, text, strlen(text)),
                         .folder = "",
-                        .home = reader_variable(self, "HOME")};
+                        .home = environment_get(self->envp, "HOME")};
 }
 
 static rankrun_status value_read(const assignment *given, origin *field)

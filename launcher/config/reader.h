@@ -21,9 +21,6 @@ typedef struct {
     bool out_of_memory;
 } reader;
 
-/* NULL if it is not set. */
-const char *reader_variable(const reader *self, const char *name);
-
 /* Turns a failure, whose message is rankrun_last_error(), into a fault. Returns whether `status` is RANKRUN_OK. */
 bool reader_check(reader *self, origin where, rankrun_status status);
 

@@ -10,7 +10,6 @@
 #include "config/words.h"
 
 enum {
-    MAX_NODES = INT_MAX / CONFIG_MAX_RANKS, /* so that every rank's number fits an int */
     MAX_NUMA_NODE = 1023
 };
 
@@ -137,10 +136,10 @@ static const setting settings[] = {
      .least = 1, .most = CONFIG_MAX_RANKS, .keywords = rank_counts,
      .help = "the same as --ranks"},
     {ROW(TORCHRUN, "nnodes", TORCHRUN_JOB, type_nodes), FIELD(nnodes), .argument = "N", .fallback = "1",
-     .least = 1, .most = MAX_NODES, .joins_nodes = true,
+     .least = 1, .most = CONFIG_MAX_NODES, .joins_nodes = true,
      .help = "the number of nodes, as N or N:N; for an elastic range, run rankrun under torchrun"},
     {ROW(TORCHRUN, "node_rank", TORCHRUN_JOB, type_number), FIELD(node_rank), .argument = "N", .fallback = "0",
-     .most = MAX_NODES - 1, .joins_nodes = true,
+     .most = CONFIG_MAX_NODES - 1, .joins_nodes = true,
      .help = "this node's place among them"},
     {ROW(TORCHRUN, "master_addr", TORCHRUN_JOB, type_text), FIELD(master_addr), .argument = "HOST",
      .joins_nodes = true,
@@ -228,6 +227,13 @@ phrase setting_variable(const setting *self)
     for (char *letter = variable.text; *letter; letter++)
         *letter = (char)toupper((unsigned char)*letter);
     return variable;
+}
+
+const char *setting_section(const setting *key)
+{
+    if (key->places & IN_JOB)
+        return "[job]";
+    return key->places & IN_MODEL ? "[model]" : "[rank N]";
 }
 
 const char *setting_group_title(setting_group group)

@@ -81,6 +81,9 @@ const setting *setting_find(const char *name, unsigned places);
 phrase setting_flag(const setting *self);
 phrase setting_variable(const setting *self);
 
+/* Where a key of the file goes: "[job]". */
+const char *setting_section(const setting *key);
+
 const char *setting_group_title(setting_group group);
 
 /* NULL if none has that value. */

@@ -304,6 +304,8 @@ rankrun_status value_read_device(const char *text, int *device)
     static const setting ordinal = {.name = "the N of cuda:N", .most = CONFIG_MAX_RANKS - 1};
     if (strncasecmp(text, "cuda:", strlen("cuda:")) == 0)
         return value_read_number(text + strlen("cuda:"), &ordinal, device);
+    if (isdigit((unsigned char)*text))
+        return error_set(RANKRUN_E_INVALID, "unknown device %s; for a GPU, write cuda:N", text_quote(text).text);
     if (strcasecmp(text, "gpu") == 0) /* the nearest spelling would be "cpu" */
         return error_set(RANKRUN_E_INVALID, "unknown device %s; did you mean \"cuda\"?", text_quote(text).text);
     return value_read_keyword(text, "device", value_devices, device);

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/tensor.h"
 #include "config/values.h"
 #include "config/words.h"
 
@@ -89,7 +90,11 @@ static rankrun_status policy_flag_read(const assignment *given, void *field)
         rule.pattern = words_trim(rest);
         rest = equals + 1;
     }
-    return policy_add(given, words_trim(rest), rule);
+    rest = words_trim(rest);
+    rankrun_policy named;
+    if (rule.pattern && policy_parse(rule.pattern, &named) && strpbrk(rest, "*.")) /* in the file's order */
+        return error_set(RANKRUN_E_INVALID, "in this flag the policy comes last; write 'PATTERN=%s'", rule.pattern);
+    return policy_add(given, rest, rule);
 }
 
 const value_type type_policy_flag = {.read = policy_flag_read, .repeatable = true};

@@ -1,13 +1,14 @@
 /* Reads the environment variables that torchrun reads in place of its flags. */
 #include <string.h>
 
+#include "base/environment.h"
 #include "config/arena.h"
 #include "config/reader.h"
 
 static void variable_read(reader *self, const setting *target, const char *name)
 {
-    const char *value = reader_variable(self, name);
-    if (!value || *value == '\0')
+    const char *value = environment_get(self->envp, name);
+    if (!value)
         return;
     /* Like torchrun, do not even check one that a flag overrides: a cluster may have set it. */
     if (target->offset && origin_given(*(const origin *)((const char *)self->config + target->offset)))
@@ -23,9 +24,8 @@ static void variable_read(reader *self, const setting *target, const char *name)
 
 void variables_read(reader *self)
 {
-    /* Under another launcher, such as an elastic torchrun, the PET_ variables were that one's, and it has obeyed them.
-     */
-    bool is_nested = reader_variable(self, "TORCHELASTIC_RUN_ID") != NULL;
+    /* Under another launcher, such as an elastic torchrun, the PET_ variables were its own, and it has obeyed them. */
+    bool is_nested = environment_get(self->envp, "TORCHELASTIC_RUN_ID") != NULL;
     for (size_t i = 0; setting_at(i) && !is_nested; i++) {
         const setting *each = setting_at(i);
         if (each->places & AS_TORCHRUN)

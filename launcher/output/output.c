@@ -133,12 +133,11 @@ rankrun_status output_connect(output *self, int local_rank, int fds[2])
     return status;
 }
 
-rankrun_status output_begin_attempt(output *self, int attempt)
+void output_begin_attempt(output *self, int attempt)
 {
     self->logs.attempt = attempt;
     for (stream *each = streams_of(self, 0); each < streams_end(self); each++)
         tail_free(&each->tail);
-    return RANKRUN_OK;
 }
 
 void output_rank_exited(output *self, int local_rank)

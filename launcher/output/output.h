@@ -10,8 +10,7 @@
 typedef struct output output;
 
 enum {
-    OUTPUT_TEMPLATE = -1,         /* in place of a local rank */
-    OUTPUT_MOST_FDS_PER_RANK = 4, /* two streams, and their log files if there are any */
+    OUTPUT_TEMPLATE = -1, /* in place of a local rank */
     OUTPUT_TAIL_LINES = 10
 };
 
@@ -23,7 +22,7 @@ rankrun_status output_open(loop *events, const config *settings, const char *run
 void output_close(output *self);
 
 /* Forgets the last attempt's tails. Attempts count from 0. */
-rankrun_status output_begin_attempt(output *self, int attempt);
+void output_begin_attempt(output *self, int attempt);
 
 /* Gives a child's stdout in fds[0] and its stderr in fds[1], close-on-exec and above 2. The caller closes them once
  * the child has them. The template's streams need no attempt, and last until it is connected again. */

@@ -69,12 +69,6 @@ static size_t sequence_bytes(const char *text)
     return 0;
 }
 
-static bool is_control(const char *character)
-{
-    const unsigned char *bytes = (const unsigned char *)character;
-    return (bytes[0] < ' ' && bytes[0] != '\t') || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
-}
-
 /* Writes the line with a newline, or nothing if it is blank. Returns the new end of the text. */
 static char *print_line(char *out, const char *line, const char *end)
 {
@@ -84,7 +78,7 @@ static char *print_line(char *out, const char *line, const char *end)
         size_t character_bytes = text_character_bytes(line);
         if (skipped_bytes > 0) {
             line += skipped_bytes;
-        } else if (character_bytes == 0 || is_control(line)) {
+        } else if (*line != '\t' && !text_is_printable(line)) {
             out += snprintf(out, sizeof "\\xff", "\\x%02x", (unsigned char)*line++);
         } else {
             out = mempcpy(out, line, character_bytes);

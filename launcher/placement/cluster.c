@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/environment.h"
 #include "placement/engine.h"
 
 enum {
@@ -66,8 +67,9 @@ static void check_across_nodes(const inquiry *self, const cluster *place)
                    text_quote(settings->rdzv_backend.value).text);
     if (settings->max_restarts.value > 0 && place->engine != ENGINE_TORCHRUN)
         faults_add(self->found, settings->max_restarts.origin,
-                   "max_restarts works on one node only, and this job has %d; let torchrun restart it: torchrun "
-                   "--max-restarts %d --nproc-per-node 1 ... --no-python rankrun ...",
+                   "max_restarts works on one node only, and this job has %d; let torchrun restart it: "
+                   "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --max-restarts %d --nproc-per-node 1 ... --no-python "
+                   "rankrun ...",
                    place->node_count, settings->max_restarts.value);
 }
 
@@ -83,14 +85,14 @@ static const endpoint_setting *master_endpoint(const config *settings)
 static bool inherits_master(const inquiry *self, const cluster *place)
 {
     return place->engine == ENGINE_TORCHRUN ||
-           (place->node_count > 1 && !engine_variable(self->envp, "TORCHELASTIC_RUN_ID"));
+           (place->node_count > 1 && !environment_get(self->envp, "TORCHELASTIC_RUN_ID"));
 }
 
 static const char *choose_address(const inquiry *self, const cluster *place)
 {
     const config *settings = self->settings;
     const endpoint_setting *endpoint = master_endpoint(settings);
-    const char *inherited = engine_variable(self->envp, "MASTER_ADDR");
+    const char *inherited = environment_get(self->envp, "MASTER_ADDR");
     if (endpoint)
         return endpoint->host;
     if (settings->master_addr.value)
@@ -159,7 +161,7 @@ static void defer_to_torchrun(const inquiry *self, cluster *place)
     place->max_restarts = engine_number(self->envp, "TORCHELASTIC_MAX_RESTARTS", 0, INT_MAX, 0, self->found);
 
     /* The agent's store is at the agent's port. At any other, rank 0 must host one. */
-    const char *use_agent_store = engine_variable(self->envp, "TORCHELASTIC_USE_AGENT_STORE");
+    const char *use_agent_store = environment_get(self->envp, "TORCHELASTIC_USE_AGENT_STORE");
     if (use_agent_store && place->master_port == engine_number(self->envp, "MASTER_PORT", 1, MAX_PORT, -1, self->found))
         place->use_agent_store = use_agent_store;
 }

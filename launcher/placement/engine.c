@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_NODES = INT_MAX / CONFIG_MAX_RANKS /* so that the world's size is an int */
-};
+#include "base/environment.h"
 
 static const struct {
     const char *name;
@@ -30,18 +28,9 @@ const char *engine_name(cluster_engine engine)
     return engines[engine].name;
 }
 
-const char *engine_variable(char *const *envp, const char *name)
-{
-    size_t length = strlen(name);
-    for (; *envp; envp++)
-        if (strncmp(*envp, name, length) == 0 && (*envp)[length] == '=')
-            return (*envp)[length + 1] ? *envp + length + 1 : NULL;
-    return NULL;
-}
-
 int engine_number(char *const *envp, const char *name, int least, int most, int otherwise, faults *found)
 {
-    const char *text = engine_variable(envp, name);
+    const char *text = environment_get(envp, name);
     if (!text)
         return otherwise;
     char *end;
@@ -80,7 +69,7 @@ static engine_view read_tasks(cluster_engine engine, char *const *envp, const ch
                               faults *found)
 {
     engine_view view = {.engine = engine};
-    view.task_count = engine_number(envp, count_name, 1, MAX_NODES, 0, found);
+    view.task_count = engine_number(envp, count_name, 1, CONFIG_MAX_NODES, 0, found);
     if (view.task_count == 0)
         view.task_count = 1;
     else
@@ -100,19 +89,18 @@ static engine_view read_mpi(cluster_engine engine, char *const *envp, const char
 
 static const char *first_set(char *const *envp, const char *name, const char *other_name)
 {
-    return engine_variable(envp, name) ? name : other_name;
+    return environment_get(envp, name) ? name : other_name;
 }
 
-/* An sbatch script has SLURM_PROCID and SLURM_NTASKS, but no step. salloc's shell may have a step with a reserved id.
- */
+/* An sbatch script has SLURM_PROCID and SLURM_NTASKS, but no step. salloc's shell may have one with a reserved id. */
 static bool is_slurm_step(char *const *envp)
 {
     const unsigned long first_reserved_step = 0xfffffff0;
-    const char *step = engine_variable(envp, first_set(envp, "SLURM_STEP_ID", "SLURM_STEPID"));
-    if (!engine_variable(envp, "SLURM_PROCID"))
+    const char *step = environment_get(envp, first_set(envp, "SLURM_STEP_ID", "SLURM_STEPID"));
+    if (!environment_get(envp, "SLURM_PROCID"))
         return false;
     if (!step)
-        return engine_variable(envp, "SLURM_STEP_NODELIST") != NULL;
+        return environment_get(envp, "SLURM_STEP_NODELIST") != NULL;
     return isdigit((unsigned char)step[0]) && strtoul(step, NULL, 10) < first_reserved_step;
 }
 
@@ -123,12 +111,12 @@ static engine_view read_slurm(char *const *envp, faults *found)
     view.host_count =
         engine_number(envp, first_set(envp, "SLURM_STEP_NUM_NODES", "SLURM_NNODES"), 1, INT_MAX, 0, found);
 
-    const char *list = engine_variable(envp, first_set(envp, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"));
+    const char *list = environment_get(envp, first_set(envp, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"));
     if (!list || !engine_first_host(list, view.first_host, sizeof view.first_host))
         view.first_host[0] = '\0';
 
-    const char *job = engine_variable(envp, "SLURM_JOB_ID");
-    const char *step = engine_variable(envp, "SLURM_STEP_ID");
+    const char *job = environment_get(envp, "SLURM_JOB_ID");
+    const char *step = environment_get(envp, "SLURM_STEP_ID");
     if (job && step)
         snprintf(view.run_id, sizeof view.run_id, "slurm-%s.%s", job, step);
     return view;
@@ -137,20 +125,20 @@ static engine_view read_slurm(char *const *envp, faults *found)
 static engine_view read_torchrun(char *const *envp, faults *found)
 {
     engine_view view = read_tasks(ENGINE_TORCHRUN, envp, "WORLD_SIZE", "RANK", found);
-    snprintf(view.run_id, sizeof view.run_id, "%s", engine_variable(envp, "TORCHELASTIC_RUN_ID"));
+    snprintf(view.run_id, sizeof view.run_id, "%s", environment_get(envp, "TORCHELASTIC_RUN_ID"));
     return view;
 }
 
 static bool has_both(char *const *envp, const char *name, const char *other_name)
 {
-    return engine_variable(envp, name) && engine_variable(envp, other_name);
+    return environment_get(envp, name) && environment_get(envp, other_name);
 }
 
 /* Our own ranks have torchrun's variables too. They have no other engine's, so any of those that are here are newer. */
 static bool is_torchrun_worker(char *const *envp)
 {
-    const char *run_id = engine_variable(envp, "TORCHELASTIC_RUN_ID"), *ours = engine_variable(envp, RUN_ID_VARIABLE);
-    return run_id && engine_variable(envp, "RANK") && !(ours && strcmp(ours, run_id) == 0);
+    const char *run_id = environment_get(envp, "TORCHELASTIC_RUN_ID"), *ours = environment_get(envp, RUN_ID_VARIABLE);
+    return run_id && environment_get(envp, "RANK") && !(ours && strcmp(ours, run_id) == 0);
 }
 
 engine_view engine_read(char *const *envp, faults *found)
@@ -161,7 +149,7 @@ engine_view engine_read(char *const *envp, faults *found)
         return read_mpi(ENGINE_OPENMPI, envp, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
                         "OMPI_COMM_WORLD_LOCAL_SIZE", found);
     /* srun --mpi=pmi2 sets PMI_RANK too, but only MPICH's launcher sets MPI_LOCALNRANKS. */
-    if (has_both(envp, "PMI_SIZE", "PMI_RANK") && (engine_variable(envp, "MPI_LOCALNRANKS") || !is_slurm_step(envp)))
+    if (has_both(envp, "PMI_SIZE", "PMI_RANK") && (environment_get(envp, "MPI_LOCALNRANKS") || !is_slurm_step(envp)))
         return read_mpi(ENGINE_MPICH, envp, "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", found);
     if (is_slurm_step(envp))
         return read_slurm(envp, found);

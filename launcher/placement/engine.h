@@ -24,9 +24,6 @@ engine_view engine_read(char *const *envp, faults *found);
 const char *engine_title(cluster_engine engine);
 const char *engine_name(cluster_engine engine);
 
-/* A variable's value; NULL if it is unset or empty. */
-const char *engine_variable(char *const *envp, const char *name);
-
 /* A variable as a number from `least` to `most`. If it is unset, or anything else, which is a fault, `otherwise`. */
 int engine_number(char *const *envp, const char *name, int least, int most, int otherwise, faults *found);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/environment.h"
 #include "base/scoped.h"
 #include "placement/engine.h"
 
@@ -68,8 +69,8 @@ rankrun_status engine_plan_edits(char *const *envp, cluster *place)
         return error_no_memory();
 
     /* Outside an MPI launcher's task, OMPI_MCA_btl and the like are the user's own settings. */
-    bool in_mpi_task = engine_variable(envp, "OMPI_COMM_WORLD_RANK") || engine_variable(envp, "PMI_RANK") ||
-                       engine_variable(envp, "PMIX_RANK");
+    bool in_mpi_task = environment_get(envp, "OMPI_COMM_WORLD_RANK") || environment_get(envp, "PMI_RANK") ||
+                       environment_get(envp, "PMIX_RANK");
     for (char *const *entry = envp; *entry; entry++)
         if (!hide_variable(place, *entry, in_mpi_task))
             return error_no_memory();

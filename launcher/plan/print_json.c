@@ -1,31 +1,11 @@
 /* Prints the plan as JSON. Jansson's "o" and *_new() take NULL for a failure, so one check at the top sees them all. */
-#include <jansson.h>
-#include <stdlib.h>
-#include <string.h>
-
+#include "base/json_text.h"
 #include "plan/plan.h"
 #include "plan/print.h"
 
 enum {
     PLAN_JSON_VERSION = 1
 };
-
-/* JSON is UTF-8, and a path need not be. Each byte that does not fit becomes U+FFFD. */
-static json_t *text_json(const char *text)
-{
-    static const char replacement[] = "\xef\xbf\xbd";
-    char *sound = malloc(strlen(text) * strlen(replacement) + 1), *next = sound;
-    if (!sound)
-        return NULL;
-    while (*text) {
-        size_t length = text_character_bytes(text);
-        next = length > 0 ? mempcpy(next, text, length) : stpcpy(next, replacement);
-        text += length > 0 ? length : 1;
-    }
-    json_t *result = json_stringn(sound, (size_t)(next - sound));
-    free(sound);
-    return result;
-}
 
 /* Takes both, and returns the array, or NULL if either is missing. */
 static json_t *appended(json_t *array, json_t *value)
@@ -82,7 +62,7 @@ static json_t *groups_json(const plan *self)
 
     for (size_t i = 0; i < self->table.tensor_count; i++) {
         json_t *names = json_object_get(json_array_get(groups, self->table.entries[i].group), "tensors");
-        if (json_array_append_new(names, text_json(table_tensor(&self->table, i).name)) != 0) {
+        if (json_array_append_new(names, json_text(table_tensor(&self->table, i).name)) != 0) {
             json_decref(groups);
             return NULL;
         }
@@ -94,7 +74,7 @@ static json_t *model_json(const plan *self)
 {
     if (!self->has_model)
         return json_null();
-    return json_pack("{so sI so}", "path", text_json(self->settings->model.value), "tensor_count",
+    return json_pack("{so sI so}", "path", json_text(self->settings->model.value), "tensor_count",
                      (json_int_t)self->table.tensor_count, "groups", groups_json(self));
 }
 

@@ -49,16 +49,34 @@ static bool is_executable(const char *path)
     return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
 }
 
+static bool is_assignment(const char *word)
+{
+    size_t name_bytes = strspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    return name_bytes > 0 && word[name_bytes] == '=';
+}
+
+/* For a program that is nowhere. No shell reads the command, which often explains why. */
+static int explain_absence(const char *program)
+{
+    const char *fix = strchr(program, '/') ? "check its spelling" : "check its spelling and PATH";
+    if (is_assignment(program))
+        fix = "no shell runs it, so put \"env\" first, or set the variable for rankrun or under [env]";
+    else if (strchr(program, ' '))
+        fix = "if that is a program with its arguments, take the quotes off";
+    error_format("command %s was not found; %s", text_quote(program).text, fix);
+    return EXIT_NOT_FOUND;
+}
+
 static int explain_file(const char *path, int exec_errno)
 {
     phrase name = text_quote(path);
     struct stat file;
     bool exists = stat(path, &file) == 0;
+    if (exec_errno == ENOENT && !exists)
+        return explain_absence(path);
     errno = exec_errno;
-    if (exec_errno == ENOENT && exists)
+    if (exec_errno == ENOENT)
         explain_interpreter(path);
-    else if (exec_errno == ENOENT)
-        error_format("command %s was not found; check its spelling", name.text);
     else if (exec_errno == EACCES && exists && S_ISDIR(file.st_mode))
         error_format("cannot run %s: it is a folder", name.text);
     else if (exec_errno == EACCES)
@@ -75,10 +93,9 @@ int unstartable_explain(const char *program, const char *search_path, int exec_e
     char path[PATH_MAX];
     if (find_in_path(program, search_path ? search_path : "/bin:/usr/bin", path))
         return explain_file(path, is_executable(path) ? ENOENT : EACCES);
-    if (access(program, F_OK) == 0)
-        error_format("command %s was not found in PATH; to run the file in this folder, put \"./\" before it",
-                     text_quote(program).text);
-    else
-        error_format("command %s was not found; check its spelling and PATH", text_quote(program).text);
+    if (access(program, F_OK) < 0)
+        return explain_absence(program);
+    error_format("command %s was not found in PATH; to run the file in this folder, put \"./\" before it",
+                 text_quote(program).text);
     return EXIT_NOT_FOUND;
 }

@@ -2,13 +2,13 @@
 #include "report/record.h"
 
 #include <fcntl.h>
-#include <jansson.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 
 #include "base/io.h"
+#include "base/json_text.h"
 #include "base/scoped.h"
 #include "base/wait.h"
 #include "process/child.h"
@@ -42,19 +42,9 @@ rankrun_status record_open(record *self, const char *path)
     return self->attempts ? RANKRUN_OK : error_no_memory();
 }
 
-/* Null for no text. Bytes that are not UTF-8 become question marks. */
 static json_t *text_or_null(const char *text)
 {
-    if (!text || !*text)
-        return json_null();
-    char *copy = strdup(text);
-    for (char *next = copy; next && *next; next += text_character_bytes(next)) {
-        if (text_character_bytes(next) == 0)
-            *next = '?';
-    }
-    json_t *string = json_string(copy);
-    free(copy);
-    return string;
+    return text && *text ? json_text(text) : json_null();
 }
 
 static json_t *signal_or_null(int signal_number)

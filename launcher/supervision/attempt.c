@@ -91,9 +91,7 @@ static rankrun_status open_attempt(supervisor *self)
         status = open_board(self);
     if (status == RANKRUN_OK)
         status = helpers_load(self);
-    if (status == RANKRUN_OK)
-        status = choose_port(self);
-    return status == RANKRUN_OK ? output_begin_attempt(self->output, self->life.attempt) : status;
+    return status == RANKRUN_OK ? choose_port(self) : status;
 }
 
 void attempt_begin(supervisor *self)
@@ -106,6 +104,7 @@ void attempt_begin(supervisor *self)
     self->error[0] = '\0';
     self->started_ns = clock_now_ns();
     self->oom_kills = machine_count_oom_kills();
+    output_begin_attempt(self->output, self->life.attempt);
     self->is_starting = open_attempt(self) == RANKRUN_OK;
     if (!self->is_starting)
         attempt_break(self, EXIT_LAUNCHER_FAILED);

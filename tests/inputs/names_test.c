@@ -66,6 +66,13 @@ TEST_EACH(a_refusal_that_repeats_an_odd_name_is_text, NAME_COUNT)
     }
 }
 
+TEST(the_plan_and_the_report_spell_a_stray_byte_alike)
+{
+    WRITE_MODEL("m\xff", {"w", .shape = {1}});
+    assert_contains(process_run(ARGS(RANKRUN, "--dry-run", "--json", "--model=m\xff")).out, "\"m\ufffd\"");
+    assert_contains(process_run(ARGS(RANKRUN, "--report=/dev/stdout", "--rdzv-id=m\xff", "true")).out, "\"m\ufffd\"");
+}
+
 TEST_EACH(a_plan_and_a_failure_that_show_an_odd_name_are_text, NAME_COUNT)
 {
     const char *name = odd_name(_i), *model = "--model=" AWKWARD "\xff";

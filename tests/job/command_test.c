@@ -54,6 +54,8 @@ static const struct {
     const char *message;
 } unstartables[] = {
     {"nowhere", 127, "command \"nowhere\" was not found; check its spelling and PATH"},
+    {"LOGS=/var/log", 127, "no shell runs it, so put \"env\" first"},
+    {"train --steps 1", 127, "take the quotes off"},
     {"here", 127, "put \"./\" before it"},
     {"./bin", 126, "it is a folder"},
     {"plain", 126, "cannot run \"bin/plain\": permission denied"},

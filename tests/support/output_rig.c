@@ -50,7 +50,7 @@ void rig_redirect(rig *self)
 
 static void connect_ranks(rig *self, int attempt)
 {
-    assert_ok(output_begin_attempt(self->output, attempt));
+    output_begin_attempt(self->output, attempt);
     for (int rank = 0; rank < self->rank_count; rank++)
         assert_ok(output_connect(self->output, rank, self->ranks[rank]));
 }

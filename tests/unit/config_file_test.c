@@ -196,6 +196,8 @@ static const char *const mistakes[][2] = {
     {"[model]\nmodel = m\n", "did you mean \"path\" under [model]?"},
     {"[job]\nnproc_per_node = 2\n", "did you mean \"ranks\" under [job]?"},
     {"[job]\nenv.A = 2\n", "go under [env]"},
+    {"[job]\nNCCL_DEBUG = WARN\n", "go under [env]"},
+    {"[rank 0]\nOMP_NUM_THREADS = 2\n", "put \"env.\" before its name"},
     {"[job]\ncommand = a \\\n b\n  --steps 9\n", "job.ini:4: the indented line \"--steps 9\" is no key or section"},
     {"[job]\ncommand = a\n  --steps=9\n", "if this indented line continues a value"},
     {"[job]\nstandalone\n", "job.ini:2: cannot read \"standalone\""},

@@ -46,6 +46,13 @@ TEST(everything_from_the_program_on_is_the_programs)
     ck_assert_str_eq(command_words(), "<pkg.train><-n><9><--help><--><><${local_rank}>");
 }
 
+TEST(a_program_may_be_named_like_a_config_if_a_flag_says_how_to_run_it)
+{
+    read_sound(WORDS("-m", "pkg.ini"), NULL);
+    read_sound(WORDS("--no-python", "./odd.ini"), NULL);
+    ck_assert_str_eq(command_words(), "<./odd.ini>");
+}
+
 TEST(actions_need_no_program_and_help_needs_nothing_sound)
 {
     read_sound(WORDS("--json", "--dry-run", "-q"), NULL);
@@ -96,6 +103,8 @@ TEST(an_outer_launchers_variables_are_ignored)
 {
     read_sound(WORDS("p"), WORDS("TORCHELASTIC_RUN_ID=1", "PET_NNODES=1:4", "PET_NO_PYTHON=1"));
     ck_assert(!settings.no_python.value);
+    read_sound(WORDS("p"), WORDS("TORCHELASTIC_RUN_ID=", "PET_NO_PYTHON=1"));
+    ck_assert(settings.no_python.value);
 }
 
 TEST(flags_replace_the_files_command_devices_and_ties)
@@ -136,6 +145,14 @@ TEST(each_mistake_gives_one_fault_that_names_it)
         {WORDS("-np", "4", "p"), "did you mean \"--ranks\"?"},
         {WORDS("-config", "job.ini"), "did you mean \"--config\"?"},
         {WORDS("-x", "p"), "see rankrun --help"},
+        {WORDS("--path", "m", "p"), "did you mean \"--model\"?"},
+        {WORDS("--clone", "h.*", "p"), "write --policy clone, or --policy 'PATTERN=clone'"},
+        {WORDS("--numa-node=0", "p"), "numa_node is a key of the config file, under [rank N]"},
+        {WORDS("--env", "A=1", "p"), "a config file has [env]"},
+        {WORDS("--check", "job.ini"), "\"job.ini\" is a config, not a program; put -c before it"},
+        {WORDS("m.safetensors", "t.py"), "is a model, not a program; put --model before it"},
+        {WORDS("--policy", "0:clone=h.*", "p"), "the policy comes last; write 'PATTERN=clone'"},
+        {WORDS("--device", "0", "p"), "write cuda:N"},
         {WORDS("--master", "h", "p"), "could be --master-addr or --master-port"},
         {WORDS("-n"), "--ranks: a value is missing"},
         {WORDS("--model", "--check"), "--model: a value is missing"},

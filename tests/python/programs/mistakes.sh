@@ -16,6 +16,9 @@ model() {
 # Starting
 printf '[job]\ncommand = ./train\nrnaks = 4\n\n[model]\npath = model.safetensors\npolicy = clon\n' >job.ini
 rankrun -c job.ini
+rankrun job.ini
+rankrun model.safetensors train.py
+rankrun NAME=value ./train
 rankrun --lr 0.1 train.py
 printf '#!/bin/sh\r\n' >train
 rankrun ./train
