@@ -1,5 +1,6 @@
 """The fork server: an unmodified program cannot tell it from spawn."""
 
+import gc
 import gzip
 import os
 import re
@@ -163,6 +164,35 @@ def test_an_object_that_a_preloaded_module_holds_is_finalised_at_exit(tmp_path):
         "finalised"
         in run(RANKRUN, "--start-method", "forkserver", "--preload", "keeper", "main.py", cwd=tmp_path).stdout
     )
+
+
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_what_a_preloaded_module_writes_in_its_exit_handler_is_kept(tmp_path, opener):
+    call = f"{'gzip.' if opener is gzip.open else ''}open('log', 'wt')"
+    (tmp_path / "early.py").write_text(
+        f"import atexit, gzip\nlog = {call}\natexit.register(lambda: log.write('bye'))\n"
+    )
+    (tmp_path / "main.py").write_text("import early\n")
+    run(RANKRUN, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path)
+    with opener(tmp_path / "log", "rt") as file:
+        assert file.read() == "bye"
+
+
+@pytest.mark.parametrize("early", ["", "import sys\nsys.modules['__main__'].touched = []\n"])
+def test_native_objects_in_a_scripts_globals_are_finalised_at_exit(tmp_path, early):
+    (tmp_path / "early.py").write_text(early)
+    (tmp_path / "main.py").write_text(
+        "import os\ndef steps():\n    try:\n        yield\n    finally:\n        os.write(1, b'finalised')\n"
+        "unfinished = steps()\nnext(unfinished)\n"
+    )
+    result = run(RANKRUN, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path)
+    assert "finalised" in result.stdout
+
+
+def test_a_rank_with_nothing_to_finalise_leaves_the_templates_objects_frozen(tmp_path):
+    (tmp_path / "main.py").write_text("import gc\ngc.unfreeze = lambda: print('thawed')\n")
+    result = run(RANKRUN, "--start-method", "forkserver", "main.py", cwd=tmp_path)
+    assert ("thawed" in result.stdout) == gc.is_tracked({})  # from Python 3.14, the globals cannot be left out
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver"])

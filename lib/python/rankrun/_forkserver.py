@@ -4,7 +4,6 @@ The launcher calls main() from "python -c", with: --preload LIST (--script PATH 
 """
 
 import builtins
-import gc
 import os
 import runpy
 import sys
@@ -13,7 +12,7 @@ from types import ModuleType, TracebackType
 
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
-from rankrun._heap import freeze
+from rankrun._heap import frozen_afterwards
 from rankrun._preload import preload, refresh_preloaded
 
 
@@ -28,14 +27,13 @@ def main() -> None:
     # The program gets a real __main__, which lives until the interpreter exits: process groups hang if its globals
     # go sooner. This comes before multiprocessing is imported, which keeps a reference to that module.
     module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __annotations__={})
 
-    gc.disable()  # a collection would find little, and leave holes in the pages for the ranks to fill
     try:
         names = [name.strip() for name in preload_list.split(",") if name.strip()]
-        preload(names, _read_source(program if is_script else _find_module(program)))
-        freeze()
-        gc.enable()
+        with frozen_afterwards():
+            preload(names, _read_source(program if is_script else _find_module(program)))
+        # Until now its globals held only strings, so the collector did not know of them, and they are not frozen.
+        vars(module).update(__builtins__=builtins, __annotations__={})
         fork_ranks()
     except Error as error:
         sys.exit(f"rankrun: {error}")

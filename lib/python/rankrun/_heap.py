@@ -5,7 +5,7 @@ import contextlib
 import gc
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import compress
 from types import FunctionType
 from typing import Any
@@ -16,23 +16,30 @@ def flush_files() -> None:
     _flush([sys.stdout, sys.stderr, *_open_files(gc.get_objects())])
 
 
-def freeze() -> None:
-    """Keeps the collector off all that exists, since a rank copies each page whose objects it scans or frees."""
+@contextlib.contextmanager
+def frozen_afterwards() -> Iterator[None]:
+    """Keeps the collector off all that exists after the block: a rank copies each page where it scans or frees."""
+    files: list[Any] = []
+    atexit.register(_thaw_if_needed, files)  # it runs after the handlers that the block registers, which may write
+    gc.disable()  # a collection would find little, and leave holes in the pages for the ranks to fill
+    yield
     kept = _of_kinds(gc.get_objects(), {FunctionType, *_file_kinds()})
-    files = _open_files(kept)
+    files += _open_files(kept)
     _flush(files)
     # As a frozen cycle, the list saves each rank from freeing the functions and their code as it exits.
     kept.append(kept)
     gc.freeze()
-    atexit.register(_thaw_if_needed, files)
+    gc.enable()
 
 
 def _thaw_if_needed(frozen_files: list[Any]) -> None:
     """Whatever a frozen object holds is never finalised. If that could matter, the rank exits the slow, usual way."""
     _flush(frozen_files)
     objects = gc.get_objects()  # which leaves out the frozen ones
-    finalisers = (getattr(kind, "__del__", None) for kind in set(map(type, objects)))
-    if _open_files(objects) or FunctionType in map(type, finalisers):
+    finalisers = [getattr(kind, "__del__", None) for kind in set(map(type, objects))]
+    finalisers += [type(file).close for file in frozen_files]  # such as gzip's, which writes a trailer
+    has_frozen_globals = id(getattr(sys.modules.get("__main__"), "__dict__", None)) not in map(id, objects)
+    if has_frozen_globals or _open_files(objects) or FunctionType in map(type, finalisers):
         gc.unfreeze()
 
 
