@@ -53,8 +53,7 @@ typedef struct {
     uint64_t size_bytes; /* above 0 */
     const piece *pieces;
     size_t piece_count;
-    void (*prepare)(void *base, uint64_t size_bytes, void *context); /* optional: sees a host mapping before its use */
-    void (*progress)(uint64_t more_bytes, void *context);            /* optional: called from any thread */
+    void (*progress)(uint64_t more_bytes, void *context); /* optional: called from any thread */
     void *context;
 } contents;
 

@@ -97,11 +97,7 @@ void host_draft_close(host_draft *self)
 static rankrun_status draft_from(const contents *source, bool is_shareable, host_draft *draft)
 {
     rankrun_status status = host_draft_open(source->size_bytes, is_shareable, draft);
-    if (status != RANKRUN_OK)
-        return status;
-    if (source->prepare)
-        source->prepare(draft->base, draft->size_bytes, source->context);
-    return host_draft_fill(draft, source);
+    return status == RANKRUN_OK ? host_draft_fill(draft, source) : status;
 }
 
 static rankrun_status host_identify(int ordinal, device_id *device)
@@ -121,7 +117,7 @@ static rankrun_status host_locate(const device_id *device, int *ordinal)
 /* Less than a huge page is quicker to write than to map: its pages need no zeroing first, and no page tables. */
 static bool is_quicker_written(const contents *source)
 {
-    bool is_all_in_memory = source->size_bytes < HUGE_PAGE_BYTES && !source->prepare && !source->progress;
+    bool is_all_in_memory = source->size_bytes < HUGE_PAGE_BYTES && !source->progress;
     for (size_t i = 0; is_all_in_memory && i < source->piece_count; i++)
         is_all_in_memory = source->pieces[i].memory != NULL;
     return is_all_in_memory;
