@@ -21,8 +21,9 @@ build_programs() {
     cc "${flags[@]}" -o "$work/bin/greet" "$here/programs/greet.c"
     cc "${flags[@]}" -o "$work/bin/read_model" "$here/programs/read_model.c" "${library[@]}"
     cc "${flags[@]}" -o "$work/bin/collectives" "$here/collectives.c" "${library[@]}"
+    rm -f "$work/bin/collectives_mpi"
     "$(command -v mpicc.openmpi || echo mpicc)" "${flags[@]}" -DBENCH_MPI -o "$work/bin/collectives_mpi" \
-        "$here/collectives.c"
+        "$here/collectives.c" || echo "Open MPI's collectives will fail: install its mpicc and headers" >&2
 }
 
 # The package goes into a small environment that is laid over the tests' large one.
@@ -37,8 +38,22 @@ install_python_packages() {
         "$project_root"
 }
 
+# Help, and the refusal of an argument, need not wait for the build.
+if has_command python3; then
+    help=$(python3 "$here/driver/arguments.py" "$@")
+    if [[ $help ]]; then
+        echo "$help"
+        exit
+    fi
+fi
+
 case " $* " in
-*" --no-build "*) ;;
+*" --no-build "*)
+    if [[ ! -x $work/env/bin/python ]]; then
+        echo "Nothing has been built in $work yet; leave out --no-build" >&2
+        exit 2
+    fi
+    ;;
 *)
     install_packages mpich:mpich:mpiexec.hydra openmpi-bin:openmpi libopenmpi-dev:openmpi-devel
     build_programs

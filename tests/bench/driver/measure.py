@@ -52,7 +52,7 @@ def race(trials: Sequence[Trial], repeats: int, slow: Collection[Trial] = ()) ->
                 continue
             try:
                 samples[trial] += trial()
-            except TrialError as error:
+            except (TrialError, ValueError, IndexError) as error:  # the last two, from output of the wrong form
                 print(f"A run failed: {error}", file=sys.stderr)
                 del samples[trial]
 

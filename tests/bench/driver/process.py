@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -29,6 +30,13 @@ class Run:
     lines: list[list[str]]
     start_s: float
     duration_s: float
+
+
+def exit_on_signals() -> None:
+    """A command has a session of its own, so it ends only if the driver unwinds. That removes written models too."""
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) != signal.SIG_IGN:
+            signal.signal(signal_number, lambda number, _: sys.exit(128 + number))
 
 
 def run(command: Command) -> Run:
@@ -89,7 +97,7 @@ def _started(command: Command, variables: dict[str, str]) -> Iterator[tuple[int,
                 start_new_session=True,
             )
         except OSError as error:
-            raise TrialError(f"cannot start {words[0]}: {error.strerror}") from None
+            raise TrialError(f"cannot start {words[0]}: {error.strerror}; install or build it") from None
         assert process.stdout
         try:
             with process, _watched(process):
@@ -103,13 +111,21 @@ def _started(command: Command, variables: dict[str, str]) -> Iterator[tuple[int,
 @contextlib.contextmanager
 def _watched(process: subprocess.Popen[str]) -> Iterator[None]:
     """Stops the process if it hangs or is abandoned. A wait with a timeout would poll, and blur short times."""
-    watchdog = threading.Timer(TIMEOUT_S, _stop, [process])
-    watchdog.start()
+    overdue = threading.Event()
+
+    def give_up() -> None:
+        overdue.set()
+        _stop(process)
+
+    watchdog = threading.Timer(TIMEOUT_S, give_up)
+    watchdog.daemon = True
     try:
+        watchdog.start()
         yield
     finally:
         watchdog.cancel()
         _stop(process)
+        require(not overdue.is_set(), f"it was stopped after {TIMEOUT_S} s")
 
 
 def _stop(process: subprocess.Popen[str]) -> None:
