@@ -107,8 +107,9 @@ def python_time(name: str, model: Model, ranks: int) -> Trial:
     def trial() -> list[tuple[str, float]]:
         settings: Command = ["--start-method", "forkserver", "--preload", "torch", "--model", model.path]
         run = process.run([*commands.rankrun(ranks), *settings, PROGRAMS / "read_model.py"])
-        model.check([total for total, _ in run.lines], ranks, EVERY_WORD)
-        return [(name, max(float(seconds) for _, seconds in run.lines))]
+        totals, starts_s, ends_s = zip(*run.lines, strict=True)
+        model.check(totals, ranks, EVERY_WORD)
+        return [(name, max(map(float, ends_s)) - min(map(float, starts_s)))]
 
     return trial
 

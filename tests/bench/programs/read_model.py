@@ -1,4 +1,4 @@
-"""A rank that has done its imports, and then gets and reads the model. It prints the sum and the seconds that took."""
+"""A rank that has done its imports, and then gets and reads the model. It prints the sum, its start and its end."""
 
 import time
 
@@ -10,5 +10,5 @@ job = rankrun.init()
 job.barrier()
 start_s = time.monotonic()
 total = checksum(job.model().torch())
-print(total, time.monotonic() - start_s, flush=True)
+print(total, start_s, time.monotonic(), flush=True)
 job.barrier()  # a rank that exits would take a core from those that still read

@@ -76,6 +76,7 @@ def send_untouched(policy: str, rounds: int, sizes_bytes: dict[str, int]) -> Non
     bundles = {(way, name): make_shareable(way, size, policy) for way in ways for name, size in sizes_bytes.items()}
     for _ in range(rounds):
         for (way, name), tensors in bundles.items():
+            transfer(way, "rehearsal", tensors, policy)  # or it would pay for the caches that the last one left
             transfer(way, f"{policy}-{name}", tensors, policy)
 
 

@@ -54,8 +54,8 @@ def more_ranks(options: Options, model: Model) -> Iterator[Row]:
     return compare(options, work, (model, FACTOR * ranks), f"{ranks} ranks", (model, ranks))
 
 
-def after(options: Options, work: str, prepare: Callable[[], None], way: str, job: Job) -> Row:
-    """Beside one of the peers' ways, with `prepare` before each run."""
+def after(options: Options, work: str, prepare: Callable[[], None], ways: list[str], job: Job) -> Iterator[Row]:
+    """Beside some of the peers' ways, with `prepare` before each run."""
 
     def prepared(warm_trial: Trial) -> Trial:
         def trial() -> list[tuple[str, float]]:
@@ -64,9 +64,10 @@ def after(options: Options, work: str, prepare: Callable[[], None], way: str, jo
 
         return trial
 
-    trials = [models.native_time("rankrun", *job, EVERY_WORD), models.peers_time([way], *job)]
+    trials = [models.native_time("rankrun", *job, EVERY_WORD), *(models.peers_time([way], *job) for way in ways)]
     figures = race([prepared(trial) for trial in trials], options.repeats(3))
-    return Row(f"GPT-2 {work}, read by {job[1]} `cow` ranks", figures.get("rankrun"), PEERS[way], figures.get(way))
+    for way in ways:
+        yield Row(f"GPT-2 {work}, read by {job[1]} `cow` ranks", figures.get("rankrun"), PEERS[way], figures.get(way))
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -75,6 +76,7 @@ def run(options: Options) -> Iterator[Row]:
         yield from more_bytes(options, model, ranks)
         yield from more_tensors(options, ranks)
         yield from more_ranks(options, model)
-        yield after(options, "from a cold disk", model.evict, "load_file", (model, ranks))
+        yield from after(options, "from a cold disk", model.evict, ["load_file"], (model, ranks))
         idle_s = options.size(10, smoke=0)
-        yield after(options, f"after {idle_s} idle seconds", partial(time.sleep, idle_s), "share", (model, ranks))
+        rest = partial(time.sleep, idle_s)
+        yield from after(options, f"after {idle_s} idle seconds", rest, ["share", "load_file"], (model, ranks))
