@@ -61,6 +61,8 @@ static int explain_absence(const char *program)
     const char *fix = strchr(program, '/') ? "check its spelling" : "check its spelling and PATH";
     if (is_assignment(program))
         fix = "no shell runs it, so put \"env\" first, or set the variable for rankrun or under [env]";
+    else if (strcmp(program, "cd") == 0 || strcmp(program, "source") == 0 || strcmp(program, "export") == 0)
+        fix = "no shell runs it, so write sh -c '...'";
     else if (strchr(program, ' '))
         fix = "if that is a program with its arguments, take the quotes off";
     error_format("command %s was not found; %s", text_quote(program).text, fix);

@@ -55,6 +55,7 @@ static const struct {
 } unstartables[] = {
     {"nowhere", 127, "command \"nowhere\" was not found; check its spelling and PATH"},
     {"LOGS=/var/log", 127, "no shell runs it, so put \"env\" first"},
+    {"source", 127, "no shell runs it, so write sh -c"},
     {"train --steps 1", 127, "take the quotes off"},
     {"here", 127, "put \"./\" before it"},
     {"./bin", 126, "it is a folder"},

@@ -144,7 +144,7 @@ def test_gpt2_reads_as_the_safetensors_package_reads_it():
 @pytest.mark.parametrize(
     ("tensors", "options", "message"),
     [
-        ({"x": "text"}, {}, '"x" is a str'),
+        ({"x": "text"}, {}, '"x" has type str'),
         ({"x": np.ones(2, dtype=np.complex128)}, {}, '"x" is complex128'),
         ({"x": torch.ones(2, device="meta")}, {}, '"x" is torch.strided on meta'),
         ({"x": torch.ones(2).to_sparse()}, {}, '"x" is torch.sparse_coo'),

@@ -145,7 +145,7 @@ def test_a_function_that_frees_its_ddp_does_not_deadlock_with_gloo():
         ({"start_method": "thread"}, "thread"),
         ({"nprocs": 0}, "ranks"),
         ({"nprocs": "cpu"}, "nprocs cannot be 'cpu'"),
-        ({"fn": None}, "fn is a NoneType"),
+        ({"fn": None}, "fn has type NoneType"),
         ({"args": (rankrun.Bundle({"x": b"1"}),)}, r"args\.0 \(Bundle\) cannot travel.*torch\(\) or numpy\(\)"),
         ({"args": (rankrun.Bundle({"x": b"1"})["x"],)}, r'args\.0 \(Tensor\) cannot travel.*"x".*torch\(\) or numpy'),
     ],

@@ -111,7 +111,7 @@ def _memory_of_array(value: Any, label: str) -> Memory:
         try:
             original = numpy.asarray(memoryview(value))
         except TypeError:
-            raise InvalidError(f"{label} is a {type(value).__name__}, not a tensor, an array or a buffer") from None
+            raise InvalidError(f"{label} has type {type(value).__name__}; give a tensor, array or buffer") from None
     dtype = FROM_NUMPY.get(original.dtype.str[1:])
     if dtype is None:
         raise UnsupportedError(f"{label} is {original.dtype}, a dtype that safetensors does not have")

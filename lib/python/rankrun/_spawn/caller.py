@@ -112,7 +112,7 @@ def spawn(
     RankError that has its traceback. A `daemon` job is stopped when the caller exits; any other is waited for.
     """
     if not callable(fn):
-        raise InvalidError(f"fn is a {type(fn).__name__}, which cannot be called; pass the function itself")
+        raise InvalidError(f"fn has type {type(fn).__name__}, which cannot be called; pass the function itself")
     if not hasattr(nprocs, "__index__"):
         raise InvalidError(f"nprocs cannot be {nprocs!r}; give a whole number")
     if start_method not in ("spawn", "fork", "forkserver"):
