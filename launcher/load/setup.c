@@ -39,7 +39,10 @@ static bool open_model(const config *settings, checkpoint *model, faults *found)
 static void check_descriptors(const setup *self, faults *found)
 {
     const config *settings = &self->settings;
-    rlim_t per_rank = settings->output.value == OUTPUT_RAW ? 1 : 3;
+    /* The control socket; two streams, with a log for each; and Python's error file. */
+    bool is_raw = settings->output.value == OUTPUT_RAW;
+    bool has_logs = settings->log_dir.value && strcmp(settings->log_dir.value, "/dev/null") != 0;
+    rlim_t per_rank = 1U + (has_logs ? 4U : is_raw ? 0U : 2U) + launch_is_python(settings);
     rlim_t needed = (rlim_t)self->plan.local_size * per_rank + LAUNCHER_OWN_FDS;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)
@@ -47,7 +50,7 @@ static void check_descriptors(const setup *self, faults *found)
                    "%d ranks need at least %llu descriptors in the launcher, and the hard limit is %llu; raise "
                    "\"ulimit -Hn\"%s",
                    self->plan.local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
-                   per_rank > 1 ? ", or use --output raw, which needs a third as many" : "");
+                   is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
 }
 
 /* The plan and the owner must see the GPUs as the ranks do. */
