@@ -38,18 +38,32 @@ failure_summary failure_summarise(const attempt_outcome *outcome)
     return summary;
 }
 
-static void say_fix(const rank_outcome *rank, int number)
+/* A pattern for a quoted name. It has a "?" for each byte that was escaped, or that means something in a pattern, a
+ * config or a shell's quotes. */
+static phrase pattern_for(const char *quoted)
+{
+    phrase pattern = {""};
+    char *out = pattern.text;
+    for (const char *in = quoted + 1; *in && *in != '"'; out++) {
+        *out = (char)(strchr("\\*[,;#=:' ", *in) ? '?' : *in);
+        in += *in != '\\' ? 1 : strnlen(in, in[1] == 'x' ? 4 : 2);
+    }
+    return pattern;
+}
+
+static void say_fix(const rank_outcome *rank, int number, bool has_policy_flag)
 {
     if (rank->was_out_of_memory)
         say(SAY_ERROR, "run fewer ranks, hold large tensors as readonly or cow, or raise the memory limit");
     if (!rank->fault)
         return;
-    const char *quoted = rank->fault->name.text;
-    if (rank->fault->is_model)
-        say(SAY_ERROR, "to train that tensor, add \"cow = %.*s\" under [rank %d]", (int)strlen(quoted) - 2, quoted + 1,
-            number);
-    else
+    phrase pattern = pattern_for(rank->fault->name.text);
+    if (!rank->fault->is_model)
         say(SAY_ERROR, "to write to that tensor, create, load or send its bundle as cow or clone");
+    else if (has_policy_flag)
+        say(SAY_ERROR, "to train that tensor, add --policy '%d:%s=cow' after the other policies", number, pattern.text);
+    else
+        say(SAY_ERROR, "to train that tensor, add \"cow = %s\" under [rank %d]", pattern.text, number);
 }
 
 void failure_say_tail(const char *stderr_tail)
@@ -141,7 +155,7 @@ void failure_say(const attempt_outcome *outcome)
 {
     int number = outcome->first_rank + outcome->failed;
     say(SAY_ERROR, "%s", failure_summarise(outcome).text);
-    say_fix(&outcome->ranks[outcome->failed], number);
+    say_fix(&outcome->ranks[outcome->failed], number, outcome->has_policy_flag);
     if (*outcome->exception)
         say(SAY_ERROR, "it raised %s", outcome->exception);
     failure_say_tail(outcome->stderr_tail);

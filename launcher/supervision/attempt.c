@@ -134,6 +134,12 @@ static void say_ending(supervisor *self, const attempt_outcome *outcome)
         say(SAY_NOTICE, "restarting the ranks (restart %d of %d)", life->attempt + 1, life->max_restarts);
 }
 
+/* The strongest rule is the last. */
+static bool has_policy_flag(const config *settings)
+{
+    return settings->rule_count > 0 && settings->rules[settings->rule_count - 1].origin.kind == ORIGIN_FLAG;
+}
+
 void attempt_end(supervisor *self)
 {
     output_end_attempt(self->output);
@@ -148,6 +154,7 @@ void attempt_end(supervisor *self)
         .started_ns = self->started_ns,
         .ended_ns = clock_now_ns(),
         .master_port = self->master_port,
+        .has_policy_flag = has_policy_flag(&self->job->settings),
         .failed = failed,
         .stderr_tail = failed >= 0 ? output_stderr_tail(self->output, failed) : "",
         .exception = exception.text,

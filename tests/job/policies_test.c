@@ -107,7 +107,28 @@ TEST_EACH(a_write_to_readonly_is_reported_with_the_rank_the_tensor_and_the_fix, 
     assert_status(job, 128 + SIGSEGV);
     assert_contains(job.err, "rankrun: rank 2 (pid ");
     assert_contains(job.err, "wrote to read-only tensor \"b\"");
+    assert_contains(job.err, "add --policy '2:b=cow' after the other policies");
+    probe_output("-n 3 --model m.safetensors --policy readonly --policy 2:b=cow", "model 2:mark=b");
+}
+
+TEST(the_fix_for_a_config_is_a_line_of_it)
+{
+    write_zeros();
+    const char *file = "[job]\nranks = 3\n[model]\npath = m.safetensors\npolicy = readonly\n";
+    test_write_file("job.ini", file);
+    process job = process_run(probe_command("-c job.ini", readonly_writes[0]));
     assert_contains(job.err, "add \"cow = b\" under [rank 2]");
+    test_write_file("job.ini", test_format("%s[rank 2]\ncow = b\n", file));
+    probe_output("-c job.ini", "model 2:mark=b");
+}
+
+TEST(the_fix_works_for_a_name_that_is_no_pattern_for_itself)
+{
+    WRITE_MODEL("m.safetensors", {"w[0],'é'", RANKRUN_U8, .shape = {100}});
+    const char *steps = "model mark=w[0],'é'";
+    process job = process_run(probe_command("--model m.safetensors --policy readonly", steps));
+    assert_contains(job.err, "add --policy '0:w?0]??é?=cow' after");
+    probe_output("--model m.safetensors --policy readonly --policy 0:w?0]??é?=cow", steps);
 }
 
 TEST(another_segfault_is_not_blamed_on_a_tensor)
