@@ -46,6 +46,7 @@ TEST(the_doubled_interrupt_of_timeout_1_counts_as_one)
     process job = start_until_ready(ARGS("timeout", "1h", RANKRUN, "--start-method", test_start_method(), OBEY,
                                          ":catch", ":ready", ":wait=1", ":read", ":ready=saved"),
                                     1);
+    process_await_state(job.pid, 'S'); /* until it is back from its fork, it would exit and pass nothing on */
     kill(job.pid, SIGINT);
     process_await_out(&job, got(SIGINT), 1);
     ck_assert_int_eq(process_finish(&job), 130);
