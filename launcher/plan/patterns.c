@@ -9,11 +9,9 @@ enum {
     SUGGESTION_BYTES = 256
 };
 
-static const char glob_characters[] = "*?[\\";
-
 static bool mark_matches(const checkpoint *model, const char *pattern, partition *tensors)
 {
-    size_t literal_bytes = strcspn(pattern, glob_characters);
+    size_t literal_bytes = rules_literal_bytes(pattern);
     bool has_match = false;
     for (size_t i = rules_first_candidate(pattern, model->tensors, model->tensor_count); i < model->tensor_count; i++) {
         const tensor_info *tensor = &model->tensors[i];
@@ -56,8 +54,8 @@ static void offer_joined(suggestion *self, const char *name, const char *head, s
 static void offer_respellings(suggestion *self, const char *pattern, const char *name)
 {
     offer_joined(self, name, name, strlen(name), "");
-    const char *wildcard = strpbrk(pattern, glob_characters);
-    const char *tail = wildcard ? memrchr(pattern, '.', (size_t)(wildcard - pattern)) : NULL;
+    size_t literal_bytes = rules_literal_bytes(pattern);
+    const char *tail = pattern[literal_bytes] ? memrchr(pattern, '.', literal_bytes) : NULL;
     for (const char *dot = strchr(name, '.'); tail && dot; dot = strchr(dot + 1, '.'))
         offer_joined(self, name, name, (size_t)(dot - name), tail);
 }
@@ -84,7 +82,7 @@ static bool repair_ends(const char *pattern, const char *name, char result[SUGGE
     for (size_t i = 0; i < sizeof repairs / sizeof repairs[0]; i++) {
         int length = snprintf(result, SUGGESTION_BYTES, "%s%s", repairs[i][0], repairs[i][1]);
         /* Without its first part a pattern may be wildcards or a layer's number alone, which match by chance. */
-        bool is_vague = i == 2 && strcspn(result, glob_characters) < 3;
+        bool is_vague = i == 2 && rules_literal_bytes(result) < 3;
         if (length < SUGGESTION_BYTES && !is_vague && rules_match(result, name))
             return true;
     }

@@ -6,8 +6,7 @@
 #include "support/harness.h"
 
 enum {
-    PAGE_COUNT = 8,
-    COLLAPSE = 25 /* MADV_COLLAPSE */
+    PAGE_COUNT = 8
 };
 
 static void fill_with(host_draft *draft, uint64_t offset_bytes, const char *text)
@@ -39,7 +38,7 @@ static bool kernel_gives_huge_pages(void)
     scoped(host_draft_close) host_draft draft;
     assert_ok(host_draft_open(HUGE_PAGE_BYTES, true, &draft));
     draft.base[0] = 1;
-    return madvise(draft.base, HUGE_PAGE_BYTES, COLLAPSE) == 0;
+    return madvise(draft.base, HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0;
 }
 
 /* The kernel may refuse any one page for the moment, so the test asks for several and counts on one. */

@@ -14,9 +14,14 @@ bool rules_match(const char *pattern, const char *name)
     return fnmatch(pattern, name, 0) == 0;
 }
 
+size_t rules_literal_bytes(const char *pattern)
+{
+    return strcspn(pattern, "*?[\\");
+}
+
 size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count)
 {
-    size_t prefix_bytes = strcspn(pattern, "*?[\\"), low = 0, high = count;
+    size_t prefix_bytes = rules_literal_bytes(pattern), low = 0, high = count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (strncmp(tensors[middle].name, pattern, prefix_bytes) < 0)
@@ -30,7 +35,7 @@ size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, si
 static void apply_rule(const char *rule, const tensor_info *tensors, size_t count, uint8_t *policies)
 {
     const char *pattern = rule + 1;
-    size_t prefix_bytes = strcspn(pattern, "*?[\\");
+    size_t prefix_bytes = rules_literal_bytes(pattern);
     bool prefix_decides = strcmp(pattern + prefix_bytes, "*") == 0;
     for (size_t i = rules_first_candidate(pattern, tensors, count);
          i < count && strncmp(tensors[i].name, pattern, prefix_bytes) == 0; i++) {

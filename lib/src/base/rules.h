@@ -9,6 +9,9 @@
 /* Whether `pattern` matches the whole of `name`. */
 bool rules_match(const char *pattern, const char *name);
 
+/* The length of what comes before the first wildcard or escape. */
+size_t rules_literal_bytes(const char *pattern);
+
 /* The names that start with a pattern's literal prefix are neighbours in a sorted list: this finds the first. */
 size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count);
 
