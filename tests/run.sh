@@ -9,7 +9,7 @@ usage='usage: tests/run.sh [OPTION...] [SUITE...] [-- ARG...]
 
 Suites; with none, c and python:
   c         every C test, on the release build
-  python    the tests of the Python package; sets up an environment with torch under ~/.cache/rankrun
+  python    the tests of the Python package; installs PyPI'\''s torch, about 6 GB, under ~/.cache/rankrun
   asan      the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
   tsan      the tests that use threads, under ThreadSanitizer
 
@@ -131,7 +131,7 @@ run_pytest() {
 
 read_arguments "$@"
 install_packages check:check-devel pkg-config:pkgconf-pkg-config:pkg-config
-if has_python_suite && ! has_command micromamba; then
+if has_python_suite; then
     install_packages python3-venv:python3 python3-dev:python3-devel
 fi
 if $is_unprivileged && ((EUID == 0)); then
