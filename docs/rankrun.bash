@@ -58,6 +58,7 @@ _rankrun() {
     takes[--redirects]=''
     takes[-t]=''
     takes[--tee]=''
+    takes[--log-line-prefix-template]=''
     takes[--local-ranks-filter]=''
     takes[--numa-binding]='node exclusive'
     takes[--rdzv-conf]=''

@@ -15,6 +15,7 @@
 
 enum {
     CONFIG_MAX_BYTES = 1 << 20,
+    CONFIG_MAX_PREFIX_BYTES = 256,                 /* of log_line_prefix_template */
     CONFIG_MAX_RANKS = 4096,                       /* on one node */
     CONFIG_MAX_NODES = INT_MAX / CONFIG_MAX_RANKS, /* so that the world's size is an int */
     CONFIG_NONE = -1 /* a number or duration that is "none", or was not given and has no default */
@@ -205,6 +206,7 @@ typedef struct config {
     bool_setting virtual_local_rank;
     streams_setting redirects;
     streams_setting tee;
+    text_setting log_line_prefix_template; /* as typed, with its macros; one line */
     rank_set_setting local_ranks_filter;
 
     /* [model] */

@@ -174,6 +174,10 @@ static const setting settings[] = {
      .help = "send to the log files alone: 1 stdout, 2 stderr, 3 both, 0 neither; or by local rank, as 0:1,1:2"},
     {ROW(TORCHRUN, "tee", TORCHRUN_JOB, type_streams), FIELD(tee), .letter = 't', .argument = "STREAMS",
      .help = "send to the log files and the console; the values are those of --redirects"},
+    {ROW(TORCHRUN, "log_line_prefix_template", TORCHRUN_JOB, type_line_prefix), FIELD(log_line_prefix_template),
+     .argument = "TEXT",
+     .help = "what goes before each line of a --tee stream; may hold ${role_name}, ${local_rank}, ${rank} and "
+             "${hostname}"},
     {ROW(TORCHRUN, "local_ranks_filter", TORCHRUN_JOB, type_rank_set), FIELD(local_ranks_filter), .argument = "RANKS",
      .help = "show only these local ranks on the console"},
     {ROW(TORCHRUN, "numa_binding", TORCHRUN, type_number), FIELD(bind), .argument = "MODE", .keywords = numa_bindings,

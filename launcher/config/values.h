@@ -9,7 +9,8 @@ extern const value_type type_number, type_switch, type_duration, type_text, type
 
 /* In values_torchrun.c: the forms that only torchrun's settings have. type_nodes gives RANKRUN_E_UNSUPPORTED, with no
  * message, for an elastic range. */
-extern const value_type type_nodes, type_endpoint, type_signals, type_streams, type_ignored, type_refused;
+extern const value_type type_nodes, type_endpoint, type_signals, type_streams, type_line_prefix, type_ignored,
+    type_refused;
 
 /* In values_lists.c: those that add to one of the config's lists. */
 extern const value_type type_policy, type_patterns, type_policy_flag, type_tie, type_rank_device, type_rank_cpus,

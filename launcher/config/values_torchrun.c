@@ -190,6 +190,22 @@ static void streams_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_streams = {.read = streams_read, .print = streams_print};
 
+/* As in torchrun, a "$" that starts no known macro is plain text. */
+static rankrun_status line_prefix_read(const assignment *given, void *field)
+{
+    if (strchr(given->text, '\n') || strlen(given->text) > CONFIG_MAX_PREFIX_BYTES)
+        return error_set(RANKRUN_E_INVALID, "%s cannot be %s; use one line of at most %d bytes", given->setting->name,
+                         text_quote(given->text).text, CONFIG_MAX_PREFIX_BYTES);
+    return type_text.read(given, field);
+}
+
+static void line_prefix_print(const setting *self, const void *field, FILE *out)
+{
+    type_text.print(self, field, out);
+}
+
+const value_type type_line_prefix = {.read = line_prefix_read, .print = line_prefix_print, .empty_is_unset = true};
+
 /* With keywords, only those values have nothing to tune. */
 static rankrun_status ignored_read(const assignment *given, void *field)
 {

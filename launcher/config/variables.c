@@ -32,4 +32,6 @@ void variables_read(reader *self)
             variable_read(self, each, setting_variable(each).text);
     }
     variable_read(self, setting_find("shutdown_timeout", AS_FLAG), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    if (!is_nested)
+        variable_read(self, setting_find("log_line_prefix_template", AS_FLAG), "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
 }

@@ -174,6 +174,7 @@ static const char *const released_flags[] = {"-c job.ini",
                                              "--redirects 1",
                                              "-t 1",
                                              "--tee 1",
+                                             "--log-line-prefix-template ${rank}:",
                                              "--local-ranks-filter 0",
                                              "--numa-binding node",
                                              "--numa-binding exclusive",
@@ -186,7 +187,7 @@ static const char released_keys[] =
     "output = raw\nlog_dir = d\nstdin = 1\nbind = numa\nmodule = no\nno_python = no\nnnodes = 1\nnode_rank = 0\n"
     "master_addr = h\nmaster_port = 1\nstandalone = no\nrdzv_id = i\nrdzv_backend = c10d\nrdzv_endpoint = h\n"
     "local_addr = h\nrole = r\nsignals_to_handle = SIGTERM\nvirtual_local_rank = no\nrun_path = no\nredirects = 1\n"
-    "tee = 1\nlocal_ranks_filter = 0\n"
+    "tee = 1\nlocal_ranks_filter = 0\nlog_line_prefix_template = ${rank}:\n"
     "[model]\npath = p\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ntie = a = b\ndevice = cpu\n"
     "[env]\nA = 1\n"
     "[rank 0]\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ndevice = cpu\ncpus = 0\nnuma_node = 0\n"
