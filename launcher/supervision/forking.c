@@ -128,8 +128,8 @@ static bool let_go(supervisor *self, int local_rank)
 static void let_all_go(supervisor *self, int thread_count)
 {
     self->template.stage = TEMPLATE_IDLE;
-    if (thread_count > 1 && !self->has_warned_of_threads)
-        say(SAY_NOTICE,
+    if (thread_count > 1 && !self->has_warned_of_threads) /* even under -q: it may be all that explains a hang */
+        say(SAY_ERROR,
             "the program ran %d threads when it forked its ranks, and each rank has only the one that "
             "forked; if they hang, start threads after the fork point, or use --start-method spawn",
             thread_count);

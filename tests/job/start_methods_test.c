@@ -1,7 +1,14 @@
 /* What each start method carries over into its ranks, and what it keeps apart. */
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
 #include "support/probe.h"
 
 #define SET_UP (BIN_DIR "/rank_set_up")
+#define THREADED (BIN_DIR "/rank_threaded")
 
 static const char *set_up_output(void)
 {
@@ -74,4 +81,44 @@ TEST(a_program_without_the_library_runs_under_spawn_and_is_reported_under_the_ot
     }
     ck_assert_int_ne(job.status, 0);
     assert_contains(job.err, "spawn");
+}
+
+/* Copies the system's GNU OpenMP, as a wheel does. An old copy lacks the call that ends its threads. */
+static const char *copy_libgomp(const char *path, bool is_old)
+{
+    void *library = dlopen("libgomp.so.1", RTLD_LAZY);
+    if (!library)
+        test_skip("GNU OpenMP is not installed");
+    struct link_map *loaded;
+    struct stat file;
+    ck_assert(dlinfo(library, RTLD_DI_LINKMAP, &loaded) == 0 && stat(loaded->l_name, &file) == 0);
+    char *bytes = test_read_file(loaded->l_name);
+    char *name = memmem(bytes, (size_t)file.st_size, "omp_pause_resource_all", sizeof "omp_pause_resource_all");
+    if (!name)
+        test_skip("this GNU OpenMP is older than GCC 9");
+    if (is_old)
+        *name = 'x';
+    test_write_bytes(path, bytes, (size_t)file.st_size);
+    return path;
+}
+
+TEST_EACH(every_openmp_runtime_works_in_the_ranks_after_a_parallel_region_before_init, 2)
+{
+    bool is_old = _i;
+    setenv("OMP_NUM_THREADS", "3", 1);
+    test_write_file("job.ini", "[rank 1]\nenv.OMP_NUM_THREADS = 2\n");
+    process job = process_run(JOB("-n", "2", "--config", "job.ini", THREADED, copy_libgomp("./libgomp-a.so", false),
+                                  copy_libgomp("./libgomp-b.so", is_old)));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.out, "rank 0: 3 threads"), 2);
+    ck_assert_int_eq(text_count(job.out, "rank 1: 2 threads"), 2);
+    if (!is_old)
+        ck_assert_str_eq(job.err, "");
+}
+
+TEST(threads_that_forked_ranks_will_lack_are_warned_of_even_with_q)
+{
+    process job = process_run(JOB("-n", "2", "-q", THREADED));
+    assert_status(job, 0);
+    ck_assert_int_eq(text_count(job.err, "ran 2 threads when it forked"), test_start_method_is("fork"));
 }

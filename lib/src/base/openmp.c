@@ -1,8 +1,127 @@
-/* Removes the file that LLVM's OpenMP runtime leaves in /dev/shm. */
+/* Finds the OpenMP runtimes that this process has loaded, and takes them through a fork. */
 #include "base/openmp.h"
 
+#include <dlfcn.h>
+#include <link.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
+
+enum {
+    MAX_RUNTIMES = 32,
+    PAUSE_SOFT = 1 /* omp_pause_soft, which keeps the program's settings */
+};
+
+typedef struct {
+    const char *path;
+    void *handle;
+    size_t tls_module;
+    const void *tls_image; /* how a new thread's variables begin; zeros follow */
+    size_t tls_image_bytes;
+    size_t tls_bytes;
+} runtime;
+
+typedef struct {
+    runtime items[MAX_RUNTIMES];
+    size_t count;
+} runtime_list;
+
+/* Such as libgomp-a34b3233.so.1 or libiomp5.so. */
+static int note_candidate(struct dl_phdr_info *object, size_t size_bytes, void *context)
+{
+    (void)size_bytes;
+    runtime_list *list = context;
+    if (!strstr(basename(object->dlpi_name), "omp"))
+        return 0;
+    runtime *found = &list->items[list->count++];
+    *found = (runtime){.path = object->dlpi_name, .tls_module = object->dlpi_tls_modid};
+    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
+        if (part->p_type != PT_TLS)
+            continue;
+        found->tls_image = (const void *)(object->dlpi_addr + part->p_vaddr); // NOLINT(performance-no-int-to-ptr)
+        found->tls_image_bytes = part->p_filesz;
+        found->tls_bytes = part->p_memsz;
+    }
+    return list->count == MAX_RUNTIMES;
+}
+
+/* RTLD_DEFAULT alone would find only the first runtime, and none that was loaded with RTLD_LOCAL. It is for one that
+ * was linked into the program. A runtime may thus be visited twice. */
+static void visit_runtimes(void (*visit)(const runtime *library, int argument), int argument)
+{
+    runtime_list list = {.count = 0};
+    dl_iterate_phdr(note_candidate, &list);
+    for (runtime *library = list.items; library < list.items + list.count; library++) {
+        library->handle = dlopen(library->path, RTLD_LAZY | RTLD_NOLOAD);
+        if (!library->handle)
+            continue;
+        visit(library, argument);
+        dlclose(library->handle);
+    }
+    visit(&(runtime){.handle = RTLD_DEFAULT}, argument);
+    dlerror(); /* the program is not to find our failed look-ups there */
+}
+
+static void pause_runtime(const runtime *library, int kind)
+{
+    int (*pause_all)(int);
+    *(void **)&pause_all = dlsym(library->handle, "omp_pause_resource_all");
+    if (pause_all)
+        pause_all(kind);
+}
+
+static void set_thread_count(const runtime *library, int count)
+{
+    void (*set_count)(int);
+    *(void **)&set_count = dlsym(library->handle, "omp_set_num_threads");
+    if (set_count)
+        set_count(count);
+}
+
+/* The loader says where this thread's variables are only once they have been looked up. */
+static char *find_thread_variables(const runtime *library)
+{
+    void *(*look_up)(size_t module_and_offset[2]);
+    *(void **)&look_up = dlsym(RTLD_DEFAULT, "__tls_get_addr");
+    if (look_up)
+        look_up((size_t[]){library->tls_module, 0});
+    char *variables = NULL;
+    return dlinfo(library->handle, RTLD_DI_TLS_DATA, &variables) == 0 ? variables : NULL;
+}
+
+/* A libgomp from before GCC 9, as in the wheels of torch 2.4 and scikit-learn 1.5, has no call that ends its workers.
+ * But it finds them through its thread-local variables, so with those reset it starts new ones, as for a new thread. */
+static void reset_if_old_libgomp(const runtime *library, int unused)
+{
+    (void)unused;
+    int (*get_count)(void);
+    *(void **)&get_count = dlsym(library->handle, "omp_get_max_threads");
+    bool is_old = library->tls_bytes > 0 && strstr(basename(library->path), "libgomp") && get_count &&
+                  !dlsym(library->handle, "omp_pause_resource_all");
+    char *variables = is_old ? find_thread_variables(library) : NULL;
+    if (!variables)
+        return;
+    int count = get_count();
+    memset(variables, 0, library->tls_bytes);
+    memcpy(variables, library->tls_image, library->tls_image_bytes);
+    set_thread_count(library, count);
+}
+
+void openmp_end_workers(void)
+{
+    visit_runtimes(pause_runtime, PAUSE_SOFT);
+}
+
+void openmp_forget_workers(void)
+{
+    visit_runtimes(reset_if_old_libgomp, 0);
+}
+
+void openmp_set_thread_count(int count)
+{
+    visit_runtimes(set_thread_count, count);
+}
 
 void openmp_remove_file(pid_t pid)
 {

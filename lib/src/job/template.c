@@ -4,7 +4,6 @@
  * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. */
 #include "job/template.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <signal.h>
@@ -17,6 +16,7 @@
 
 #include "base/argument.h"
 #include "base/exit.h"
+#include "base/openmp.h"
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "ipc/letter.h"
@@ -103,10 +103,8 @@ static long wanted_thread_count(void)
 static void apply_thread_count(long inherited_count)
 {
     long count = wanted_thread_count();
-    void (*set_count)(int) = NULL;
-    *(void **)&set_count = count > 0 && count != inherited_count ? dlsym(RTLD_DEFAULT, "omp_set_num_threads") : NULL;
-    if (set_count)
-        set_count((int)count);
+    if (count > 0 && count != inherited_count)
+        openmp_set_thread_count((int)count);
 }
 
 /* A kernel without NUMA has one node, so there the memory is already where it should be. */
@@ -137,6 +135,7 @@ static void become_rank(template_state *self, letter *request)
         _exit(EXIT_LAUNCHER_FAILED);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prefer_node(link.socket_fd, go.value);
+    openmp_forget_workers();
     apply_thread_count(inherited_thread_count);
     sigaction(SIGCHLD, &self->on_child, NULL);
     pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
@@ -202,6 +201,7 @@ rankrun_status template_serve(void)
         return error_set(RANKRUN_E_INVALID, "rankrun did not start this process as a template");
 
     fflush(NULL);
+    openmp_end_workers();
     template_state self = {.socket_fd = link.socket_fd};
     sigset_t all;
     sigfillset(&all);
