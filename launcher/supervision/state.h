@@ -12,6 +12,7 @@
 #include "output/output.h"
 #include "process/child.h"
 #include "report/record.h"
+#include "supervision/controller.h"
 #include "supervision/guardian.h"
 #include "supervision/lifecycle.h"
 
@@ -76,6 +77,7 @@ struct supervisor {
     const plan *plan;
     const guardian *front;
     lifecycle life;
+    controller controller;
     loop loop;
     output *output;
     record *record;

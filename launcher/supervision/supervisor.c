@@ -112,7 +112,7 @@ static bool advance(supervisor *self)
 {
     if (output_reader_closed(self->output))
         supervisor_note(self, EVENT_READER_GONE);
-    carry_out(self, lifecycle_take_orders(&self->life));
+    carry_out(self, controller_filter(&self->controller, lifecycle_take_orders(&self->life)));
 
     lifecycle_phase phase = self->life.phase;
     bool has_more = false;
@@ -124,6 +124,7 @@ static bool advance(supervisor *self)
         supervisor_note(self, EVENT_SWEPT);
     else if (phase == PHASE_DRAINING && output_is_flushed(self->output))
         supervisor_note(self, EVENT_DRAINED);
+    controller_report(&self->controller, self->is_starting);
     return !has_more && phase == self->life.phase && !lifecycle_has_orders(&self->life);
 }
 
@@ -161,6 +162,8 @@ static int supervisor_open(supervisor *self)
     if (!*self->run_id)
         run_id_make(self->run_id, sizeof self->run_id);
     rankrun_status status = open_events(self);
+    if (status == RANKRUN_OK)
+        status = controller_open(&self->controller, &self->loop, self->job, &self->life, self->ranks);
     if (status == RANKRUN_OK)
         status = output_open(&self->loop, settings, self->run_id, self->plan->local_size, self->plan->first_rank,
                              &self->output);
@@ -226,6 +229,7 @@ int supervisor_run(setup *job, const guardian *front, record *report)
         exit_status = conclude(&self);
     }
     depot_close(&self.depot);
+    controller_close(&self.controller);
     free(self.ranks);
     free(self.links);
     return exit_status;

@@ -1,0 +1,145 @@
+/* Tells a controller about the ranks, and carries out its commands. */
+#include "supervision/controller.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/scoped.h"
+
+static void signal_rank(const controller *self, int index, int signal_number)
+{
+    if (index < 0 || index >= self->job->plan.local_size)
+        return;
+    const rank_outcome *rank = &self->ranks[index];
+    if (rank->pid > 0 && !rank->has_ended) /* it is unreaped, so the id is still its own */
+        kill(rank->pid, signal_number);
+}
+
+static void release(controller *self, int32_t grace_ms)
+{
+    self->is_holding = false;
+    if (grace_ms >= 0) {
+        self->job->settings.grace.value_ms = grace_ms;
+        self->is_timer_due = true;
+    }
+}
+
+static void on_command(void *context, uint32_t events)
+{
+    (void)events;
+    controller *self = context;
+    controller_command command;
+    if (recv(self->commands.fd, &command, sizeof command, MSG_DONTWAIT) != sizeof command) {
+        loop_drop(self->loop, &self->commands);
+        release(self, -1);
+    } else if (command.kind == COMMAND_SIGNAL) {
+        signal_rank(self, command.rank, command.value);
+    } else {
+        release(self, command.value);
+        if (command.kind == COMMAND_STOP)
+            lifecycle_step(self->life, (lifecycle_event){.kind = EVENT_STOP, .signal = SIGTERM});
+    }
+}
+
+/* Takes the next number from the list. Returns -1 unless it is an open socket. */
+static int take_socket(const char **list)
+{
+    char *end = NULL;
+    long fd = strtol(*list, &end, 10);
+    struct stat file;
+    bool is_socket = end != *list && fd > STDERR_FILENO && fd <= INT_MAX && fstat((int)fd, &file) == 0 &&
+                     S_ISSOCK(file.st_mode) && fcntl((int)fd, F_SETFD, FD_CLOEXEC) == 0;
+    *list = end;
+    return is_socket ? (int)fd : -1;
+}
+
+rankrun_status controller_open(controller *self, loop *events, setup *job, lifecycle *life, const rank_outcome *ranks)
+{
+    const char *list = getenv(CONTROLLER_VARIABLE);
+    if (!list)
+        return RANKRUN_OK;
+    *self = (controller){.loop = events, .job = job, .life = life, .ranks = ranks, .is_holding = true};
+    self->commands = (watch){.fd = take_socket(&list), .ready = on_command, .context = self};
+    self->exit_fds = calloc((size_t)job->plan.local_size, sizeof *self->exit_fds);
+    if (!self->exit_fds)
+        return error_no_memory();
+    bool is_valid = self->commands.fd >= 0;
+    for (int i = 0; i < job->plan.local_size; i++) {
+        self->exit_fds[i] = take_socket(&list);
+        is_valid &= self->exit_fds[i] >= 0;
+    }
+    if (!is_valid)
+        return error_set(RANKRUN_E_INVALID, CONTROLLER_VARIABLE " is for rankrun.spawn alone; unset it");
+    if (!loop_watch(events, &self->commands, EPOLLIN))
+        return error_system("cannot listen to the caller of rankrun.spawn");
+    env_list_set(&job->launch.common_env, CONTROLLER_VARIABLE, NULL);
+    return env_list_settle(&job->launch.common_env);
+}
+
+void controller_close(controller *self)
+{
+    if (!self->exit_fds)
+        return;
+    loop_drop(self->loop, &self->commands);
+    for (int i = 0; i < self->job->plan.local_size; i++)
+        fd_close(&self->exit_fds[i]);
+    free(memory_take(&self->exit_fds));
+}
+
+static bool is_stopping_for_a_rank(const lifecycle *life)
+{
+    return life->phase == PHASE_STOPPING && life->failed_rank >= 0 && life->stop_signal == 0 &&
+           life->broken_status == 0 && !life->is_overdue;
+}
+
+lifecycle_orders controller_filter(controller *self, lifecycle_orders orders)
+{
+    if (!self->exit_fds)
+        return orders;
+    if (self->is_holding && is_stopping_for_a_rank(self->life)) {
+        self->is_stop_due = self->is_timer_due = true;
+        return (lifecycle_orders){.timer = TIMER_OFF};
+    }
+    if (self->is_stop_due && self->life->phase == PHASE_STOPPING && orders.signal == 0)
+        orders.signal = SIGTERM;
+    if (self->is_timer_due && self->life->is_in_grace)
+        orders.timer = TIMER_GRACE;
+    self->is_stop_due = self->is_timer_due = false;
+    return orders;
+}
+
+/* Each socket gets one message, which fits its buffer. If that is lost, the controller still sees the launcher exit. */
+static void tell(int fd, const int32_t *numbers, int count)
+{
+    send(fd, numbers, (size_t)count * sizeof *numbers, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static bool send_pids(const controller *self)
+{
+    int count = self->job->plan.local_size;
+    scoped_free int32_t *pids = calloc((size_t)count, sizeof *pids);
+    if (!pids)
+        return false;
+    for (int i = 0; i < count; i++)
+        pids[i] = self->ranks[i].pid;
+    tell(self->commands.fd, pids, count);
+    return true;
+}
+
+void controller_report(controller *self, bool is_starting)
+{
+    if (!self->exit_fds)
+        return;
+    if (!is_starting && !self->has_sent_pids)
+        self->has_sent_pids = send_pids(self);
+    for (int i = 0; i < self->job->plan.local_size; i++) {
+        if (self->ranks[i].has_ended && self->exit_fds[i] >= 0) {
+            tell(self->exit_fds[i], &(int32_t){self->ranks[i].wait_status}, 1);
+            fd_close(&self->exit_fds[i]);
+        }
+    }
+}
