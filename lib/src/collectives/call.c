@@ -42,6 +42,12 @@ call call_allreduce(const void *data, size_t count, rankrun_dtype dtype, rankrun
                   .data = data_state_of(data, count, element_bytes)};
 }
 
+uint64_t call_size_bytes(const call *self)
+{
+    return self->count *
+           (self->kind == CALL_ALLREDUCE ? (uint64_t)rankrun_dtype_bits((rankrun_dtype)self->dtype) / 8 : 1);
+}
+
 static const char *dtype_text(int32_t dtype)
 {
     const char *name = rankrun_dtype_name((rankrun_dtype)dtype);

@@ -38,6 +38,9 @@ typedef struct {
 call call_broadcast(const void *data, size_t nbytes, int root);
 call call_allreduce(const void *data, size_t count, rankrun_dtype dtype, rankrun_op op);
 
+/* The size of the call's data. It means nothing if the call is invalid. */
+uint64_t call_size_bytes(const call *self);
+
 rankrun_status call_check(const call *self, int world_size);
 
 /* Adds one more rank's call. */

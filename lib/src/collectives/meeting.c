@@ -226,10 +226,12 @@ static rankrun_status sleep_until_over(meeting *self)
 
 static rankrun_status wait_until_over(meeting *self)
 {
-    patience_begin(&self->patience, &self->area->cpus, self->size);
+    patience_begin(&self->patience, &self->area->cpus, self->size, self->work_bytes);
     while (patience_linger(&self->patience)) {
-        if (round_is_over(self, self->round))
+        if (round_is_over(self, self->round)) {
+            patience_reward(&self->patience);
             return RANKRUN_OK;
+        }
     }
     /* Ringing a bell writes to a line that all ranks share, so the last to arrive rings only for this count. */
     atomic_fetch_add(&self->area->sleepers, 1);
@@ -280,6 +282,7 @@ rankrun_status meeting_meet(meeting *self)
 rankrun_status meeting_compare(meeting *self, const call *own, verdict *result)
 {
     note_of(self, self->rank, self->round + 1)->call = *own;
+    self->work_bytes = size_min(call_size_bytes(own), self->slot_bytes);
     rankrun_status status = run_round(self, true);
     if (status == RANKRUN_OK)
         *result = is_small(self) ? judge_calls(self) : self->area->verdicts[self->round % 2];

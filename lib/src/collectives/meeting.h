@@ -40,9 +40,10 @@ typedef struct {
     struct meeting_area *area;
     char *buffers;
     size_t slot_bytes;
-    int rank, size; /* on this node */
-    uint32_t round; /* the last that this rank arrived at */
-    bool halted;    /* it must fill no more buffers */
+    size_t work_bytes; /* what a rank copies in each round of the current collective */
+    int rank, size;    /* on this node */
+    uint32_t round;    /* the last that this rank arrived at */
+    bool halted;       /* it must fill no more buffers */
     patience patience;
 } meeting;
 

@@ -12,6 +12,18 @@ enum {
     SLOW_YIELD_PENALTY = 16
 };
 
+/* Where ranks share CPUs, a yield helps only if it runs a rank that has yet to arrive. Beside a busy process it often
+ * does not: that rank is queued on another CPU, or the scheduler owes this one time. So yields have a budget. They may
+ * cost what the sleeps that they avoid would have, and a little more for each wait, to find out when they help again.
+ * The unit is roughly 0.1 us of CPU. */
+enum {
+    YIELD_COST = 8,
+    SLEEP_COST = 24,
+    ALLOWANCE_PER_WAIT = 1,
+    WORK_BYTES_PER_UNIT = 512,
+    MAX_YIELD_DEBT = 128 * YIELD_COST
+};
+
 #define MAX_PENALTY_NS (100 * NS_PER_MS)
 
 void cpu_census_join(cpu_census *self)
@@ -24,10 +36,22 @@ void cpu_census_join(cpu_census *self)
     }
 }
 
-void patience_begin(patience *self, const cpu_census *cpus, int rank_count)
+static void repay(patience *self, int amount)
 {
-    self->spins_left = atomic_load(&cpus->count) >= rank_count ? SPINS : 0;
+    self->yield_debt = self->yield_debt > amount ? self->yield_debt - amount : 0;
+}
+
+void patience_begin(patience *self, const cpu_census *cpus, int rank_count, size_t work_bytes)
+{
+    self->is_oversubscribed = atomic_load(&cpus->count) < rank_count;
+    self->spins_left = self->is_oversubscribed ? 0 : SPINS;
     self->yielding_since_ns = 0;
+    repay(self, ALLOWANCE_PER_WAIT + (int)(work_bytes / WORK_BYTES_PER_UNIT));
+}
+
+void patience_reward(patience *self)
+{
+    repay(self, SLEEP_COST);
 }
 
 static void cpu_relax(void)
@@ -46,6 +70,8 @@ bool patience_linger(patience *self)
         cpu_relax();
         return true;
     }
+    if (self->yield_debt + YIELD_COST > MAX_YIELD_DEBT)
+        return false;
     int64_t before_ns = clock_now_ns();
     if (self->yielding_since_ns == 0)
         self->yielding_since_ns = before_ns;
@@ -53,6 +79,7 @@ bool patience_linger(patience *self)
         return false;
 
     sched_yield();
+    self->yield_debt += self->is_oversubscribed ? YIELD_COST : 0;
     int64_t after_ns = clock_now_ns();
     int64_t penalty_ns = (after_ns - before_ns) * SLOW_YIELD_PENALTY;
     if (after_ns - before_ns > SLOW_YIELD_NS)
