@@ -219,7 +219,7 @@ static bool finalise_now(void *context)
 {
     (void)context;
     board_depart(&node, rank, SEAT_FINALIZED);
-    require(!collectives_close(memory_take(&group)));
+    collectives_close(group, &node);
     return false;
 }
 
@@ -228,8 +228,10 @@ static void finalise_during_a_wait(void)
     if (rank == 0) {
         wait_set_interrupt(finalise_now, NULL);
         require_fails(collectives_barrier(group), RANKRUN_E_INVALID, "rankrun_finalize() was called during");
+        require_fails(collectives_barrier(group), RANKRUN_E_INVALID, "another thread called rankrun_finalize()");
+    } else {
+        wait_until_gone(0);
     }
-    wait_until_gone(0);
 }
 
 TEST_BOTH_SIZES(finalising_ends_the_ranks_own_wait, finalise_during_a_wait)

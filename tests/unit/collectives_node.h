@@ -16,7 +16,7 @@
 #define require_fails(call, status, part) require((call) == (status) && strstr(rankrun_last_error(), part))
 
 static board node;
-static collectives *group;
+static collectives own_collectives, *const group = &own_collectives;
 static int rank, size;
 
 static inline void require_at(bool holds, const char *text, const char *file, int line)
@@ -47,9 +47,9 @@ static inline void run_ranks(int rank_count, void (*body)(void))
         pids[rank] = fork();
         if (pids[rank] == 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
-            require_ok(collectives_open(&node, rank, &group));
+            require_ok(collectives_open(group, &node, rank));
             body();
-            collectives_close(group);
+            collectives_close(group, &node);
             _exit(EXIT_SUCCESS);
         }
         ck_assert_int_gt(pids[rank], 0);

@@ -10,65 +10,82 @@
 #include "ipc/protocol.h"
 
 enum {
-    USE_IDLE = 0,
-    USE_BUSY,
-    USE_CLOSED
+    BUSY_BIT = 1
 };
 
-struct collectives {
+/* It is freed by whoever is last: collectives_close(), or the collective that was running then. */
+typedef struct {
+    board board;
     meeting ranks;
     vector_path path;
-    _Atomic int use;
-};
+} state;
 
 uint64_t collectives_area_bytes(int local_size)
 {
     return meeting_area_bytes(local_size);
 }
 
-rankrun_status collectives_open(board *shared, int local_rank, collectives **result)
+static state *state_of(uintptr_t word)
+{
+    return (state *)word; // NOLINT(performance-no-int-to-ptr): a pointer and a flag must change together
+}
+
+rankrun_status collectives_open(collectives *self, const board *shared, int local_rank)
 {
     if (shared->shape.collective_bytes != collectives_area_bytes(shared->shape.local_size))
         return protocol_mismatch();
-    collectives *self = calloc(1, sizeof *self);
-    if (!self)
+    state *opened = calloc(1, sizeof *opened);
+    if (!opened)
         return error_no_memory();
-    meeting_open(&self->ranks, shared, local_rank);
-    self->path = vector_path_best();
-    *result = self;
-    return local_rank == 0 && shared->shape.node_count > 1 ? uplink_prepare(&self->ranks) : RANKRUN_OK;
+    opened->board = *shared;
+    meeting_open(&opened->ranks, &opened->board, local_rank);
+    opened->path = vector_path_best();
+    atomic_store(&self->word, (uintptr_t)opened);
+    return local_rank == 0 && shared->shape.node_count > 1 ? uplink_prepare(&opened->ranks) : RANKRUN_OK;
 }
 
-static void destroy(collectives *self)
+static void destroy(state *self)
 {
     uplink_say_farewell(&self->ranks);
+    board_close(&self->board);
     free(self);
 }
 
-bool collectives_close(collectives *self)
+void collectives_close(collectives *self, board *shared)
 {
-    if (self && atomic_exchange(&self->use, USE_CLOSED) == USE_BUSY)
-        return false;
-    if (self)
-        destroy(self);
-    return true;
+    uintptr_t word = atomic_exchange(&self->word, 0);
+    if (word == 0)
+        board_close(shared);
+    else if (!(word & BUSY_BIT))
+        destroy(state_of(word));
+    *shared = (board){0};
 }
 
+static rankrun_status run_admitted(state *self, const call *own, void *data)
+{
+    if (self->ranks.halted)
+        return meeting_report_halt(&self->ranks);
+    if (self->board.shape.node_count > 1)
+        return span_run(&self->ranks, self->path, own, data);
+    return node_run(&self->ranks, self->path, own, data);
+}
+
+/* The state is touched only between the two exchanges, while it is marked as busy. */
 static rankrun_status run(collectives *self, call own, void *data)
 {
-    int idle = USE_IDLE;
-    if (!atomic_compare_exchange_strong(&self->use, &idle, USE_BUSY))
-        return error_set(RANKRUN_E_INVALID,
-                         "this rank is already in a collective; call them from one thread at a time");
-    rankrun_status status;
-    if (self->ranks.halted)
-        status = meeting_report_halt(&self->ranks);
-    else if (self->ranks.board->shape.node_count > 1)
-        status = span_run(&self->ranks, self->path, &own, data);
-    else
-        status = node_run(&self->ranks, self->path, &own, data);
-    if (atomic_exchange(&self->use, USE_IDLE) == USE_CLOSED)
-        destroy(self);
+    uintptr_t idle = atomic_load(&self->word);
+    do {
+        if (idle == 0)
+            return error_set(RANKRUN_E_INVALID, "another thread called rankrun_finalize()");
+        if (idle & BUSY_BIT)
+            return error_set(RANKRUN_E_INVALID,
+                             "this rank is already in a collective; call them from one thread at a time");
+    } while (!atomic_compare_exchange_weak(&self->word, &idle, idle | BUSY_BIT));
+
+    rankrun_status status = run_admitted(state_of(idle), &own, data);
+    uintptr_t busy = idle | BUSY_BIT;
+    if (!atomic_compare_exchange_strong(&self->word, &busy, idle))
+        destroy(state_of(idle));
     return status;
 }
 

@@ -3,18 +3,21 @@
 
 #include "ipc/board.h"
 
-typedef struct collectives collectives;
+/* All zeros is a closed one. As long as this memory lives, any thread may use it while another closes or opens it. */
+typedef struct {
+    _Atomic uintptr_t word; /* the address of the state, plus 1 while a thread is in a collective */
+} collectives;
 
 /* What board_shape.collective_bytes must be. */
 uint64_t collectives_area_bytes(int local_size);
 
-/* `shared` must stay open, at the same address, until collectives_close(). Opening waits for nobody and starts no
- * thread; MPI is loaded by the first call that crosses nodes. */
-rankrun_status collectives_open(board *shared, int local_rank, collectives **result);
+/* Call collectives_close() whatever the result. Opening waits for nobody and starts no thread; MPI is loaded by the
+ * first call that crosses nodes. */
+rankrun_status collectives_open(collectives *self, const board *shared, int local_rank);
 
-/* Call it after this rank's board_depart() and before board_close(). In a forked child it only frees memory. NULL is
- * ignored. False means that a thread is still in a collective, which will end promptly: leave the board open. */
-bool collectives_close(collectives *self);
+/* Call it after this rank's board_depart(), and in place of board_close(). It does not wait for a thread that is in a
+ * collective: that one ends promptly, and the board stays mapped until then. */
+void collectives_close(collectives *self, board *shared);
 
 /* These check every argument after `self`, and tell the other ranks of a bad one: pass them on unchecked. Any thread
  * may call them; one that finds another at it gets an error. `root` is a rank of the whole job. */

@@ -82,7 +82,10 @@ rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer)
             return status;
         letter_close(answer);
         inbox_make_room(job);
-        status = bell_back_off(own, bell_listen(own), deadline_ns, &pause);
+        uint32_t heard = bell_listen(own);
+        status = job_check_still_open(job);
+        if (status == RANKRUN_OK)
+            status = bell_back_off(own, heard, deadline_ns, &pause);
         if (status == RANKRUN_E_TIMEOUT)
             return error_set(RANKRUN_E_LIMIT, "the launcher cannot answer while so many bundles wait to be received; "
                                               "raise the limit on descriptors with \"ulimit -n\"");
@@ -120,7 +123,7 @@ static rankrun_status take_seat(rankrun_job *job, const launcher_link *link)
 {
     if (link->local_rank < 0 || link->local_rank >= job->board.shape.local_size)
         return protocol_mismatch();
-    rankrun_status status = collectives_open(&job->board, link->local_rank, &job->collectives);
+    rankrun_status status = collectives_open(&job->collectives, &job->board, link->local_rank);
     uint32_t empty = SEAT_EMPTY;
     if (status == RANKRUN_OK &&
         !atomic_compare_exchange_strong(&job->board.seats[link->local_rank].state, &empty, SEAT_JOINED))
@@ -145,8 +148,7 @@ static rankrun_status join(rankrun_job *job)
     if (status == RANKRUN_OK)
         status = take_seat(job, &link);
     if (status != RANKRUN_OK) {
-        collectives_close(memory_take(&job->collectives));
-        board_close(&job->board);
+        collectives_close(&job->collectives, &job->board);
         return status;
     }
     /* From here on, programs that the rank starts are not the rank. */
@@ -175,11 +177,14 @@ rankrun_status rankrun_init(rankrun_job **job)
         return status;
 
     process_lock();
-    bool is_first = the_job.references == 0;
+    bool is_first = the_job.references == 0 && !the_job.is_leaving;
     if (is_first)
         status = join(&the_job);
     else if (the_job.generation != process_generation())
         status = error_forked("rankrun_init()");
+    else if (the_job.is_leaving)
+        status =
+            error_set(RANKRUN_E_INVALID, "rankrun_init() was called while another thread was in rankrun_finalize()");
     the_job.references += status == RANKRUN_OK;
     process_unlock();
     if (status != RANKRUN_OK)
@@ -204,9 +209,11 @@ static void leave(rankrun_job *job)
     inbox_close(&job->inbox);
     outbox_close(&job->outbox);
     control_close(&job->control);
-    if (collectives_close(memory_take(&job->collectives))) /* else a thread still waits on the board */
-        board_close(&job->board);
+    collectives_close(&job->collectives, &job->board);
     pthread_rwlock_unlock(&job->use_lock);
+    process_lock();
+    job->is_leaving = false;
+    process_unlock();
 }
 
 void rankrun_finalize(rankrun_job *job)
@@ -215,6 +222,7 @@ void rankrun_finalize(rankrun_job *job)
         return;
     process_lock();
     bool is_last = job->generation == process_generation() && job->references > 0 && --job->references == 0;
+    job->is_leaving |= is_last;
     process_unlock();
     if (is_last)
         leave(job);
@@ -248,17 +256,17 @@ int rankrun_restart_count(const rankrun_job *job)
 rankrun_status rankrun_barrier(rankrun_job *job)
 {
     rankrun_status status = job_check(job, "rankrun_barrier()");
-    return status == RANKRUN_OK ? collectives_barrier(job->collectives) : status;
+    return status == RANKRUN_OK ? collectives_barrier(&job->collectives) : status;
 }
 
 rankrun_status rankrun_broadcast(rankrun_job *job, void *data, size_t nbytes, int root)
 {
     rankrun_status status = job_check(job, "rankrun_broadcast()");
-    return status == RANKRUN_OK ? collectives_broadcast(job->collectives, data, nbytes, root) : status;
+    return status == RANKRUN_OK ? collectives_broadcast(&job->collectives, data, nbytes, root) : status;
 }
 
 rankrun_status rankrun_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
 {
     rankrun_status status = job_check(job, "rankrun_allreduce()");
-    return status == RANKRUN_OK ? collectives_allreduce(job->collectives, data, count, dtype, op) : status;
+    return status == RANKRUN_OK ? collectives_allreduce(&job->collectives, data, count, dtype, op) : status;
 }

@@ -10,7 +10,7 @@
 
 struct rankrun_job {
     int local_rank;
-    uint32_t generation; /* of the process that joined */
+    _Atomic uint32_t generation; /* of the process that joined */
     _Atomic bool is_open;
     pthread_rwlock_t use_lock; /* read-locked by the calls that rankrun_finalize() must wait for */
     board_shape shape;
@@ -18,13 +18,14 @@ struct rankrun_job {
     control control;
     inbox inbox;
     outbox outbox;
-    collectives *collectives;
+    collectives collectives;
 
     pthread_mutex_t model_lock; /* held while the model is fetched */
     bool has_taken_model;
 
     /* Under process_lock(). */
     size_t references;
+    bool is_leaving; /* the last reference is gone, and rankrun_finalize() has not returned */
     rankrun_bundle *model;
 };
 
