@@ -10,6 +10,7 @@
 #include "base/say.h"
 #include "base/scoped.h"
 #include "base/text.h"
+#include "base/writable.h"
 
 enum {
     RUN_NAME_BYTES = 200
@@ -28,6 +29,25 @@ static bool create_parents(char *path)
     return true;
 }
 
+static const char *temporary_root(void)
+{
+    const char *root = getenv("TMPDIR");
+    return root && root[0] ? root : P_tmpdir;
+}
+
+static rankrun_status explain_no_folder(const char *root, int error)
+{
+    return error_set(RANKRUN_E_INVALID, "cannot create a log folder in %s: %s; %s --log-dir",
+                     text_quote(root ? root : temporary_root()).text, strerror(error),
+                     root ? "choose another" : "give a");
+}
+
+rankrun_status logs_check(const char *root)
+{
+    bool is_writable = root ? writable_ancestor(root) : writable_folder(temporary_root());
+    return is_writable ? RANKRUN_OK : explain_no_folder(root, errno);
+}
+
 static rankrun_status create_run_folder(logs *self, const char *root, const char *name)
 {
     /* mkdir() is atomic, so of several runs with one id, on however many nodes, only one gets each name. */
@@ -44,22 +64,19 @@ static rankrun_status create_run_folder(logs *self, const char *root, const char
         int error = errno;
         free(path);
         if (error != EEXIST)
-            return error_set(RANKRUN_E_INVALID, "cannot create a log folder in %s: %s; choose another --log-dir",
-                             text_quote(root).text, strerror(error));
+            return explain_no_folder(root, error);
     }
 }
 
 static rankrun_status create_temporary_folder(logs *self, const char *name)
 {
-    const char *root = getenv("TMPDIR");
-    root = root && root[0] ? root : P_tmpdir;
     char *path;
-    if (asprintf(&path, "%s/rankrun_%s_XXXXXX", root, name) < 0)
+    if (asprintf(&path, "%s/rankrun_%s_XXXXXX", temporary_root(), name) < 0)
         return error_no_memory();
     if (!mkdtemp(path)) {
-        error_format("cannot create a log folder in %s: %s; give a --log-dir", text_quote(root).text, strerror(errno));
+        rankrun_status status = explain_no_folder(NULL, errno);
         free(path);
-        return RANKRUN_E_INVALID;
+        return status;
     }
     self->folder = path;
     return RANKRUN_OK;

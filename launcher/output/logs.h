@@ -17,6 +17,9 @@ typedef struct {
 rankrun_status logs_open(logs *self, const char *root, const char *run_id);
 void logs_close(logs *self);
 
+/* Fails as logs_open() would, and creates nothing. */
+rankrun_status logs_check(const char *root);
+
 /* Opens a file of this attempt, or the template's for a negative rank. Out of space, it reports that and gives -1. */
 rankrun_status logs_create(logs *self, int local_rank, const char *stream_name, int *fd);
 

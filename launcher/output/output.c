@@ -242,10 +242,9 @@ static rankrun_status open_outlets(output *self)
 }
 
 /* Whether a stream that the user asked to have in a file would otherwise go nowhere. */
-static bool needs_logs(const output *self)
+static bool needs_logs(const config *settings, int rank_count)
 {
-    const config *settings = self->settings;
-    for (int rank = 0; rank < self->rank_count; rank++) {
+    for (int rank = 0; rank < rank_count; rank++) {
         for (stream_kind kind = 0; kind < STREAM_KINDS; kind++) {
             bool wanted = is_chosen(&settings->redirects, rank, kind) || is_chosen(&settings->tee, rank, kind);
             if (wanted && !is_rank_shown(settings, rank, kind))
@@ -255,10 +254,21 @@ static bool needs_logs(const output *self)
     return false;
 }
 
+static bool keeps_logs(const config *settings, int rank_count)
+{
+    const char *root = settings->log_dir.value;
+    return root ? strcmp(root, "/dev/null") != 0 : needs_logs(settings, rank_count);
+}
+
+rankrun_status output_check_logs(const config *settings, int rank_count)
+{
+    return keeps_logs(settings, rank_count) ? logs_check(settings->log_dir.value) : RANKRUN_OK;
+}
+
 static rankrun_status open_logs(output *self, const char *run_id)
 {
     const char *root = self->settings->log_dir.value;
-    if (root ? strcmp(root, "/dev/null") == 0 : !needs_logs(self))
+    if (!keeps_logs(self->settings, self->rank_count))
         return RANKRUN_OK;
     rankrun_status status = logs_open(&self->logs, root, run_id);
     if (status == RANKRUN_OK)

@@ -58,3 +58,6 @@ bool output_was_lost(const output *self);
 
 /* Whether the reader of stdout or stderr has gone, which explains a rank's SIGPIPE. */
 bool output_reader_closed(const output *self);
+
+/* Fails if output_open() could not create the log folder, and creates nothing. */
+rankrun_status output_check_logs(const config *settings, int rank_count);

@@ -11,6 +11,7 @@
 #include "base/json_text.h"
 #include "base/scoped.h"
 #include "base/wait.h"
+#include "base/writable.h"
 #include "process/child.h"
 #include "report/failure.h"
 
@@ -22,22 +23,54 @@ static bool holds_something_else(const char *path)
            *start != '{';
 }
 
+/* Reopening a stream that is redirected to a file would empty it. */
+static int stream_named(const char *path)
+{
+    return strcmp(path, "/dev/stdout") == 0 ? STDOUT_FILENO : strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO : -1;
+}
+
+static rankrun_status explain_other_file(const char *path)
+{
+    return error_set(RANKRUN_E_INVALID, "--report: %s exists and is not a report; name another file, or remove it",
+                     text_quote(path).text);
+}
+
+static rankrun_status explain_unwritable(const char *path)
+{
+    return error_system("--report: cannot write to %s", text_quote(path).text);
+}
+
+/* It opens nothing: the reader of a pipe would take the close for the end. */
+static bool is_writable(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) < 0)
+        return errno == ENOENT && writable_parent(path);
+    errno = EISDIR;
+    return !S_ISDIR(file.st_mode) && access(path, W_OK) == 0;
+}
+
+rankrun_status record_check(const char *path)
+{
+    if (!path || stream_named(path) >= 0)
+        return RANKRUN_OK;
+    if (holds_something_else(path))
+        return explain_other_file(path);
+    return is_writable(path) ? RANKRUN_OK : explain_unwritable(path);
+}
+
 rankrun_status record_open(record *self, const char *path)
 {
     *self = (record){.path = path, .fd = -1, .started_ns = clock_now_ns()};
     if (!path)
         return RANKRUN_OK;
-    /* Reopening a stream that is redirected to a file would empty it. */
-    int stream = strcmp(path, "/dev/stdout") == 0   ? STDOUT_FILENO
-                 : strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO
-                                                    : -1;
+    int stream = stream_named(path);
     if (stream < 0 && holds_something_else(path))
-        return error_set(RANKRUN_E_INVALID, "--report: %s exists and is not a report; name another file, or remove it",
-                         text_quote(path).text);
+        return explain_other_file(path);
     self->fd = stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0)
                            : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
     if (self->fd < 0)
-        return error_system("--report: cannot write to %s", text_quote(path).text);
+        return explain_unwritable(path);
     self->attempts = json_array();
     return self->attempts ? RANKRUN_OK : error_no_memory();
 }

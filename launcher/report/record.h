@@ -33,3 +33,6 @@ rankrun_status record_write(record *self, const job_ending *ending);
 void record_write_error(record *self, int exit_status, const char *error);
 
 void record_close(record *self);
+
+/* Fails as record_open() would, and changes nothing. */
+rankrun_status record_check(const char *path);
