@@ -1,9 +1,8 @@
-/* Signals and reaps the supervisor's children. */
+/* Signals the supervisor's children, and takes note of their exits. */
 #include <sys/wait.h>
 
 #include "base/exit.h"
 #include "base/openmp.h"
-#include "base/size.h"
 #include "report/failure.h"
 #include "supervision/state.h"
 
@@ -37,15 +36,12 @@ void children_signal_groups(const supervisor *self, int signal_number)
 
 void children_stop(supervisor *self, int signal_number)
 {
-    children_reap(self, 0); /* a rank that has ended already is not to count as signalled */
+    reaper_collect(self, 0); /* a rank that has ended already is not to count as signalled */
     for (int i = 0; i < self->started_count; i++) {
-        if (!rank_is_running(&self->ranks[i]))
-            continue;
-        self->ranks[i].signal_sent = signal_number;
-        orphans_grant_grace(self, self->ranks[i].pid, signal_number);
+        if (rank_is_running(&self->ranks[i]))
+            self->ranks[i].signal_sent = signal_number;
     }
-    if (template_runs_program(&self->template))
-        orphans_grant_grace(self, self->template.pid, signal_number);
+    orphans_grant_grace(self, signal_number);
     children_signal_groups(self, signal_number);
     children_signal_groups(self, SIGCONT); /* a stopped process acts on no other signal */
 }
@@ -90,36 +86,17 @@ void children_disown(supervisor *self, int local_rank)
     on_rank_exited(self, local_rank, W_EXITCODE(EXIT_LAUNCHER_FAILED, 0));
 }
 
-static bool reap_one(supervisor *self, pid_t which)
+void children_note_exit(supervisor *self, pid_t pid, int wait_status, uint64_t peak_memory_bytes)
 {
-    siginfo_t ended = {0};
-    if (waitid(which > 0 ? P_PID : P_ALL, (id_t)which, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 ||
-        ended.si_pid == 0)
-        return false;
-    forking_read(self); /* the news of this child's birth may be unread, and its id is still ours */
-    int wait_status = 0;
-    struct rusage usage;
-    pid_t pid = wait4(ended.si_pid, &wait_status, WNOHANG | __WALL, &usage);
-    if (pid <= 0)
-        return false;
     if (WIFSIGNALED(wait_status))
         openmp_remove_file(pid);
     int local_rank = find_rank(self, pid);
     if (local_rank >= 0) {
-        self->ranks[local_rank].peak_memory_bytes = (uint64_t)usage.ru_maxrss * KIB;
+        self->ranks[local_rank].peak_memory_bytes = peak_memory_bytes;
         on_rank_exited(self, local_rank, wait_status);
     } else if (pid == self->template.pid) {
         forking_exited(self, wait_status);
     } else {
         helpers_exited(self, pid, wait_status);
     }
-    return true;
-}
-
-void children_reap(supervisor *self, pid_t first)
-{
-    if (first > 0)
-        reap_one(self, first);
-    while (reap_one(self, 0))
-        continue;
 }

@@ -32,10 +32,17 @@ static void grant_if_expecting(pid_t pid, void *context)
     sweep_list_children(pid, grant_if_expecting, search);
 }
 
-void orphans_grant_grace(supervisor *self, pid_t group, int signal_number)
+void orphans_grant_grace(supervisor *self, int signal_number)
 {
-    if (signal_number != SIGKILL)
-        grant_if_expecting(group, &(grace_search){&self->orphans, group, signal_number});
+    if (signal_number == SIGKILL)
+        return;
+    for (int i = 0; i < self->started_count; i++) {
+        pid_t group = self->ranks[i].pid;
+        if (rank_is_running(&self->ranks[i]))
+            grant_if_expecting(group, &(grace_search){&self->orphans, group, signal_number});
+    }
+    if (template_runs_program(&self->template))
+        grant_if_expecting(self->template.pid, &(grace_search){&self->orphans, self->template.pid, signal_number});
 }
 
 static bool has_grace(const supervisor *self, pid_t pid)

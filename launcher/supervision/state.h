@@ -183,18 +183,21 @@ rankrun_status helpers_need_owner(supervisor *self);
 void helpers_exited(supervisor *self, pid_t pid, int wait_status);
 void helpers_dismiss(supervisor *self);
 
-/* children.c: signals and reaps. */
+/* children.c: signals them, and takes note of their exits. */
 void children_stop(supervisor *self, int signal_number);
 void children_signal_groups(const supervisor *self, int signal_number);
 void children_signal_ranks(const supervisor *self, int signal_number);
-/* `first` is the child that is known to have ended first, or 0. */
-void children_reap(supervisor *self, pid_t first);
+void children_note_exit(supervisor *self, pid_t pid, int wait_status, uint64_t peak_memory_bytes);
 bool children_was_out_of_memory(const supervisor *self, int wait_status);
 /* Counts a rank that can never be reaped as ended. */
 void children_disown(supervisor *self, int local_rank);
 
+/* reaper.c: collects exits. */
+/* `first` is the child that is known to have ended first, or 0. */
+void reaper_collect(supervisor *self, pid_t first);
+
 /* orphans.c: ends what the ranks leave behind. */
 /* A wrapper such as "bash -c" dies of a stop signal at once, while the program under it may be saving its work. */
-void orphans_grant_grace(supervisor *self, pid_t group, int signal_number);
+void orphans_grant_grace(supervisor *self, int signal_number);
 /* Returns whether nothing is left. With `everything`, that includes a template that could serve a restart. */
 bool orphans_sweep(supervisor *self, bool everything);

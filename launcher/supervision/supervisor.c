@@ -35,7 +35,7 @@ static void on_signal(void *context, uint32_t events)
     if (read(self->signals.fd, &info, sizeof info) != sizeof info)
         return;
     if (info.ssi_signo == SIGCHLD)
-        children_reap(self, (pid_t)info.ssi_pid);
+        reaper_collect(self, (pid_t)info.ssi_pid);
     else if (sigismember(&self->front->stop_signals, (int)info.ssi_signo))
         note_signal(self, EVENT_STOP, (int)info.ssi_signo);
 }
