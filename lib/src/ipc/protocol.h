@@ -41,12 +41,13 @@ typedef enum {
     /* The launcher to a template. */
     MESSAGE_FORK = 13, /* value: a local rank. serial: a bit for each stream to leave as it is. Its variables follow,
                           each NAME=VALUE and a NUL */
-    MESSAGE_FORKS_END = 14, /* no more ranks in this attempt */
+    MESSAGE_FORKS_END = 14, /* no more ranks in this attempt. value: 1 if the launcher cannot adopt them */
 
     /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */
     MESSAGE_READY = 15,      /* value: its pid */
     MESSAGE_BORN = 16,       /* value: the new rank's pid */
     MESSAGE_FORKS_DONE = 17, /* the ranks have been handed over. value: the threads that the template runs */
+    MESSAGE_EXITED = 30,     /* an exit_message */
 
     /* The loader to the supervisor. It too sends MESSAGE_ERROR. */
     MESSAGE_PROGRESS = 18, /* serial: the bytes loaded so far */
@@ -73,6 +74,13 @@ typedef struct {
     uint32_t is_model;
     phrase name; /* quoted */
 } fault_message;
+
+/* The end of a forked rank that the launcher could not adopt. value: its pid. */
+typedef struct {
+    message_head head;
+    int64_t wait_status;
+    uint64_t peak_memory_bytes;
+} exit_message;
 
 /* The descriptors of a MESSAGE_FORK, in order. */
 enum {
