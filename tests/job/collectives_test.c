@@ -27,6 +27,16 @@ TEST(ranks_that_disagree_get_errors_and_go_on)
     ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), 3);
 }
 
+TEST_EACH(shared_memory_is_refused_in_every_rank_only_where_the_result_would_be_wrong, 2)
+{
+    int ranks = _i == 0 ? 3 : 9;
+    process job = process_run(JOB("-n", test_format("%d", ranks), program, "shared"));
+    assert_status(job, 0);
+    char *refusal = test_format(": 1 ranks %d and %d passed the same shared memory", ranks - 2, ranks - 1);
+    ck_assert_int_eq(text_count(job.out, refusal), 4 * ranks);
+    ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), ranks);
+}
+
 TEST_EACH(a_rank_that_leaves_is_named_to_the_others, 2)
 {
     process job = process_run(JOB("-n", "3", program, _i == 0 ? "exit" : "finalize", "1"));

@@ -18,7 +18,7 @@ static float data[LONG_COUNT];
 
 static rankrun_status sum_floats(size_t count)
 {
-    return collectives_allreduce(group, data, count, RANKRUN_F32, RANKRUN_SUM);
+    return allreduce(data, count, RANKRUN_F32, RANKRUN_SUM);
 }
 
 /* The call failed without touching the data, and the job goes on. */
@@ -26,7 +26,7 @@ static void require_refused(rankrun_status status, const char *part)
 {
     require_fails(status, RANKRUN_E_INVALID, part);
     require(data[0] == (float)rank);
-    require_ok(collectives_allreduce(group, data, 1, RANKRUN_F32, RANKRUN_MAX));
+    require_ok(allreduce(data, 1, RANKRUN_F32, RANKRUN_MAX));
     require(data[0] == (float)(size - 1));
     data[0] = (float)rank;
 }
@@ -40,12 +40,10 @@ static void disagree(void)
                     "barrier");
     require_refused(sum_floats(odd ? LONG_COUNT : 1), "disagree on the count");
     require_refused(sum_floats(odd ? 0 : LONG_COUNT), "rank 2 called allreduce(count 0, F32, sum)");
-    require_refused(collectives_allreduce(group, data, 4, odd ? RANKRUN_I32 : RANKRUN_F32, RANKRUN_SUM),
-                    "disagree on the dtype");
-    require_refused(collectives_allreduce(group, data, 4, RANKRUN_F32, odd ? RANKRUN_MIN : RANKRUN_SUM),
-                    "disagree on the op");
-    require_refused(collectives_broadcast(group, data, 4, rank), "disagree on the root");
-    require_refused(collectives_broadcast(group, data, odd ? 4 : sizeof data, 1), "disagree on the size");
+    require_refused(allreduce(data, 4, odd ? RANKRUN_I32 : RANKRUN_F32, RANKRUN_SUM), "disagree on the dtype");
+    require_refused(allreduce(data, 4, RANKRUN_F32, odd ? RANKRUN_MIN : RANKRUN_SUM), "disagree on the op");
+    require_refused(broadcast(data, 4, rank), "disagree on the root");
+    require_refused(broadcast(data, odd ? 4 : sizeof data, 1), "disagree on the size");
 }
 
 TEST_BOTH_SIZES(every_rank_is_told_who_disagreed_about_what, disagree)
@@ -54,15 +52,15 @@ static void pass_bad_arguments_in_one_rank(void)
 {
     bool odd = rank == 1;
     data[0] = (float)rank;
-    require_refused(collectives_allreduce(group, odd ? NULL : data, 4, RANKRUN_F32, RANKRUN_SUM),
+    require_refused(allreduce(odd ? NULL : data, 4, RANKRUN_F32, RANKRUN_SUM),
                     odd ? "needs the address" : "rank 1 called allreduce(NULL, count 4");
-    require_refused(collectives_allreduce(group, (char *)data + odd, 4, RANKRUN_F32, RANKRUN_SUM),
+    require_refused(allreduce((char *)data + odd, 4, RANKRUN_F32, RANKRUN_SUM),
                     odd ? "aligned to the size" : "rank 1 called allreduce(misaligned data");
-    require_refused(collectives_allreduce(group, data, 4, odd ? RANKRUN_U8 : RANKRUN_F32, RANKRUN_SUM),
+    require_refused(allreduce(data, 4, odd ? RANKRUN_U8 : RANKRUN_F32, RANKRUN_SUM),
                     odd ? "cannot take U8" : "rank 1 called allreduce(count 4, U8");
-    require_refused(collectives_allreduce(group, data, 4, RANKRUN_F32, odd ? (rankrun_op)-7 : RANKRUN_SUM),
+    require_refused(allreduce(data, 4, RANKRUN_F32, odd ? (rankrun_op)-7 : RANKRUN_SUM),
                     odd ? "has no op -7" : "an unknown op");
-    require_refused(collectives_broadcast(group, data, 4, odd ? -1 : 0), odd ? "root is -1" : "root -1");
+    require_refused(broadcast(data, 4, odd ? -1 : 0), odd ? "root is -1" : "root -1");
 }
 
 TEST_BOTH_SIZES(one_ranks_bad_argument_fails_the_call_in_all, pass_bad_arguments_in_one_rank)
@@ -70,11 +68,11 @@ TEST_BOTH_SIZES(one_ranks_bad_argument_fails_the_call_in_all, pass_bad_arguments
 static void pass_bad_arguments_in_all(void)
 {
     data[0] = (float)rank;
-    require_refused(collectives_broadcast(group, data, 4, size), "the job's ranks are 0 to");
-    require_refused(collectives_broadcast(group, data, SIZE_MAX, 0), "larger than any memory");
+    require_refused(broadcast(data, 4, size), "the job's ranks are 0 to");
+    require_refused(broadcast(data, SIZE_MAX, 0), "larger than any memory");
     require_refused(sum_floats(SIZE_MAX / 4 + 2), "larger than any memory");
-    require_refused(collectives_allreduce(group, data, 0, (rankrun_dtype)99, RANKRUN_SUM), "an unknown dtype");
-    require_ok(collectives_broadcast(group, NULL, 0, 0));
+    require_refused(allreduce(data, 0, (rankrun_dtype)99, RANKRUN_SUM), "an unknown dtype");
+    require_ok(broadcast(NULL, 0, 0));
 }
 
 TEST_BOTH_SIZES(ranks_that_agree_on_a_bad_argument_all_fail, pass_bad_arguments_in_all)
@@ -150,8 +148,7 @@ static void die_half_way(void)
         signal(SIGSEGV, die);
         require(mprotect(bytes + (1 << 19), 4096, PROT_NONE) == 0);
     }
-    require_fails(collectives_allreduce(group, bytes, LONG_COUNT, RANKRUN_F32, RANKRUN_SUM), RANKRUN_E_PEER_GONE,
-                  "rank 1 is gone");
+    require_fails(allreduce(bytes, LONG_COUNT, RANKRUN_F32, RANKRUN_SUM), RANKRUN_E_PEER_GONE, "rank 1 is gone");
 }
 
 TEST_BOTH_SIZES(a_death_in_the_middle_of_a_collective_fails_it, die_half_way)

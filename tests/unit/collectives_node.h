@@ -28,6 +28,17 @@ static inline void require_at(bool holds, const char *text, const char *file, in
     _exit(EXIT_FAILURE);
 }
 
+/* Both are for private memory. */
+static inline rankrun_status broadcast(void *bytes, size_t nbytes, int root)
+{
+    return collectives_broadcast(group, bytes, nbytes, root, (shared_address){0});
+}
+
+static inline rankrun_status allreduce(void *values, size_t count, rankrun_dtype dtype, rankrun_op op)
+{
+    return collectives_allreduce(group, values, count, dtype, op, (shared_address){0});
+}
+
 static inline void wait_until_gone(int peer)
 {
     for (uint32_t heard = bell_listen(&node.header->news); !board_is_gone(&node, peer);

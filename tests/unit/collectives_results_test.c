@@ -14,7 +14,7 @@ static void reduce_and_check(size_t count, rankrun_dtype dtype, rankrun_op op)
 {
     sample_fill(data, count + 1, dtype, rank);
     uint64_t after = element_get(data, dtype, count);
-    require_ok(collectives_allreduce(group, data, count, dtype, op));
+    require_ok(allreduce(data, count, dtype, op));
     require(sample_is_reduced(data, count, dtype, op, size));
     require(element_get(data, dtype, count) == after);
 }
@@ -40,7 +40,7 @@ static void broadcast_and_check(size_t size_bytes, int root)
     sample_fill(data, size_bytes / 8 + 1, RANKRUN_I64, rank);
     sample_fill(expected, size_bytes / 8 + 1, RANKRUN_I64, root);
     char after = ((char *)data)[size_bytes];
-    require_ok(collectives_broadcast(group, data, size_bytes, root));
+    require_ok(broadcast(data, size_bytes, root));
     require(memcmp(data, expected, size_bytes) == 0 && ((char *)data)[size_bytes] == after);
 }
 
@@ -59,7 +59,7 @@ static void broadcast_from_read_only_memory(void)
 {
     char *bytes = mmap(NULL, MIB, rank == 1 ? PROT_READ : PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(bytes != MAP_FAILED);
-    require_ok(collectives_broadcast(group, bytes, MIB, 1));
+    require_ok(broadcast(bytes, MIB, 1));
 }
 
 TEST(broadcast_does_not_write_to_the_roots_data)
@@ -94,8 +94,8 @@ static void mix_calls(void)
         int root = (int)(test_random(&seed) % (uint64_t)size);
         bool reduces = test_random(&seed) % 2;
         data[0] = data[count / 2] = data[count - 1] = call + (uint64_t)rank;
-        require_ok(reduces ? collectives_allreduce(group, data, count, RANKRUN_I64, RANKRUN_SUM)
-                           : collectives_broadcast(group, data, count * sizeof *data, root));
+        require_ok(reduces ? allreduce(data, count, RANKRUN_I64, RANKRUN_SUM)
+                           : broadcast(data, count * sizeof *data, root));
         uint64_t ranks = (uint64_t)size;
         uint64_t expected = reduces ? call * ranks + ranks * (ranks - 1) / 2 : call + (uint64_t)root;
         require(data[0] == expected && data[count / 2] == expected && data[count - 1] == expected);
@@ -111,10 +111,10 @@ static void keep_own_data(void)
 {
     float value = 1.5F;
     require_ok(collectives_barrier(group));
-    require_ok(collectives_broadcast(group, &value, sizeof value, 0));
-    require_ok(collectives_allreduce(group, &value, 1, RANKRUN_F32, RANKRUN_AVG));
+    require_ok(broadcast(&value, sizeof value, 0));
+    require_ok(allreduce(&value, 1, RANKRUN_F32, RANKRUN_AVG));
     require(value == 1.5F);
-    require_fails(collectives_broadcast(group, &value, sizeof value, 1), RANKRUN_E_INVALID, "ranks are 0 to 0");
+    require_fails(broadcast(&value, sizeof value, 1), RANKRUN_E_INVALID, "ranks are 0 to 0");
 }
 
 TEST(a_job_of_one_rank_keeps_its_data_and_still_checks_arguments)
@@ -128,7 +128,7 @@ static void sum_ranks(void)
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         for (size_t at = 0; at < counts[i]; at++)
             data[at] = at + (uint64_t)rank;
-        require_ok(collectives_allreduce(group, data, counts[i], RANKRUN_I64, RANKRUN_SUM));
+        require_ok(allreduce(data, counts[i], RANKRUN_I64, RANKRUN_SUM));
         for (size_t at = 0; at < counts[i]; at++)
             require(data[at] == at * (size_t)size + (size_t)(size * (size - 1) / 2));
     }

@@ -93,13 +93,32 @@ rankrun_status call_check(const call *self, int world_size)
     return RANKRUN_OK;
 }
 
+/* On the very same bytes, a broadcast, a minimum and a maximum are right: no rank's write changes another's result. */
+bool call_conflicts(const call *self, shared_address a, shared_address b)
+{
+    if (a.inode == 0 || a.inode != b.inode)
+        return false;
+    uint64_t apart_bytes = size_max(a.offset_bytes, b.offset_bytes) - size_min(a.offset_bytes, b.offset_bytes);
+    bool adds = self->kind == CALL_ALLREDUCE && (self->op == RANKRUN_SUM || self->op == RANKRUN_AVG);
+    return apart_bytes < call_size_bytes(self) && (apart_bytes > 0 || adds);
+}
+
 void verdict_hear(verdict *self, const call *heard, int rank)
 {
     if (!self->disputed && memcmp(&self->first, heard, sizeof *heard) != 0) {
         self->other = *heard;
         self->other_rank = rank;
-        self->disputed = true;
+        self->disputed = DISPUTE_CALL;
     }
+}
+
+void verdict_merge(verdict *self, const verdict *node)
+{
+    verdict_hear(self, &node->first, node->first_rank);
+    if (node->disputed == DISPUTE_CALL)
+        verdict_hear(self, &node->other, node->other_rank);
+    if (node->disputed == DISPUTE_MEMORY && !self->disputed)
+        *self = *node;
 }
 
 static const char *difference_of(const call *a, const call *b)
@@ -120,6 +139,11 @@ rankrun_status verdict_check(const verdict *self, const call *own, int world_siz
     rankrun_status status = call_check(own, world_size);
     if (status != RANKRUN_OK || !self->disputed)
         return status;
+    if (self->disputed == DISPUTE_MEMORY)
+        return error_set(RANKRUN_E_INVALID,
+                         "ranks %d and %d passed the same shared memory to %s, and would overwrite each other's "
+                         "values; pass a copy, or hold that tensor as cow or clone",
+                         self->first_rank, self->other_rank, call_text(&self->first).text);
     return error_set(RANKRUN_E_INVALID,
                      "ranks disagree on the %s: rank %d called %s, but rank %d called %s; every rank must make the "
                      "same calls in the same order",

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "collectives/shared_address.h"
 #include "rankrun.h"
 
 typedef enum {
@@ -27,12 +28,18 @@ typedef struct {
     int32_t op;
 } call;
 
-/* The call of the first rank of a group, and that of the first rank to differ from it, if any does. */
+typedef enum {
+    DISPUTE_NONE = 0,
+    DISPUTE_CALL = 1,  /* `other` is the first call to differ from `first` */
+    DISPUTE_MEMORY = 2 /* the calls agree, but the two ranks would spoil each other's data */
+} dispute;
+
+/* The call of the first rank of a group, and what keeps the group from making it, if anything does. */
 typedef struct {
     call first, other;
     int32_t first_rank, other_rank;
     int32_t rank_count; /* on the node */
-    uint32_t disputed;
+    uint32_t disputed;  /* a dispute */
 } verdict;
 
 call call_broadcast(const void *data, size_t nbytes, int root);
@@ -43,8 +50,14 @@ uint64_t call_size_bytes(const call *self);
 
 rankrun_status call_check(const call *self, int world_size);
 
+/* Whether the result would be wrong if two ranks made this call with data at these places. */
+bool call_conflicts(const call *self, shared_address a, shared_address b);
+
 /* Adds one more rank's call. */
 void verdict_hear(verdict *self, const call *heard, int rank);
+
+/* Adds the verdict of one more node. */
+void verdict_merge(verdict *self, const verdict *node);
 
 /* OK if the ranks agree on a valid call. A rank whose own call is invalid is told that first. */
 rankrun_status verdict_check(const verdict *self, const call *own, int world_size);

@@ -61,8 +61,9 @@ void collectives_close(collectives *self, board *shared)
     *shared = (board){0};
 }
 
-static rankrun_status run_admitted(state *self, const call *own, void *data)
+static rankrun_status run_admitted(state *self, const call *own, void *data, shared_address place)
 {
+    self->ranks.place = place;
     if (self->ranks.halted)
         return meeting_report_halt(&self->ranks);
     if (self->board.shape.node_count > 1)
@@ -71,7 +72,7 @@ static rankrun_status run_admitted(state *self, const call *own, void *data)
 }
 
 /* The state is touched only between the two exchanges, while it is marked as busy. */
-static rankrun_status run(collectives *self, call own, void *data)
+static rankrun_status run(collectives *self, call own, void *data, shared_address place)
 {
     uintptr_t idle = atomic_load(&self->word);
     do {
@@ -82,7 +83,7 @@ static rankrun_status run(collectives *self, call own, void *data)
                              "this rank is already in a collective; call them from one thread at a time");
     } while (!atomic_compare_exchange_weak(&self->word, &idle, idle | BUSY_BIT));
 
-    rankrun_status status = run_admitted(state_of(idle), &own, data);
+    rankrun_status status = run_admitted(state_of(idle), &own, data, place);
     uintptr_t busy = idle | BUSY_BIT;
     if (!atomic_compare_exchange_strong(&self->word, &busy, idle))
         destroy(state_of(idle));
@@ -91,15 +92,16 @@ static rankrun_status run(collectives *self, call own, void *data)
 
 rankrun_status collectives_barrier(collectives *self)
 {
-    return run(self, (call){.kind = CALL_BARRIER}, NULL);
+    return run(self, (call){.kind = CALL_BARRIER}, NULL, (shared_address){0});
 }
 
-rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root)
+rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address place)
 {
-    return run(self, call_broadcast(data, nbytes, root), data);
+    return run(self, call_broadcast(data, nbytes, root), data, place);
 }
 
-rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
+rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op,
+                                     shared_address place)
 {
-    return run(self, call_allreduce(data, count, dtype, op), data);
+    return run(self, call_allreduce(data, count, dtype, op), data, place);
 }

@@ -1,6 +1,7 @@
 /* Barrier, broadcast and allreduce: over the board within a node, and over MPI between nodes. */
 #pragma once
 
+#include "collectives/shared_address.h"
 #include "ipc/board.h"
 
 /* All zeros is a closed one. As long as this memory lives, any thread may use it while another closes or opens it. */
@@ -20,7 +21,9 @@ rankrun_status collectives_open(collectives *self, const board *shared, int loca
 void collectives_close(collectives *self, board *shared);
 
 /* These check every argument after `self`, and tell the other ranks of a bad one: pass them on unchecked. Any thread
- * may call them; one that finds another at it gets an error. `root` is a rank of the whole job. */
+ * may call them; one that finds another at it gets an error. `root` is a rank of the whole job, and `place` is that of
+ * `data`. */
 rankrun_status collectives_barrier(collectives *self);
-rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root);
-rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op);
+rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address place);
+rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op,
+                                     shared_address place);

@@ -16,11 +16,13 @@ enum {
 #define SLOT_MIN_BYTES (16 * KIB)
 #define SLOTS_BUDGET_BYTES (8 * MIB)
 
-/* What one rank brings to one round, in one cache line. */
+/* What one rank brings to one round. It is one cache line, but for `place`. */
 typedef struct {
     _Alignas(LINE_PAIR_BYTES) _Atomic uint32_t round;
+    uint32_t has_place;
     call call;
     char data[NOTE_DATA_BYTES];
+    shared_address place;
 } note;
 
 /* The buffers follow it: for each parity, a slot for each rank and the common one. */
@@ -240,12 +242,31 @@ static rankrun_status wait_until_over(meeting *self)
     return status;
 }
 
+/* For ranks that agree on the call. */
+static void judge_places(const meeting *self, verdict *result)
+{
+    for (int second = 1; second < self->size; second++) {
+        const note *later = note_of(self, second, self->round);
+        for (int first = 0; later->has_place && first < second; first++) {
+            const note *earlier = note_of(self, first, self->round);
+            if (earlier->has_place && call_conflicts(&result->first, earlier->place, later->place)) {
+                result->disputed = DISPUTE_MEMORY;
+                result->first_rank = board_global_rank(self->board, first);
+                result->other_rank = board_global_rank(self->board, second);
+                return;
+            }
+        }
+    }
+}
+
 static verdict judge_calls(const meeting *self)
 {
     int first_rank = board_global_rank(self->board, 0);
     verdict result = {.first = note_of(self, 0, self->round)->call, .first_rank = first_rank, .rank_count = self->size};
     for (int peer = 1; peer < self->size; peer++)
         verdict_hear(&result, &note_of(self, peer, self->round)->call, first_rank + peer);
+    if (!result.disputed)
+        judge_places(self, &result);
     return result;
 }
 
@@ -281,7 +302,11 @@ rankrun_status meeting_meet(meeting *self)
 
 rankrun_status meeting_compare(meeting *self, const call *own, verdict *result)
 {
-    note_of(self, self->rank, self->round + 1)->call = *own;
+    note *coming = note_of(self, self->rank, self->round + 1);
+    coming->call = *own;
+    coming->has_place = self->place.inode != 0;
+    if (coming->has_place)
+        coming->place = self->place;
     self->work_bytes = size_min(call_size_bytes(own), self->slot_bytes);
     rankrun_status status = run_round(self, true);
     if (status == RANKRUN_OK)

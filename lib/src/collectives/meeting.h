@@ -40,10 +40,11 @@ typedef struct {
     struct meeting_area *area;
     char *buffers;
     size_t slot_bytes;
-    size_t work_bytes; /* what a rank copies in each round of the current collective */
-    int rank, size;    /* on this node */
-    uint32_t round;    /* the last that this rank arrived at */
-    bool halted;       /* it must fill no more buffers */
+    size_t work_bytes;    /* what a rank copies in each round of the current collective */
+    int rank, size;       /* on this node */
+    uint32_t round;       /* the last that this rank arrived at */
+    bool halted;          /* it must fill no more buffers */
+    shared_address place; /* of the data of the current collective; set it before meeting_compare() */
     patience patience;
 } meeting;
 
@@ -53,7 +54,7 @@ void meeting_open(meeting *self, board *shared, int local_rank);
 /* Waits until every rank has arrived. A failure is for good. */
 rankrun_status meeting_meet(meeting *self);
 
-/* The same, as the first round of a collective: it also compares the ranks' calls. */
+/* The same, as the first round of a collective: it also compares the ranks' calls, and where their data lies. */
 rankrun_status meeting_compare(meeting *self, const call *own, verdict *result);
 
 /* A rank's own buffer, for `size_bytes` of at most slot_bytes. A few bytes share the line that announces its arrival.

@@ -37,11 +37,8 @@ static rankrun_status lead_agreement(meeting *ranks, const verdict *local)
         return status;
     const verdict *nodes = (const verdict *)uplink_inbox();
     verdict all = nodes[0];
-    for (int node = 1; node < node_count_of(ranks); node++) {
-        verdict_hear(&all, &nodes[node].first, nodes[node].first_rank);
-        if (nodes[node].disputed)
-            verdict_hear(&all, &nodes[node].other, nodes[node].other_rank);
-    }
+    for (int node = 1; node < node_count_of(ranks); node++)
+        verdict_merge(&all, &nodes[node]);
     for (int node = 0; node < node_count_of(ranks); node++) {
         if (nodes[node].rank_count != ranks->size) {
             error_format("node %d has %d ranks, but this one has %d; give every node the same number", node,

@@ -8,6 +8,7 @@
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "job/guard.h"
+#include "job/sharing.h"
 
 const backend *backend_for(const device_id *device)
 {
@@ -38,6 +39,7 @@ __attribute__((constructor(101))) static void watch_forks(void)
 static void bundle_free(rankrun_bundle *self)
 {
     guard_remove(self);
+    sharing_remove(self);
     /* The segments close first, so that in a process with no owner the last detach frees the memory. */
     process_lock();
     if (self->on_gpu.le_prev)
@@ -89,6 +91,8 @@ static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status,
     int ordinal = RANKRUN_CPU;
     if (status == RANKRUN_OK)
         status = self->backend->locate(&self->device, &ordinal);
+    if (status == RANKRUN_OK && ordinal == RANKRUN_CPU)
+        status = sharing_add(self);
     if (status != RANKRUN_OK) {
         bundle_free(self);
         return status;
@@ -175,7 +179,7 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
             backend_for(device)->detach(&memory);
         return error_no_memory();
     }
-    self->groups[0] = (bundle_group){memory, {.segment = GRANT_NO_SEGMENT, .policy = policy}};
+    self->groups[0] = (bundle_group){.memory = memory, .grant = {.segment = GRANT_NO_SEGMENT, .policy = policy}};
     return bundle_finish(self, RANKRUN_OK, result);
 }
 

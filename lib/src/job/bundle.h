@@ -10,6 +10,7 @@
 typedef struct {
     region memory;
     parcel_grant grant; /* its segment is GRANT_NO_SEGMENT unless the group can be passed on without a copy */
+    uint64_t inode;     /* of its segment, if that is shared host memory; otherwise 0 */
 } bundle_group;
 
 struct rankrun_bundle {
@@ -27,6 +28,7 @@ struct rankrun_bundle {
     size_t references;
     rankrun_bundle **cache;             /* a pointer to this bundle, which its last release clears */
     LIST_ENTRY(rankrun_bundle) guarded; /* its place in the guard's list, or all zeros */
+    LIST_ENTRY(rankrun_bundle) shared;  /* its place in the list of bundles that share host memory, or all zeros */
     LIST_ENTRY(rankrun_bundle) on_gpu;  /* its place in the list of GPU bundles, or all zeros */
 };
 

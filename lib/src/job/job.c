@@ -8,6 +8,7 @@
 #include "cuda/cuda.h"
 #include "job/guard.h"
 #include "job/lifeline.h"
+#include "job/sharing.h"
 #include "job/template.h"
 
 enum {
@@ -262,11 +263,13 @@ rankrun_status rankrun_barrier(rankrun_job *job)
 rankrun_status rankrun_broadcast(rankrun_job *job, void *data, size_t nbytes, int root)
 {
     rankrun_status status = job_check(job, "rankrun_broadcast()");
-    return status == RANKRUN_OK ? collectives_broadcast(&job->collectives, data, nbytes, root) : status;
+    return status == RANKRUN_OK ? collectives_broadcast(&job->collectives, data, nbytes, root, sharing_locate(data))
+                                : status;
 }
 
 rankrun_status rankrun_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
 {
     rankrun_status status = job_check(job, "rankrun_allreduce()");
-    return status == RANKRUN_OK ? collectives_allreduce(&job->collectives, data, count, dtype, op) : status;
+    return status == RANKRUN_OK ? collectives_allreduce(&job->collectives, data, count, dtype, op, sharing_locate(data))
+                                : status;
 }

@@ -72,6 +72,51 @@ static void disagree(void)
     report("afterwards", sum_integers(LONG_COUNT));
 }
 
+static rankrun_bundle *make_shared(void)
+{
+    int64_t count = (int64_t)LONG_COUNT * 2;
+    rankrun_bundle *bundle = NULL;
+    rankrun_spec specs[] = {{"a", RANKRUN_I64, 1, &count, NULL, NULL}, {"b", RANKRUN_I64, 1, &count, NULL, NULL}};
+    require(rankrun_bundle_create(specs, 2, RANKRUN_SHARED, RANKRUN_CPU, &bundle) == RANKRUN_OK, "a bundle", 0);
+    return bundle;
+}
+
+static void check_sum_of_ones(int64_t *numbers, const char *what)
+{
+    *numbers = 1;
+    require(rankrun_allreduce(job, numbers, LONG_COUNT, RANKRUN_I64, RANKRUN_SUM) == RANKRUN_OK, what, LONG_COUNT);
+    require(*numbers == world_size, what, LONG_COUNT);
+    require(rankrun_barrier(job) == RANKRUN_OK, "barrier", 0);
+}
+
+/* Every rank has a shared bundle of its own, but for the last: it has that of the rank before it. */
+static void use_shared_memory(void)
+{
+    size_t is_last = own_rank == world_size - 1;
+    rankrun_bundle *bundle = is_last ? NULL : make_shared();
+    if (own_rank == world_size - 2)
+        require(rankrun_send(job, bundle, own_rank + 1, RANKRUN_SHARED, -1) == RANKRUN_OK, "send", 0);
+    if (is_last)
+        require(rankrun_recv(job, own_rank - 1, -1, &bundle) == RANKRUN_OK, "recv", 0);
+    int64_t *numbers = rankrun_bundle_find(bundle, "b")->data;
+
+    check_sum_of_ones(numbers + is_last * LONG_COUNT, "a sum of adjacent parts");
+    check_sum_of_ones(is_last ? (int64_t *)data : numbers, "a sum with one holder");
+    report("sum", rankrun_allreduce(job, numbers, 1, RANKRUN_I64, RANKRUN_SUM));
+    report("avg", rankrun_allreduce(job, numbers, LONG_COUNT, RANKRUN_I64, RANKRUN_AVG));
+    report("shifted max", rankrun_allreduce(job, numbers + is_last * 3, 4, RANKRUN_I64, RANKRUN_MAX));
+    report("shifted broadcast", rankrun_broadcast(job, numbers + is_last, 9, 0));
+    require(*numbers == world_size && numbers[3] == 0, "the data of a refused call", 0);
+    require(rankrun_barrier(job) == RANKRUN_OK, "barrier", 0);
+
+    if (own_rank == 0)
+        numbers[0] = numbers[1] = 99;
+    require(rankrun_allreduce(job, numbers, 1, RANKRUN_I64, RANKRUN_MAX) == RANKRUN_OK && *numbers == 99, "max", 1);
+    require(rankrun_broadcast(job, numbers + 1, 8, 0) == RANKRUN_OK && numbers[1] == 99, "broadcast", 8);
+    rankrun_bundle_release(bundle);
+    report("afterwards", sum_integers(LONG_COUNT));
+}
+
 /* The leaver ends in the way that the scenario names, after one barrier. */
 static void leave(const char *how, int leaver)
 {
@@ -92,8 +137,8 @@ static void leave(const char *how, int leaver)
 int main(int argc, char **argv)
 {
     if (argc < 2 || rankrun_init(&job) != RANKRUN_OK) {
-        fprintf(stderr, "usage: %s results | disagree | barrier | nothing | {exit,finalize,fail} RANK\n%s\n", argv[0],
-                rankrun_last_error());
+        fprintf(stderr, "usage: %s results | disagree | shared | barrier | nothing | {exit,finalize,fail} RANK\n%s\n",
+                argv[0], rankrun_last_error());
         return EXIT_FAILURE;
     }
     own_rank = rankrun_rank(job);
@@ -108,6 +153,8 @@ int main(int argc, char **argv)
         check_results();
     } else if (strcmp(argv[1], "disagree") == 0) {
         disagree();
+    } else if (strcmp(argv[1], "shared") == 0) {
+        use_shared_memory();
     } else if (strcmp(argv[1], "nothing") != 0) {
         report("barrier", rankrun_barrier(job));
     }
