@@ -4,6 +4,7 @@
 
 #include <sys/queue.h>
 
+#include "format/checkpoint.h"
 #include "format/table.h"
 #include "ipc/parcel.h"
 
@@ -43,6 +44,9 @@ rankrun_status bundle_attach(table *layout, parcel *from, const device_id *devic
 /* Makes a bundle of one group from private memory, which it takes too. */
 rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
                             rankrun_bundle **result);
+
+/* rankrun_bundle_load(), for a checkpoint that the caller has opened. */
+rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle);
 
 /* Opens a parcel from another process on `device`. */
 rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bundle **result);

@@ -103,6 +103,16 @@ static rankrun_status from_checkpoint(table *layout, const checkpoint *file, ran
     return status == RANKRUN_OK ? from_segment(layout, &made, policy, device, result) : status;
 }
 
+rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle)
+{
+    device_id place;
+    scoped(table_free) table layout = {0};
+    rankrun_status status = check_request(policy, device, bundle, &place);
+    if (status == RANKRUN_OK)
+        status = table_build(file->tensors, file->tensor_count, NULL, 1, &layout);
+    return status == RANKRUN_OK ? from_checkpoint(&layout, file, policy, &place, bundle) : status;
+}
+
 rankrun_status rankrun_bundle_load(const char *path, rankrun_policy policy, int device, rankrun_bundle **bundle)
 {
     device_id place;
@@ -111,14 +121,7 @@ rankrun_status rankrun_bundle_load(const char *path, rankrun_policy policy, int 
         return status;
     if (!path)
         return error_set(RANKRUN_E_INVALID, "the path to load is NULL");
-    checkpoint file;
+    scoped(checkpoint_close) checkpoint file;
     status = checkpoint_open(path, NULL, 0, &file);
-    if (status != RANKRUN_OK)
-        return status;
-    scoped(table_free) table layout = {0};
-    status = table_build(file.tensors, file.tensor_count, NULL, 1, &layout);
-    if (status == RANKRUN_OK)
-        status = from_checkpoint(&layout, &file, policy, &place, bundle);
-    checkpoint_close(&file);
-    return status;
+    return status == RANKRUN_OK ? bundle_read(&file, policy, device, bundle) : status;
 }
