@@ -58,17 +58,18 @@ void loop_arm(loop *self, timer *alarm, int64_t deadline_ns)
     *link = alarm;
 }
 
-static int sleep_limit_ms(const loop *self)
+int loop_timeout_ms(int64_t deadline_ns)
 {
-    if (!self->timers)
+    if (deadline_ns == NO_DEADLINE)
         return -1;
-    int64_t left_ms = (self->timers->deadline_ns - clock_now_ns() + NS_PER_MS - 1) / NS_PER_MS;
+    int64_t left_ms = (deadline_ns - clock_now_ns() + NS_PER_MS - 1) / NS_PER_MS;
     return left_ms < 0 ? 0 : left_ms > INT_MAX ? INT_MAX : (int)left_ms;
 }
 
 void loop_turn(loop *self, bool may_sleep)
 {
-    self->batch_count = epoll_wait(self->epoll_fd, self->batch, LOOP_BATCH, may_sleep ? sleep_limit_ms(self) : 0);
+    int timeout_ms = may_sleep ? loop_timeout_ms(self->timers ? self->timers->deadline_ns : NO_DEADLINE) : 0;
+    self->batch_count = epoll_wait(self->epoll_fd, self->batch, LOOP_BATCH, timeout_ms);
     for (int i = 0; i < self->batch_count; i++) {
         watch *source = self->batch[i].data.ptr;
         if (source)

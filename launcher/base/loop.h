@@ -49,3 +49,6 @@ void loop_arm(loop *self, timer *alarm, int64_t deadline_ns);
 
 /* Runs the callbacks of what is ready. If nothing is and `may_sleep`, it first sleeps until something is. */
 void loop_turn(loop *self, bool may_sleep);
+
+/* The time left until a deadline, as poll() and epoll_wait() take it. */
+int loop_timeout_ms(int64_t deadline_ns);

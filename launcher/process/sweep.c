@@ -1,7 +1,6 @@
 /* Finds and kills this process's children. */
 #include "process/sweep.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "process/child.h"
+#include "process/procfs.h"
 
 typedef struct {
     sweep_judge *judge;
@@ -49,16 +49,6 @@ void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), 
     }
 }
 
-static void visit_every_process(sweep *self)
-{
-    DIR *folder = opendir("/proc");
-    if (!folder)
-        return;
-    for (struct dirent *entry; (entry = readdir(folder));)
-        visit_candidate((pid_t)strtol(entry->d_name, NULL, 10), self);
-    closedir(folder);
-}
-
 size_t sweep_children(sweep_judge *judge, void *context)
 {
     siginfo_t unused;
@@ -67,7 +57,7 @@ size_t sweep_children(sweep_judge *judge, void *context)
     sweep self = {.judge = judge, .context = context};
     sweep_list_children(getpid(), visit_candidate, &self);
     if (self.seen == 0) /* that list is an option of the kernel's */
-        visit_every_process(&self);
+        procfs_list_processes(visit_candidate, &self);
     return self.pending;
 }
 

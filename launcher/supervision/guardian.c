@@ -1,6 +1,7 @@
 /* The process that the user started. */
 #include "supervision/guardian.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,16 +13,20 @@
 
 #include "base/exit.h"
 #include "base/io.h"
+#include "base/loop.h"
 #include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
 #include "ipc/message.h"
 #include "process/child.h"
+#include "process/procfs.h"
 #include "process/sweep.h"
+#include "supervision/watchdog.h"
 
 enum {
     MAX_FOREIGN_CHILDREN = 64,
-    ECHO_MS = 500
+    ECHO_MS = 500,
+    DYING_MS = 10000 /* for killed processes, which a file system that hangs may hold for ever */
 };
 
 /* A shell that executes rankrun may leave it children, as "> >(tee log)" does. They are not the job's. */
@@ -49,51 +54,80 @@ static sweep_verdict judge_orphan(pid_t pid, void *context)
 }
 
 /* A signal that was inherited as ignored is left so. */
-static bool catch_signals(const config *settings, guardian *self)
+static void block_signals(const config *settings, guardian *self, sigset_t *handled, sigset_t *suspending)
 {
     static const int relayed[] = {SIGUSR1, SIGUSR2, SIGWINCH};
-    sigset_t handled, suspending, blocked;
     sigemptyset(&self->stop_signals);
     for (int number = 1; number < NSIG; number++) {
         if ((settings->signals_to_handle.mask & SIGNAL_BIT(number)) && !caller_ignores(number))
             sigaddset(&self->stop_signals, number);
     }
-    handled = self->stop_signals;
-    sigaddset(&handled, SIGCHLD);
+    *handled = self->stop_signals;
+    sigaddset(handled, SIGCHLD);
     for (size_t i = 0; i < COUNT_OF(relayed); i++) {
         if (!caller_ignores(relayed[i]))
-            sigaddset(&handled, relayed[i]);
+            sigaddset(handled, relayed[i]);
     }
-    sigemptyset(&suspending);
-    if (!caller_ignores(SIGTSTP) && !sigismember(&handled, SIGTSTP))
-        sigaddset(&suspending, SIGTSTP);
-    sigorset(&blocked, &handled, &suspending);
+    sigemptyset(suspending);
+    if (!caller_ignores(SIGTSTP) && !sigismember(handled, SIGTSTP))
+        sigaddset(suspending, SIGTSTP);
+    sigset_t blocked;
+    sigorset(&blocked, handled, suspending);
     sigaddset(&blocked, SIGPIPE);
     sigaddset(&blocked, SIGXFSZ);
     caller_save(&self->caller, &blocked);
-    self->signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-    self->suspend_fd = signalfd(-1, &suspending, SFD_CLOEXEC);
-    return self->signal_fd >= 0 && self->suspend_fd >= 0;
+}
+
+/* After Ctrl-Z only SIGCONT can wake the guardian. The kernel sends it that when this pipe's other end closes. */
+static bool open_wake_pipe(int ends[2])
+{
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    if (fcntl(ends[0], F_SETSIG, SIGCONT) == 0 && fcntl(ends[0], F_SETOWN, getpid()) == 0)
+        fcntl(ends[0], F_SETFL, O_ASYNC);
+    return true;
+}
+
+static int keep_end(int ends[2], bool is_supervisor)
+{
+    fd_close(&ends[!is_supervisor]);
+    return ends[is_supervisor];
+}
+
+/* Under gVisor a signalfd reports only the signals of the process that made it, so each process makes its own. */
+static bool watch_signals(guardian *self, const sigset_t *handled)
+{
+    self->signal_fd = signalfd(-1, handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    return self->signal_fd >= 0;
 }
 
 rankrun_status guardian_fork(const config *settings, guardian *self)
 {
-    if (!catch_signals(settings, self))
+    *self = (guardian){.grace_ms = settings->grace.value_ms, .timeout_ms = settings->timeout.value_ms};
+    sigset_t handled, suspending;
+    block_signals(settings, self, &handled, &suspending);
+    self->suspend_fd = signalfd(-1, &suspending, SFD_CLOEXEC);
+    if (self->suspend_fd < 0 || !watch_signals(self, &handled))
         return error_system("cannot watch for signals");
     self->terminal = terminal_save();
     self->may_read_stdin = !terminal_is_anothers();
     sweep_children(note_foreign, NULL);
 
-    int line[2];
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !message_socket_pair(line))
+    int line[2], wake[2];
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !message_socket_pair(line) || !open_wake_pipe(wake))
         return error_system("cannot set up supervision");
     self->supervisor = fork();
+    if (self->supervisor < 0)
+        return error_system("cannot start the supervisor");
     bool is_supervisor = self->supervisor == 0;
-    self->line_fd = fd_take(&line[is_supervisor]);
-    fd_close(&line[!is_supervisor]);
-    if (is_supervisor)
-        fd_close(&self->suspend_fd);
-    if (self->supervisor < 0 || (is_supervisor && (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)))
+    self->line_fd = keep_end(line, is_supervisor);
+    self->wake_fd = keep_end(wake, is_supervisor);
+    if (!is_supervisor)
+        return RANKRUN_OK;
+
+    fd_close(&self->suspend_fd);
+    fd_close(&self->signal_fd);
+    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !watch_signals(self, &handled))
         return error_system("cannot start the supervisor");
     return RANKRUN_OK;
 }
@@ -135,6 +169,15 @@ static bool is_echo(const struct signalfd_siginfo *info, int64_t first_ns)
            strcmp(sender, "timeout\n") == 0;
 }
 
+/* How the job ended, as far as the guardian knows. */
+typedef struct {
+    int stop_signal; /* the first that told the job to stop, or 0 */
+    int64_t stopped_ns;
+    bool is_ctrl_c;
+    bool is_stuck; /* the supervisor is, and so has no wait status */
+    int wait_status;
+} job_end;
+
 static bool reap_supervisor(const guardian *self, int *wait_status)
 {
     pid_t pid;
@@ -144,34 +187,102 @@ static bool reap_supervisor(const guardian *self, int *wait_status)
     return pid > 0;
 }
 
-typedef struct {
-    int signal_number; /* the first that told the job to stop, or 0 */
-    int64_t received_ns;
-    bool is_ctrl_c;
-} stop_request;
-
-static stop_request relay_until_end(const guardian *self, int *wait_status)
+static void relay_stop(const guardian *self, const struct signalfd_siginfo *info, job_end *end, watchdog *dog)
 {
-    stop_request stop = {0};
-    for (;;) {
+    int number = (int)info->ssi_signo;
+    if (end->stop_signal == 0) {
+        *end = (job_end){number, clock_now_ns(), .is_ctrl_c = number == SIGINT && info->ssi_code == SI_KERNEL};
+        relay(self, number);
+        watchdog_arm(dog, self->grace_ms);
+    } else if (number == SIGINT && !is_echo(info, end->stopped_ns)) {
+        relay(self, SIGKILL);
+        watchdog_arm(dog, 0);
+    }
+}
+
+static job_end relay_until_end(const guardian *self)
+{
+    job_end end = {0};
+    watchdog dog = {.socket_fd = self->line_fd, .deadline_ns = NO_DEADLINE};
+    watchdog_arm(&dog, self->timeout_ms < 0 ? -1 : self->timeout_ms + self->grace_ms);
+    while (!end.is_stuck) {
+        if (end.stop_signal != 0 || dog.has_asked) /* somebody may have stopped it */
+            kill(self->supervisor, SIGCONT);
         struct pollfd sources[] = {{self->signal_fd, POLLIN, 0}, {self->suspend_fd, POLLIN, 0}};
-        if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
-            suspend(self);
+        poll(sources, COUNT_OF(sources), loop_timeout_ms(dog.deadline_ns));
         struct signalfd_siginfo info;
-        if (read(self->signal_fd, &info, sizeof info) != sizeof info)
-            continue;
-        int number = (int)info.ssi_signo;
+        int number = read(self->signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
         if (number == SIGCHLD) {
-            if (reap_supervisor(self, wait_status))
-                return stop;
-        } else if (!sigismember(&self->stop_signals, number)) {
+            if (reap_supervisor(self, &end.wait_status))
+                break;
+        } else if (number != 0 && sigismember(&self->stop_signals, number)) {
+            relay_stop(self, &info, &end, &dog);
+        } else if (number != 0) {
             relay(self, number);
-        } else if (stop.signal_number == 0) {
-            stop = (stop_request){number, clock_now_ns(), number == SIGINT && info.ssi_code == SI_KERNEL};
-            relay(self, number);
-        } else if (number == SIGINT && !is_echo(&info, stop.received_ns)) {
-            relay(self, SIGKILL);
+        } else if (sources[1].revents) {
+            suspend(self);
+        } else {
+            end.is_stuck = watchdog_has_expired(&dog);
         }
+    }
+    return end;
+}
+
+/* Waits until the child, or with -1 any child, has ended, and reaps all that have. Returns false at the deadline. */
+static bool await_child(const guardian *self, pid_t which, int64_t deadline_ns)
+{
+    while (waitpid(which, NULL, WNOHANG | __WALL) == 0) {
+        struct signalfd_siginfo info;
+        if (poll(&(struct pollfd){self->signal_fd, POLLIN, 0}, 1, loop_timeout_ms(deadline_ns)) == 0)
+            return false;
+        while (read(self->signal_fd, &info, sizeof info) > 0)
+            continue;
+    }
+    while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+        continue;
+    return true;
+}
+
+static void kill_orphans(const guardian *self, int64_t deadline_ns)
+{
+    while (sweep_children(judge_orphan, NULL) > 0 && await_child(self, -1, deadline_ns))
+        continue;
+}
+
+static void kill_if_child(pid_t pid, void *parent)
+{
+    if (procfs_parent_of(pid) == *(pid_t *)parent)
+        child_signal_group(pid, SIGKILL);
+}
+
+/* It may be unable to die, so its children go first. While it is stopped it reaps none, and their ids stay theirs. */
+static void kill_stuck_supervisor(guardian *self)
+{
+    kill(self->supervisor, SIGSTOP);
+    procfs_list_processes(kill_if_child, &self->supervisor);
+    kill(self->supervisor, SIGKILL);
+    kill_orphans(self, deadline_after_ms(DYING_MS));
+}
+
+/* What held the supervisor up may have been stderr or the report. So a child writes each, and is not waited for long.
+ */
+static void tell_without_hanging(const guardian *self, record *report, int exit_status)
+{
+    pid_t writers[2];
+    for (size_t i = 0; i < COUNT_OF(writers); i++) {
+        writers[i] = fork();
+        if (writers[i] != 0)
+            continue;
+        if (i == 0)
+            say(SAY_ERROR, "%s", rankrun_last_error());
+        else
+            record_write_error(report, exit_status, rankrun_last_error());
+        _exit(EXIT_SUCCESS);
+    }
+    int64_t deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
+    for (size_t i = 0; i < COUNT_OF(writers); i++) {
+        if (writers[i] > 0 && !await_child(self, writers[i], deadline_ns) && kill(writers[i], SIGKILL) == 0)
+            await_child(self, writers[i], deadline_after_ms(WATCHDOG_ANSWER_MS));
     }
 }
 
@@ -181,18 +292,24 @@ static bool stdout_is_pipe(void)
     return fstat(STDOUT_FILENO, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
-int guardian_watch(guardian *self, record *report)
+static int end_stuck_job(guardian *self, const job_end *end, record *report)
 {
-    int wait_status = 0;
-    stop_request stop = relay_until_end(self, &wait_status);
-    fd_close(&self->line_fd);
+    kill_stuck_supervisor(self);
+    terminal_restore(&self->terminal);
+    int exit_status = end->stop_signal != 0 ? EXIT_SIGNAL_BASE + end->stop_signal : EXIT_TIMED_OUT;
+    error_format("the supervisor (pid %d) did not answer when the job had to end, so the job's processes were killed; "
+                 "a file system or device that it writes to may hang",
+                 self->supervisor);
+    tell_without_hanging(self, report, exit_status);
+    return exit_status;
+}
+
+static int end_job(guardian *self, const job_end *end, record *report)
+{
+    int wait_status = end->wait_status;
     /* A supervisor that ended in good order left nothing, and any orphans here are those of foreign children. */
-    bool may_have_left_some = WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED;
-    while (may_have_left_some && sweep_children(judge_orphan, NULL) > 0) {
-        waitpid(-1, NULL, __WALL);
-        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
-            continue;
-    }
+    if (WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED)
+        kill_orphans(self, NO_DEADLINE);
     /* After a healthy job in a pipeline, changed modes are a pager's. */
     if (wait_status != 0 || !stdout_is_pipe())
         terminal_restore(&self->terminal);
@@ -204,10 +321,15 @@ int guardian_watch(guardian *self, record *report)
         record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
         return EXIT_LAUNCHER_FAILED;
     }
-    int exit_status =
-        wait_status == 0 && stop.signal_number != 0 ? EXIT_SIGNAL_BASE + stop.signal_number : WEXITSTATUS(wait_status);
+    return wait_status == 0 && end->stop_signal != 0 ? EXIT_SIGNAL_BASE + end->stop_signal : WEXITSTATUS(wait_status);
+}
+
+int guardian_watch(guardian *self, record *report)
+{
+    job_end end = relay_until_end(self);
+    int exit_status = end.is_stuck ? end_stuck_job(self, &end, report) : end_job(self, &end, report);
     /* A shell leaves its loop or script after Ctrl-C only if the command died of it. It reports the same status. */
-    if (stop.is_ctrl_c && exit_status == EXIT_SIGNAL_BASE + SIGINT && raise(SIGINT) == 0)
+    if (end.is_ctrl_c && exit_status == EXIT_SIGNAL_BASE + SIGINT && raise(SIGINT) == 0)
         let_through(SIGINT);
     return exit_status;
 }

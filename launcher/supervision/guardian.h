@@ -13,11 +13,15 @@ typedef struct {
     caller_state caller;
     terminal_state terminal; /* as it was found */
     sigset_t stop_signals;
-    int signal_fd;    /* each of the two processes reads its own signals from it */
+    int signal_fd;    /* each of the two processes has its own */
     int suspend_fd;   /* the guardian's: readable while SIGTSTP is pending */
     pid_t supervisor; /* 0 in the supervisor itself */
-    /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies. */
+    /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies.
+     * The watchdog uses it too. */
     int line_fd;
+    int wake_fd; /* this process's end of a pipe that continues a suspended guardian when the supervisor ends */
+    int64_t grace_ms;
+    int64_t timeout_ms;  /* negative for none */
     bool may_read_stdin; /* not a terminal that the job is in the background of: a rank would take the shell's input */
 } guardian;
 

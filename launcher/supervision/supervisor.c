@@ -13,6 +13,7 @@
 #include "base/scoped.h"
 #include "supervision/port.h"
 #include "supervision/state.h"
+#include "supervision/watchdog.h"
 
 enum {
     SETTLE_MS = 3000,   /* enough for an interpreter to tear itself down */
@@ -55,7 +56,9 @@ static void on_guardian(void *context, uint32_t events)
         loop_drop(&self->loop, &self->guardian_line);
         number = SIGKILL;
     }
-    if (number == SIGKILL) {
+    if (number == WATCHDOG_PING) {
+        send(self->guardian_line.fd, &number, sizeof number, MSG_DONTWAIT | MSG_NOSIGNAL);
+    } else if (number == SIGKILL) {
         note_signal(self, EVENT_KILL, number);
     } else if (sigismember(&self->front->stop_signals, number)) {
         note_signal(self, EVENT_STOP, number);

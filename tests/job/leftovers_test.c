@@ -51,6 +51,23 @@ TEST_EACH(nothing_survives_kill_9_of_the_guardian_or_the_supervisor, 2)
     process_reap_orphans();
 }
 
+static void in_own_group(void)
+{
+    setpgid(0, 0);
+}
+
+TEST(nothing_survives_kill_9_of_the_supervisor_of_a_suspended_job)
+{
+    process job = process_start(JOB(OBEY, STRAGGLERS, ":ready", ":wait"), in_own_group);
+    process_await_out(&job, "ready", 1);
+    pid_t supervisor;
+    ck_assert_uint_eq(process_list_descendants(job.pid, &supervisor, 1), 1);
+    kill(job.pid, SIGTSTP);
+    process_await_state(job.pid, 'T');
+    kill(supervisor, SIGKILL);
+    ck_assert_int_eq(process_finish(&job), 125);
+}
+
 TEST_EACH(nothing_survives_kill_9_during_start_up, 12)
 {
     model_write_many("model.safetensors", 8, 1 << 18);

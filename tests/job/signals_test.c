@@ -1,5 +1,6 @@
 /* How a job answers signals, and its grace and timeout. */
 #include <signal.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -80,6 +81,69 @@ TEST(a_stopped_rank_is_continued_so_that_it_can_die)
     process_await_state(process_pid_in(job.out), 'T');
     kill(job.pid, SIGTERM);
     ck_assert_int_eq(process_finish(&job), 143);
+}
+
+static pid_t supervisor_of(const process *job)
+{
+    pid_t supervisor;
+    ck_assert_uint_eq(process_list_descendants(job->pid, &supervisor, 1), 1);
+    return supervisor;
+}
+
+TEST(a_stopped_supervisor_is_continued_so_that_it_can_end_the_job)
+{
+    process job = start_until_ready(JOB("--grace", "1h", OBEY, ":catch", ":ready", ":wait=1"), 1);
+    kill(supervisor_of(&job), SIGSTOP);
+    process_await_state(supervisor_of(&job), 'T');
+    kill(job.pid, SIGTERM);
+    ck_assert_int_eq(process_finish(&job), 143);
+    assert_contains(job.out, got(SIGTERM));
+}
+
+/* A process that its tracer holds runs no more, whatever signal but SIGKILL it gets, as on a file system that hangs. */
+static pid_t hold_supervisor(const process *job)
+{
+    pid_t supervisor = supervisor_of(job);
+    if (ptrace(PTRACE_SEIZE, supervisor, NULL, NULL) < 0) {
+        kill(job->pid, SIGKILL);
+        process_reap_orphans();
+        test_skip("ptrace is not allowed here");
+    }
+    ck_assert(ptrace(PTRACE_INTERRUPT, supervisor, NULL, NULL) == 0 && waitpid(supervisor, NULL, 0) == supervisor);
+    return supervisor;
+}
+
+static void assert_killed_as_stuck(process *job, pid_t supervisor, int status)
+{
+    ck_assert_int_eq(waitpid(supervisor, NULL, 0), supervisor); /* its tracer sees its end before its parent does */
+    process_finish(job);
+    assert_status(*job, status);
+    assert_contains(job->err, "did not answer");
+}
+
+/* The two jobs run side by side, since each takes the launcher's whole patience. */
+TEST(a_stuck_supervisor_is_killed_after_the_grace_or_a_second_interrupt)
+{
+    process overdue = start_until_ready(JOB("--grace", "0", OBEY, ":ready", ":wait"), 1);
+    process hurried = start_until_ready(
+        JOB("--grace", "1h", "--report", "report.json", OBEY, ":catch", ":straggle=setsid", ":ready", ":wait"), 1);
+    kill(hurried.pid, SIGINT);
+    process_await_out(&hurried, got(SIGINT), 1);
+    pid_t supervisors[] = {hold_supervisor(&overdue), hold_supervisor(&hurried)};
+    kill(overdue.pid, SIGTERM);
+    kill(hurried.pid, SIGINT);
+    assert_killed_as_stuck(&overdue, supervisors[0], 143);
+    assert_killed_as_stuck(&hurried, supervisors[1], 130);
+    assert_contains(test_read_file("report.json"), "did not answer");
+}
+
+TEST(the_timeout_ends_a_job_whose_supervisor_is_stopped)
+{
+    /* The rank's parent is the supervisor. The launcher is run directly, since the rank is a shell. */
+    process job =
+        process_run(ARGS(RANKRUN, "--timeout", "0.3s", "--grace", "0", "sh", "-c", "kill -STOP $PPID; sleep 1h"));
+    assert_status(job, 124);
+    assert_contains(job.err, "timed out");
 }
 
 TEST(user_signals_reach_the_ranks_but_not_their_children_and_the_job_runs_on)

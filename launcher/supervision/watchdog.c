@@ -1,0 +1,26 @@
+/* Asks the supervisor for signs of life. */
+#include "supervision/watchdog.h"
+
+#include <sys/socket.h>
+
+#include "base/wait.h"
+#include "ipc/message.h"
+
+void watchdog_arm(watchdog *self, int64_t after_ms)
+{
+    int64_t deadline_ns = deadline_after_ms(after_ms);
+    if (!self->has_asked && deadline_ns < self->deadline_ns)
+        self->deadline_ns = deadline_ns;
+}
+
+bool watchdog_has_expired(watchdog *self)
+{
+    if (clock_now_ns() < self->deadline_ns)
+        return false;
+    if (self->has_asked && !message_discard(self->socket_fd))
+        return true;
+    message_send(self->socket_fd, &(unsigned char){WATCHDOG_PING}, 1, NULL, MSG_DONTWAIT);
+    self->has_asked = true;
+    self->deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
+    return false;
+}
