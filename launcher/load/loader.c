@@ -5,14 +5,13 @@
 #include <sys/socket.h>
 
 #include "base/exit.h"
+#include "base/say.h"
 #include "base/scoped.h"
-#include "base/wait.h"
 #include "format/read.h"
-#include "ipc/message.h"
+#include "ipc/in_flight.h"
 
 enum {
-    PROGRESS_STEP_BYTES = 32 << 20,
-    SEND_PATIENCE_MS = 30000
+    PROGRESS_STEP_BYTES = 32 << 20
 };
 
 typedef struct {
@@ -94,12 +93,14 @@ static rankrun_status make_segment(loader *self, int index, segment *made)
 static rankrun_status hand_over(const loader *self, int index, const segment *made)
 {
     segment_message news = {message_head_of(MESSAGE_SEGMENT, index), made->info};
-    int64_t deadline_ns = deadline_after_ms(SEND_PATIENCE_MS);
-    bell unrung = {0};
-    backoff pause = {0};
+    in_flight_wait wait = {0};
     while (!message_send(self->socket_fd, &news, sizeof news, &(fd_list){{made->fd}, 1}, 0)) {
-        rankrun_status status = error_system("cannot hand the model over");
-        if (errno != ETOOMANYREFS || bell_back_off(&unrung, 0, deadline_ns, &pause) != RANKRUN_OK)
+        if (errno != ETOOMANYREFS)
+            return error_system("cannot hand the model over");
+        if (in_flight_should_report(&wait))
+            say(SAY_ERROR, "waiting to hand the model over: " IN_FLIGHT_ADVICE);
+        rankrun_status status = in_flight_sleep(&wait, NO_DEADLINE);
+        if (status != RANKRUN_OK)
             return status;
     }
     return RANKRUN_OK;

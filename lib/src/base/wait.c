@@ -86,3 +86,8 @@ rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, ba
     rankrun_status status = bell_wait(self, heard, retry_ns);
     return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
 }
+
+rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns)
+{
+    return bell_back_off(&(bell){0}, 0, deadline_ns, pause);
+}

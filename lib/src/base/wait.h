@@ -38,6 +38,9 @@ typedef struct {
 
 rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, backoff *pause);
 
+/* Sleeps for longer each time. Returns as bell_wait() does. */
+rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns);
+
 /* For language bindings: while this thread sleeps in bell_wait(), call `should_stop` after each signal and a few
  * times a second, and end the wait if it returns true. NULL turns that off. */
 void wait_set_interrupt(bool (*should_stop)(void *context), void *context);

@@ -22,7 +22,7 @@ static bool shape_is_sound(const board_shape *shape)
 
 /* The parts follow the header in this order. Most of the file is never touched, and so costs nothing. */
 typedef struct {
-    uint64_t seats, rules, taken, collective, end;
+    uint64_t seats, rules, queues, collective, end;
 } board_layout;
 
 static board_layout layout_of(const board_shape *shape)
@@ -30,8 +30,8 @@ static board_layout layout_of(const board_shape *shape)
     uint64_t ranks = (uint64_t)shape->local_size;
     board_layout at = {.seats = sizeof(board_header)};
     at.rules = at.seats + ranks * sizeof(board_seat);
-    at.taken = size_round_up(at.rules + shape->rules_bytes, 64);
-    at.collective = size_round_up(at.taken + ranks * ranks, (uint64_t)sysconf(_SC_PAGESIZE));
+    at.queues = size_round_up(at.rules + shape->rules_bytes, 64);
+    at.collective = size_round_up(at.queues + ranks * ranks * sizeof(board_queue), (uint64_t)sysconf(_SC_PAGESIZE));
     at.end = at.collective + shape->collective_bytes;
     return at;
 }
@@ -47,7 +47,7 @@ static rankrun_status map_board(int fd, const board_shape *shape, board *result)
         .size_bytes = at.end,
         .shape = *shape,
         .seats = (board_seat *)(base + at.seats),
-        .taken = (_Atomic uint8_t *)(base + at.taken),
+        .queues = (board_queue *)(base + at.queues),
         .rules = base + at.rules,
         .collective_area = base + at.collective,
     };
@@ -97,6 +97,7 @@ void board_depart(board *self, int local_rank, seat_state how)
     atomic_store(&self->seats[local_rank].state, how);
     atomic_fetch_add(&self->header->departures, 1);
     bell_ring(&self->header->news);
+    bell_ring(&self->header->fetches);
     for (int peer = 0; peer < self->shape.local_size; peer++) {
         if (atomic_load(&self->seats[peer].state) == SEAT_JOINED)
             bell_ring(&self->seats[peer].mail);

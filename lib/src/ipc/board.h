@@ -33,6 +33,19 @@ typedef struct {
     device_id device;                    /* the device that it is configured for */
 } board_seat;
 
+typedef enum {
+    FETCH_NONE = 0,
+    FETCH_ASKED = 1,  /* the receiver wants the sender's next bundle, and has not found it in its inbox */
+    FETCH_REFUSED = 2 /* the spool has that bundle, and could not send it */
+} fetch_state;
+
+/* The bundles from one rank to another. They are numbered modulo 256, so the next to be received is `taken`. */
+typedef struct {
+    _Atomic uint8_t sent; /* a bundle is queued from the moment that this counts it, and not before */
+    _Atomic uint8_t taken;
+    _Atomic uint8_t fetch; /* a fetch_state */
+} board_queue;
+
 /* What is fixed for the attempt. Every node has `local_size` ranks. */
 typedef struct {
     int32_t local_size;
@@ -43,13 +56,14 @@ typedef struct {
     uint64_t collective_bytes;
 } board_shape;
 
-typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): the bell has a cache line to itself
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each bell has a cache line to itself
     uint32_t magic;
     uint32_t version;
     board_shape shape;
     _Atomic uint32_t model;      /* a model_state */
     _Atomic uint32_t departures; /* counts up whenever a rank finalises or exits */
     _Alignas(64) bell news;      /* rung when either of those changes; collectives sleep on it too */
+    _Alignas(64) bell fetches;   /* rung when a rank asks the spool for a bundle, or leaves */
 } board_header;
 
 /* One process's view of the board. All zeros is a closed one. */
@@ -58,7 +72,7 @@ typedef struct {
     size_t size_bytes;
     board_shape shape;
     board_seat *seats;
-    _Atomic uint8_t *taken; /* see board_taken() */
+    board_queue *queues; /* see board_queue_of() */
     char *rules;
     void *collective_area; /* page-aligned, and zeros at first */
 } board;
@@ -84,8 +98,7 @@ static inline int board_global_rank(const board *self, int local_rank)
     return self->shape.node_rank * self->shape.local_size + local_rank;
 }
 
-/* How many of the sender's bundles the receiver has taken, modulo 256. */
-static inline _Atomic uint8_t *board_taken(const board *self, int local_receiver, int local_sender)
+static inline board_queue *board_queue_of(const board *self, int local_receiver, int local_sender)
 {
-    return &self->taken[(size_t)local_receiver * (size_t)self->shape.local_size + (size_t)local_sender];
+    return &self->queues[(size_t)local_receiver * (size_t)self->shape.local_size + (size_t)local_sender];
 }

@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     /* Each sender's bundles reach a rank through one of its inboxes, which this many senders share. Their queues then
      * fit a socket's buffer, and a rank that hears from 4,096 others needs 256 descriptors. */
     SENDERS_PER_INBOX = 16,

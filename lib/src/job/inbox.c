@@ -124,7 +124,7 @@ static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle *
     *link = taken->next;
     if (!taken->next)
         job->inbox.end = link;
-    atomic_fetch_add(board_taken(&job->board, job->local_rank, taken->local_sender), 1);
+    atomic_fetch_add(&board_queue_of(&job->board, job->local_rank, taken->local_sender)->taken, 1);
     bell_ring(&job->board.seats[taken->local_sender].mail);
     *bundle = memory_take(&taken->bundle);
     arrival_free(taken);

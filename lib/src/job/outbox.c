@@ -53,7 +53,7 @@ static bool will_pass(int errno_value)
 static rankrun_status try_post(rankrun_job *job, int local_peer, const parcel *packed, post_outcome *outcome)
 {
     uint8_t *sent = &job->outbox.sent[local_peer];
-    uint8_t queued = (uint8_t)(*sent - atomic_load(board_taken(&job->board, local_peer, job->local_rank)));
+    uint8_t queued = (uint8_t)(*sent - atomic_load(&board_queue_of(&job->board, local_peer, job->local_rank)->taken));
     *outcome = queued < QUEUE_LENGTH ? POST_DONE : POST_QUEUE_FULL;
     if (!packed || *outcome == POST_QUEUE_FULL)
         return RANKRUN_OK;

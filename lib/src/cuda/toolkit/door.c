@@ -4,7 +4,7 @@
 #include "base/forks.h"
 #include "base/io.h"
 #include "base/scoped.h"
-#include "ipc/message.h"
+#include "ipc/in_flight.h"
 #include "ipc/protocol.h"
 
 typedef struct {
@@ -47,7 +47,7 @@ static rankrun_status knock(door_request *request, const fd_list *fds)
     if (status != RANKRUN_OK)
         return status;
     request->version = PROTOCOL_VERSION;
-    if (message_send(door_fd, request, sizeof *request, fds, 0))
+    if (in_flight_send(door_fd, request, sizeof *request, fds, 0))
         return RANKRUN_OK;
     return errno == EPIPE || errno == ECONNRESET ? report_owner_gone() : error_system("cannot ask for GPU memory");
 }

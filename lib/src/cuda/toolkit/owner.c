@@ -11,7 +11,7 @@
 #include "cuda/toolkit/door.h"
 #include "cuda/toolkit/store.h"
 #include "cuda/toolkit/view.h"
-#include "ipc/message.h"
+#include "ipc/in_flight.h"
 #include "ipc/protocol.h"
 
 static rankrun_status read_pieces(const door_request *request, const fd_list *fds, piece *pieces)
@@ -74,7 +74,7 @@ static void answer(const door_request *request, const fd_list *fds)
     rankrun_status status = fulfil(request, fds, &made);
     door_reply reply = {.version = PROTOCOL_VERSION, .info = made.info};
     if (status == RANKRUN_OK &&
-        !message_send(fds->fds[0], &reply, sizeof reply, &(fd_list){.fds = {made.fd}, .count = 1}, MSG_DONTWAIT))
+        !in_flight_send(fds->fds[0], &reply, sizeof reply, &(fd_list){.fds = {made.fd}, .count = 1}, MSG_DONTWAIT))
         status = error_system("cannot hand over GPU memory");
     fd_close(&made.fd);
     if (status != RANKRUN_OK)

@@ -1,0 +1,53 @@
+/* Waits at the kernel's cap on descriptors in flight. */
+#include "ipc/in_flight.h"
+
+#include "base/error.h"
+
+enum {
+    REPORT_AFTER_MS = 1000,
+    GIVE_UP_AFTER_MS = 30000
+};
+
+static int64_t waited_ms(in_flight_wait *self)
+{
+    int64_t now_ns = clock_now_ns();
+    if (self->began_ns == 0)
+        self->began_ns = now_ns;
+    return (now_ns - self->began_ns) / NS_PER_MS;
+}
+
+bool in_flight_should_report(in_flight_wait *self)
+{
+    if (self->is_reported || waited_ms(self) < REPORT_AFTER_MS)
+        return false;
+    self->is_reported = true;
+    return true;
+}
+
+rankrun_status in_flight_check(in_flight_wait *self)
+{
+    if (waited_ms(self) < GIVE_UP_AFTER_MS)
+        return RANKRUN_OK;
+    return error_set(RANKRUN_E_LIMIT, "gave up after %d s: " IN_FLIGHT_ADVICE, GIVE_UP_AFTER_MS / 1000);
+}
+
+rankrun_status in_flight_sleep(in_flight_wait *self, int64_t deadline_ns)
+{
+    rankrun_status status = deadline_ns == NO_DEADLINE ? in_flight_check(self) : RANKRUN_OK;
+    if (status == RANKRUN_OK)
+        status = backoff_sleep(&self->pause, deadline_ns);
+    return status == RANKRUN_E_TIMEOUT ? error_set(status, "timed out: " IN_FLIGHT_ADVICE) : status;
+}
+
+bool in_flight_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags)
+{
+    for (in_flight_wait wait = {0}; !message_send(socket_fd, data, size_bytes, fds, flags);) {
+        if (errno != ETOOMANYREFS)
+            return false;
+        if (in_flight_sleep(&wait, NO_DEADLINE) != RANKRUN_OK) {
+            errno = ETOOMANYREFS;
+            return false;
+        }
+    }
+    return true;
+}
