@@ -1,6 +1,7 @@
 /* The launcher's own messages. */
 #include "base/say.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,12 +12,40 @@
 #define PREFIX "rankrun: "
 
 enum {
-    MESSAGE_BYTES = 8192
+    MESSAGE_BYTES = 8192,
+    LOSS_BYTES = 640,
+    MOST_LOSSES = 8
 };
 
 static say_level shown = SAY_NOTICE;
 static void (*redirected)(void *context, const char *text, size_t size_bytes);
 static void *redirected_context;
+static char losses[MOST_LOSSES][LOSS_BYTES];
+static size_t loss_count;
+
+static void keep_loss(const char *text)
+{
+    for (size_t i = 0; i < loss_count; i++) {
+        if (strcmp(losses[i], text) == 0)
+            return;
+    }
+    if (loss_count < MOST_LOSSES)
+        snprintf(losses[loss_count++], LOSS_BYTES, "%s", text);
+}
+
+const char *say_loss_at(size_t index)
+{
+    return index < loss_count ? losses[index] : NULL;
+}
+
+static void write_to_stderr(const char *text, size_t size_bytes)
+{
+    if (io_write_all(STDERR_FILENO, text, size_bytes) || errno == EPIPE || errno == ECONNRESET)
+        return;
+    char loss[LOSS_BYTES];
+    snprintf(loss, sizeof loss, "cannot write to stderr: %s", strerror(errno));
+    keep_loss(loss);
+}
 
 void say_set_level(say_level most)
 {
@@ -37,7 +66,7 @@ static void say_line(const char *text, size_t size_bytes)
     if (redirected)
         redirected(redirected_context, line, (size_t)(end - line));
     else
-        io_write_all(STDERR_FILENO, line, (size_t)(end - line));
+        write_to_stderr(line, (size_t)(end - line));
 }
 
 void say(say_level level, const char *format, ...)
@@ -53,4 +82,15 @@ void say(say_level level, const char *format, ...)
         end = strchrnul(line, '\n');
         say_line(line, (size_t)(end - line));
     }
+}
+
+void say_loss(const char *format, ...)
+{
+    char text[LOSS_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    keep_loss(text);
+    say(SAY_ERROR, "%s", text);
 }

@@ -1,6 +1,8 @@
 /* The launcher's own messages, which go to stderr as lines of "rankrun: ...". */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/error.h"
 
 typedef enum {
@@ -17,3 +19,9 @@ void say_redirect(void (*write)(void *context, const char *text, size_t size_byt
 
 /* The text has no final newline. Each of its lines gets the prefix. */
 void say(say_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Says that something that the launcher had to write is lost, and keeps that for the exit status and --report. */
+void say_loss(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* The losses so far, from index 0, and then NULL. A message that say() itself could not write is one. */
+const char *say_loss_at(size_t index);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "base/say.h"
 #include "base/scoped.h"
@@ -13,21 +14,9 @@
 #include "base/writable.h"
 
 enum {
-    RUN_NAME_BYTES = 200
+    RUN_NAME_BYTES = 200,
+    COPY_BYTES = 64 << 10
 };
-
-/* Creates each missing folder that comes before a slash in `path`. */
-static bool create_parents(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        bool exists = mkdir(path, 0777) == 0 || errno == EEXIST;
-        *slash = '/';
-        if (!exists)
-            return false;
-    }
-    return true;
-}
 
 static const char *temporary_root(void)
 {
@@ -57,7 +46,7 @@ static rankrun_status create_run_folder(logs *self, const char *root, const char
             snprintf(suffix, sizeof suffix, "_%d", number);
         if (asprintf(&path, "%s/%s%s", root, name, suffix) < 0)
             return error_no_memory();
-        if ((number > 1 || create_parents(path)) && mkdir(path, 0777) == 0) {
+        if ((number > 1 || file_create_parents(path)) && mkdir(path, 0777) == 0) {
             self->folder = path;
             return RANKRUN_OK;
         }
@@ -97,40 +86,79 @@ void logs_close(logs *self)
     self->folder = NULL;
 }
 
-static void report_loss(logs *self)
+static void report_loss(logs *self, const char *outlook)
 {
     if (self->lost)
         return;
     self->lost = true;
     const char *cause = strerror(errno);
-    say(SAY_ERROR, "cannot write the logs in %s: %s; the job runs on, but its logs are incomplete",
-        text_quote(self->folder).text, cause);
+    say_loss("cannot write the logs in %s: %s; %s", text_quote(self->folder).text, cause, outlook);
 }
 
-rankrun_status logs_create(logs *self, int local_rank, const char *stream_name, int *fd)
+static void report_failed_write(logs *self)
+{
+    report_loss(self, "the job runs on, but its logs are incomplete");
+}
+
+rankrun_status log_open(logs *run, int local_rank, const char *stream_name, log_file *opened)
 {
     char *path;
     int length = local_rank < 0
-                     ? asprintf(&path, "%s/template/%s.log", self->folder, stream_name)
-                     : asprintf(&path, "%s/attempt_%d/%d/%s.log", self->folder, self->attempt, local_rank, stream_name);
+                     ? asprintf(&path, "%s/template/%s.log", run->folder, stream_name)
+                     : asprintf(&path, "%s/attempt_%d/%d/%s.log", run->folder, run->attempt, local_rank, stream_name);
     if (length < 0)
         return error_no_memory();
-    int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
-    *fd = open(path, flags, 0666);
-    if (*fd < 0 && errno == ENOENT && create_parents(path))
-        *fd = open(path, flags, 0666);
-
+    int fd = file_create(path, O_RDWR | O_APPEND);
+    if (fd >= 0) {
+        *opened = (log_file){run, path, fd};
+        return RANKRUN_OK;
+    }
     rankrun_status status = RANKRUN_OK;
-    if (*fd < 0 && (errno == ENOSPC || errno == EDQUOT))
-        report_loss(self);
-    else if (*fd < 0)
+    if (errno == ENOSPC || errno == EDQUOT)
+        report_failed_write(run);
+    else
         status = error_system("cannot create the log %s", text_quote(path).text);
     free(path);
     return status;
 }
 
-void logs_write(logs *self, int fd, const char *data, size_t size_bytes)
+void log_write(const log_file *self, const char *data, size_t size_bytes)
 {
-    if (!io_write_all(fd, data, size_bytes))
-        report_loss(self);
+    if (self->path && !io_write_all(self->fd, data, size_bytes))
+        report_failed_write(self->run);
+}
+
+/* A log that was moved aside for a new file has been rotated, and is not missing. */
+static bool is_missing(const log_file *self)
+{
+    struct stat opened;
+    return access(self->path, F_OK) < 0 ||
+           (fstat(self->fd, &opened) == 0 && opened.st_nlink == 0 && !file_is_at(self->fd, self->path));
+}
+
+static bool put_back(const log_file *self)
+{
+    static char block[COPY_BYTES];
+    scoped_fd copy = file_create(self->path, O_WRONLY | O_APPEND | O_NONBLOCK);
+    if (copy < 0 || lseek(self->fd, 0, SEEK_SET) < 0)
+        return false;
+    ssize_t got;
+    while ((got = read(self->fd, block, sizeof block)) > 0 && io_write_all(copy, block, (size_t)got))
+        continue;
+    return got == 0 && file_confirm_writes(copy);
+}
+
+void log_close(log_file *self)
+{
+    if (!self->path)
+        return;
+    if (is_missing(self)) {
+        if (!put_back(self))
+            report_loss(self->run, "they were removed while the job ran, and cannot be put back");
+    } else if (!file_confirm_writes(self->fd)) {
+        report_loss(self->run, "they are incomplete");
+    }
+    close(self->fd);
+    free(self->path);
+    *self = (log_file){0};
 }

@@ -13,6 +13,13 @@ typedef struct {
     bool lost; /* a write failed, and that was reported */
 } logs;
 
+/* {0} is none, for which each call does nothing. */
+typedef struct {
+    logs *run;
+    char *path;
+    int fd;
+} log_file;
+
 /* Creates a folder that no other run has, named for the run's id. With no `root`, it is in the temporary folder. */
 rankrun_status logs_open(logs *self, const char *root, const char *run_id);
 void logs_close(logs *self);
@@ -20,8 +27,11 @@ void logs_close(logs *self);
 /* Fails as logs_open() would, and creates nothing. */
 rankrun_status logs_check(const char *root);
 
-/* Opens a file of this attempt, or the template's for a negative rank. Out of space, it reports that and gives -1. */
-rankrun_status logs_create(logs *self, int local_rank, const char *stream_name, int *fd);
+/* Opens a file of this attempt, or the template's for a negative rank. Out of space, it reports that and gives none. */
+rankrun_status log_open(logs *run, int local_rank, const char *stream_name, log_file *opened);
 
 /* Reports the run's first failure. Later writes are still tried, since a full disk may get room again. */
-void logs_write(logs *self, int fd, const char *data, size_t size_bytes);
+void log_write(const log_file *self, const char *data, size_t size_bytes);
+
+/* A file that has been removed meanwhile, as by a program that clears its output folder, is first put back. */
+void log_close(log_file *self);

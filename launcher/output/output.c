@@ -78,7 +78,7 @@ static bool is_shown(const output *self, int local_rank, stream_kind kind)
 
 static route choose_route(output *self, int local_rank, stream_kind kind)
 {
-    route way = {.pace = PACE_LINES, .logs = &self->logs, .log_fd = -1, .keeps_tail = kind == STREAM_ERR};
+    route way = {.pace = PACE_LINES, .keeps_tail = kind == STREAM_ERR};
     if (!is_shown(self, local_rank, kind))
         return way;
     way.outlet = outlet_for(self, kind);
@@ -106,11 +106,12 @@ static rankrun_status connect_stream(output *self, int local_rank, stream_kind k
 {
     stream *connected = &streams_of(self, local_rank)[kind];
     end_stream(connected);
+    log_close(&connected->log);
     tail_free(&connected->tail);
 
     route way = choose_route(self, local_rank, kind);
     if (self->logs.folder) {
-        rankrun_status status = logs_create(&self->logs, local_rank, stream_names[kind], &way.log_fd);
+        rankrun_status status = log_open(&self->logs, local_rank, stream_names[kind], &way.log);
         if (status != RANKRUN_OK)
             return status;
     } else if (way.pace == PACE_RAW) {
@@ -155,8 +156,10 @@ void output_end_attempt(output *self)
 {
     for (stream *each = self->streams; each < streams_of(self, 0); each++)
         stream_settle(each);
-    for (stream *each = streams_of(self, 0); each < streams_end(self); each++)
+    for (stream *each = streams_of(self, 0); each < streams_end(self); each++) {
         end_stream(each);
+        log_close(&each->log);
+    }
 }
 
 const char *output_stderr_tail(output *self, int local_rank)
@@ -200,8 +203,8 @@ bool output_is_flushed(const output *self)
 
 bool output_was_lost(const output *self)
 {
-    const outlet *out = &self->outlets[STREAM_OUT], *err = &self->outlets[STREAM_ERR];
-    return self->logs.lost || out->lost || err->lost || out->console.sink.lost || err->console.sink.lost;
+    (void)self;
+    return say_loss_at(0) != NULL;
 }
 
 bool output_reader_closed(const output *self)
@@ -311,8 +314,11 @@ void output_close(output *self)
     progress_end(&self->load);
     for (stream *each = self->streams; each < streams_end(self); each++) {
         stream_close(each);
+        log_close(&each->log);
         tail_free(&each->tail);
     }
+    for (int i = 0; i < self->outlet_count; i++)
+        sink_confirm(&self->outlets[i].console.sink);
     say_redirect(NULL, NULL);
     for (int i = 0; i < self->outlet_count; i++)
         sink_close(&self->outlets[i].console.sink);

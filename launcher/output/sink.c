@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "base/files.h"
 #include "base/say.h"
 #include "base/scoped.h"
 #include "base/size.h"
@@ -112,9 +113,17 @@ void sink_flush(sink *self)
         announce_change(self);
     if (self->error != 0 && !self->lost) {
         self->lost = true;
-        say(SAY_ERROR, "cannot write to %s: %s; the job runs on, but some of its output is lost", self->name,
-            strerror(self->error));
+        say_loss("cannot write to %s: %s; the job runs on, but some of its output is lost", self->name,
+                 strerror(self->error));
     }
+}
+
+void sink_confirm(sink *self)
+{
+    if (self->lost || file_confirm_writes(self->target.fd))
+        return;
+    self->lost = true;
+    say_loss("cannot write to %s: %s; some of the job's output is lost", self->name, strerror(errno));
 }
 
 static void target_ready(void *context, uint32_t events)

@@ -38,6 +38,9 @@ void sink_put(sink *self, const char *data, size_t size_bytes);
 /* Writes what can be written now, and leaves the rest to the loop. It may call say(). */
 void sink_flush(sink *self);
 
+/* Reports a write that the file system took, but has refused since. */
+void sink_confirm(sink *self);
+
 /* Whether those who can wait should stop putting. */
 bool sink_is_full(const sink *self);
 

@@ -27,7 +27,6 @@ void stream_close(stream *self)
     self->open = false;
     stop_waiting(self);
     loop_drop(self->events, &self->source);
-    fd_close(&self->log_fd);
     if (self->outlet)
         writer_finish(&self->writer);
 }
@@ -36,11 +35,7 @@ static void give_up(stream *self)
 {
     int errno_value = errno;
     stream_close(self);
-    say(SAY_ERROR, "cannot go on reading a rank's output: %s", strerror(errno_value));
-    if (self->outlet)
-        self->outlet->lost = true;
-    else
-        self->logs->lost = true;
+    say_loss("cannot go on reading a rank's output: %s", strerror(errno_value));
 }
 
 /* Returns how many bytes there were, and closes the stream at its end. */
@@ -58,8 +53,7 @@ static size_t read_once(stream *self)
     size_t size_bytes = (size_t)got;
     if (self->keeps_tail)
         tail_add(&self->tail, block, size_bytes);
-    if (self->log_fd >= 0)
-        logs_write(self->logs, self->log_fd, block, size_bytes);
+    log_write(&self->log, block, size_bytes);
     if (self->outlet)
         writer_write(&self->writer, block, size_bytes);
     return size_bytes;
@@ -119,10 +113,9 @@ rankrun_status stream_open(stream *self, loop *events, const route *way, int *ch
 {
     *self = (stream){.open = true,
                      .keeps_tail = way->keeps_tail,
-                     .log_fd = way->log_fd,
+                     .log = way->log,
                      .events = events,
                      .outlet = way->outlet,
-                     .logs = way->logs,
                      .source = {.fd = -1, .ready = source_ready, .context = self}};
     const sink *target = way->outlet ? &way->outlet->console.sink : NULL;
     if (target)

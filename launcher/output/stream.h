@@ -11,7 +11,6 @@
 typedef struct {
     console console;
     TAILQ_HEAD(, stream) waiting;
-    bool lost; /* one of its streams could not be read */
 } outlet;
 
 /* Where a stream goes. */
@@ -19,8 +18,7 @@ typedef struct {
     outlet *outlet; /* NULL if it is not shown */
     writer_pace pace;
     char tag[TAG_MAX_BYTES];
-    logs *logs;
-    int log_fd; /* or -1 */
+    log_file log;
     bool keeps_tail;
 } route;
 
@@ -30,17 +28,18 @@ typedef struct stream {
     bool terminal;
     bool waiting;
     bool keeps_tail;
-    int log_fd;
     loop *events;
     outlet *outlet;
-    logs *logs;
     watch source;
     writer writer;
-    tail tail; /* outlives stream_close(); the owner frees it */
     TAILQ_ENTRY(stream) in_waiting;
+
+    /* These outlive stream_close(); the owner releases them. */
+    log_file log;
+    tail tail;
 } stream;
 
-/* Takes the route's log_fd, even if it fails. The caller closes *child_fd. */
+/* Takes the route's log, even if it fails. The caller closes *child_fd. */
 rankrun_status stream_open(stream *self, loop *events, const route *way, int *child_fd);
 
 /* Takes what has been written so far, even if the console is full. */

@@ -2,13 +2,16 @@
 #include "report/record.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "base/json_text.h"
+#include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
 #include "base/writable.h"
@@ -71,6 +74,8 @@ rankrun_status record_open(record *self, const char *path)
                            : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, 0666);
     if (self->fd < 0)
         return explain_unwritable(path);
+    struct stat file;
+    self->is_file = stream < 0 && fstat(self->fd, &file) == 0 && S_ISREG(file.st_mode);
     self->attempts = json_array();
     return self->attempts ? RANKRUN_OK : error_no_memory();
 }
@@ -164,6 +169,33 @@ static char *dump_line(const json_t *report, size_t *size_bytes)
     return text;
 }
 
+static json_t *describe_losses(void)
+{
+    json_t *losses = json_array();
+    for (size_t i = 0; losses && say_loss_at(i); i++) {
+        if (json_array_append_new(losses, json_text(say_loss_at(i))) < 0)
+            json_decref(memory_take(&losses));
+    }
+    return losses;
+}
+
+/* The job's programs may have removed the file since it was opened, or replaced it, or written to it. */
+static rankrun_status write_text(record *self, const char *text, size_t size_bytes)
+{
+    if (self->is_file && !file_is_at(self->fd, self->path)) {
+        if (holds_something_else(self->path))
+            return error_set(RANKRUN_E_INVALID, "cannot write the report %s: the job has put another file there",
+                             text_quote(self->path).text);
+        fd_close(&self->fd);
+        self->fd = file_create(self->path, O_WRONLY | O_NONBLOCK);
+    }
+    bool is_ready =
+        self->fd >= 0 && (!self->is_file || (ftruncate(self->fd, 0) == 0 && lseek(self->fd, 0, SEEK_SET) == 0));
+    if (!is_ready || !io_write_all(self->fd, text, size_bytes) || !file_confirm_writes(self->fd))
+        return error_system("cannot write the report %s", text_quote(self->path).text);
+    return RANKRUN_OK;
+}
+
 rankrun_status record_write(record *self, const job_ending *ending)
 {
     if (!self->path)
@@ -171,16 +203,15 @@ rankrun_status record_write(record *self, const job_ending *ending)
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
     json_t *report = json_pack(
-        "{si ss si so so so si si ss sf sO? sO}", "version", RECORD_VERSION, "outcome", ending->outcome, "exit_status",
-        ending->exit_status, "error", text_or_null(ending->error), "run_id", text_or_null(ending->run_id), "host",
+        "{si ss si so so so so si si ss sf sO? sO}", "version", RECORD_VERSION, "outcome", ending->outcome,
+        "exit_status", ending->exit_status, "error", text_or_null(*ending->error ? ending->error : say_loss_at(0)),
+        "write_errors", describe_losses(), "run_id", text_or_null(ending->run_id), "host",
         text_or_null(failure_host_name().text), "node_rank", ending->node_rank, "world_size", ending->world_size,
         "started_at", start_time_text(elapsed_ns).text, "duration_s", seconds_of(elapsed_ns), "first_failure",
         json_object_get(last, "first_failure"), "attempts", self->attempts);
     size_t size_bytes = 0;
     char *text = report && !self->is_incomplete ? dump_line(report, &size_bytes) : NULL;
-    rankrun_status status = text ? RANKRUN_OK : error_no_memory();
-    if (text && !io_write_all(self->fd, text, size_bytes))
-        status = error_system("cannot write the report %s", text_quote(self->path).text);
+    rankrun_status status = text ? write_text(self, text, size_bytes) : error_no_memory();
     free(text);
     json_decref(report);
     return status;
@@ -188,7 +219,11 @@ rankrun_status record_write(record *self, const job_ending *ending)
 
 void record_write_error(record *self, int exit_status, const char *error)
 {
-    record_write(self, &(job_ending){.outcome = "error", .exit_status = exit_status, .error = error});
+    if (self->fd < 0) /* which has been said */
+        return;
+    signal(SIGXFSZ, SIG_IGN); /* a refused job has not blocked it yet */
+    if (record_write(self, &(job_ending){.outcome = "error", .exit_status = exit_status, .error = error}) != RANKRUN_OK)
+        say(SAY_ERROR, "%s", rankrun_last_error());
 }
 
 void record_close(record *self)

@@ -10,6 +10,7 @@ enum {
 typedef struct {
     const char *path; /* NULL: no report was asked for, and each call does nothing */
     int fd;
+    bool is_file; /* as opposed to a stream, a pipe or a device */
     int64_t started_ns;
     struct json_t *attempts;
     bool is_incomplete; /* memory ran out */
@@ -28,8 +29,9 @@ typedef struct {
  * that holds something other than JSON is refused: it is most likely the program, after a forgotten argument. */
 rankrun_status record_open(record *self, const char *path);
 void record_add_attempt(record *self, const attempt_outcome *outcome);
+/* If the job has removed the file, or its folder, they are created again. */
 rankrun_status record_write(record *self, const job_ending *ending);
-/* For a job that was refused, or whose supervisor could not tell. A failure to write is not reported. */
+/* For a job that was refused, or whose supervisor could not tell. It says so if it cannot write. */
 void record_write_error(record *self, int exit_status, const char *error);
 
 void record_close(record *self);

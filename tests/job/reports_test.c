@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -222,4 +223,86 @@ TEST(a_wrappers_redirections_later_commands_and_status_count)
     assert_status(job, 7);
     assert_contains(job.out, "after");
     assert_contains(test_read_file("log"), "ready");
+}
+
+static const char *report_text(const char *path, const char *key)
+{
+    json_t *report = json_load_file(path, 0, NULL);
+    ck_assert_ptr_nonnull(report);
+    char *value = json_dumps(json_object_get(report, key), JSON_ENCODE_ANY);
+    const char *text = test_format("%s", value);
+    free(value);
+    json_decref(report);
+    return text;
+}
+
+/* Runs a shell's command before the program, as a wrapper script would. */
+#define AFTER(command) "sh", "-c", test_format("%s; exec \"$0\" \"$@\"", command)
+
+static const char *const tidyings[] = {
+    "rm -r out",
+    "rm -r out; mkdir out",
+    "mv out old; mkdir out",
+    "rm out/report.json; echo {} >out/report.json",
+    "seq 10000 >out/report.json",
+};
+
+TEST_EACH(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF(tidyings))
+{
+    mkdir("out", 0777);
+    process job = process_run(JOB("--report", "out/report.json", AFTER(tidyings[_i]), OBEY));
+    assert_status(job, 0);
+    ck_assert_str_eq(report_text("out/report.json", "outcome"), "\"succeeded\"");
+    ck_assert_str_eq(report_text("out/report.json", "write_errors"), "[]");
+}
+
+TEST_EACH(a_report_whose_place_the_job_has_taken_fails_the_job, 2)
+{
+    mkdir("out", 0777);
+    const char *taken = _i ? "out" : "out/report.json";
+    process job = process_run(
+        JOB("--report", "out/report.json", AFTER(test_format("rm -r %s; echo mine >%s", taken, taken)), OBEY));
+    assert_status(job, 125);
+    assert_contains(job.err, "cannot write the report \"out/report.json\"");
+    ck_assert_str_eq(test_read_file(taken), "mine\n");
+}
+
+static void forbid_file_growth(void)
+{
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+}
+
+TEST(a_refused_job_says_that_its_report_cannot_be_written)
+{
+    process job = process_run_prepared(JOB("--report", "report.json", "--model", "missing", OBEY), forbid_file_growth);
+    assert_status(job, 2);
+    assert_contains(job.err, "cannot write the report \"report.json\": File too large");
+}
+
+static void fill_both_streams(void)
+{
+    int full_fd = open("/dev/full", O_WRONLY | O_CLOEXEC);
+    dup2(full_fd, STDOUT_FILENO);
+    dup2(full_fd, STDERR_FILENO);
+}
+
+TEST_EACH(lost_output_is_in_the_report_also_when_a_rank_failed, 2)
+{
+    if (access("/dev/full", W_OK) < 0)
+        test_skip("this machine has no /dev/full");
+    process job = process_run_prepared(JOB("--report", "report.json", OBEY, ":ready", _i ? ":exit=3" : ":exit=0"),
+                                       fill_both_streams);
+    assert_status(job, _i ? 3 : 125);
+    ck_assert_str_eq(report_text("report.json", "outcome"), _i ? "\"failed\"" : "\"error\"");
+    assert_contains(report_text("report.json", "error"), "cannot write to stdout: No space left");
+    assert_contains(report_text("report.json", "write_errors"), "cannot write to stdout: No space left");
+}
+
+TEST(logs_that_cannot_be_put_back_are_in_the_status_and_the_report)
+{
+    process job =
+        process_run(JOB("--report", "report.json", "--log-dir", "logs", AFTER("rm -r logs; touch logs"), OBEY));
+    assert_status(job, 125);
+    assert_contains(job.err, "they were removed while the job ran");
+    assert_contains(report_text("report.json", "write_errors"), "they were removed while the job ran");
 }

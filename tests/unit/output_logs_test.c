@@ -1,7 +1,10 @@
 /* Log files, and torchrun's ways to choose what is shown. */
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "base/scoped.h"
 #include "output/logs.h"
@@ -117,6 +120,57 @@ TEST(logs_that_cannot_grow_are_reported_once_and_the_console_goes_on)
     ck_assert_str_eq(rig_read(&job, RIG_OUT), "line\nline\n");
     ck_assert_str_eq(rig_read(&job, RIG_ERR), "rankrun: cannot write the logs in \"logs/job\": File too large; "
                                               "the job runs on, but its logs are incomplete\n");
-    ck_assert(output_was_lost(job.output));
+    ck_assert(say_loss_at(0));
     rig_close(&job);
+}
+
+TEST(a_log_that_was_removed_is_put_back_whole_and_a_rotated_one_is_left)
+{
+    rig job = {.rank_count = 2, .settings.log_dir.value = "logs"};
+    rig_open(&job);
+    rig_print(&job, 0, RIG_OUT, "before\n");
+    rig_print(&job, 1, RIG_OUT, "rotated\n");
+    ck_assert_int_eq(rename("logs", "old"), 0);
+    ck_assert_int_eq(unlink("old/job/attempt_0/0/stdout.log"), 0);
+    test_write_file("logs/job/attempt_0/1/stdout.log", "");
+    rig_print(&job, 0, RIG_OUT, "after\n");
+    output_end_attempt(job.output);
+    ck_assert_str_eq(test_read_file("logs/job/attempt_0/0/stdout.log"), "before\nafter\n");
+    ck_assert_str_eq(test_read_file("logs/job/attempt_0/1/stdout.log"), "");
+    ck_assert_ptr_null(say_loss_at(0));
+    rig_close(&job);
+}
+
+/* No local file system fails a close(), so this program has its own, which can fail as NFS's does. */
+static const char *file_that_fails_to_close;
+
+int close(int fd)
+{
+    bool fails = file_that_fails_to_close && file_is_at(fd, file_that_fails_to_close);
+    int result = (int)syscall(SYS_close, fd);
+    if (fails)
+        errno = EIO;
+    return fails ? -1 : result;
+}
+
+TEST_EACH(a_write_that_fails_only_when_the_file_is_closed_is_reported, 2)
+{
+    rig job = {.kind = RIG_FILE, .rank_count = 1, .settings.log_dir.value = "logs"};
+    rig_open(&job);
+    rig_print(&job, 0, RIG_OUT, "line\n");
+    file_that_fails_to_close = _i ? "console.0" : "logs/job/attempt_0/0/stdout.log";
+    rig_close(&job);
+    assert_contains(say_loss_at(0), _i ? "to stdout: Input/output error" : "\"logs/job\": Input/output error");
+    assert_contains(test_read_file("console.1"), say_loss_at(0));
+}
+
+TEST(a_message_that_cannot_be_written_outside_a_job_is_a_loss)
+{
+    rig job = {.rank_count = 1};
+    rig_redirect(&job);
+    dup2(job.readers[RIG_ERR], STDERR_FILENO);
+    say(SAY_ERROR, "unheard");
+    rig_start(&job);
+    rig_close(&job);
+    assert_contains(say_loss_at(0), "cannot write to stderr");
 }

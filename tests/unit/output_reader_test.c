@@ -61,7 +61,7 @@ static void check_back_pressure(rig *job)
     output_end_attempt(job->output);
     ck_assert_uint_eq(count_lines_of(job, 0), first);
     ck_assert_uint_eq(count_lines_of(job, 1), second);
-    ck_assert(!output_was_lost(job->output));
+    ck_assert(!say_loss_at(0));
 }
 
 static const rig_kind readable[] = {RIG_PIPE, RIG_SOCKET, RIG_TERMINAL};
@@ -144,7 +144,7 @@ TEST_EACH(the_next_write_after_the_reader_closes_fails_as_in_a_pipeline, 4)
         rig_restart(&job, attempt);
     }
     ck_assert_str_eq(rig_read(&job, RIG_ERR), "y\ny\n");
-    ck_assert(output_reader_closed(job.output) && !output_was_lost(job.output));
+    ck_assert(output_reader_closed(job.output) && !say_loss_at(0));
     rig_close(&job);
 }
 
@@ -161,7 +161,7 @@ TEST(a_full_disk_is_reported_once_and_the_ranks_go_on)
     rig_print(&job, 0, RIG_OUT, "one\n");
     rig_print(&job, 0, RIG_OUT, "two\n");
     ck_assert_uint_eq(count_parts(rig_read(&job, RIG_ERR), "rankrun: cannot write to stdout: No space left"), 1);
-    ck_assert(output_was_lost(job.output) && !output_reader_closed(job.output));
+    ck_assert(say_loss_at(0) && !output_reader_closed(job.output));
     rig_close(&job);
 }
 
