@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/say.h"
 #include "process/installation.h"
 
 enum {
@@ -33,6 +34,8 @@ static bool open_model(const config *settings, checkpoint *model, faults *found)
         faults_add(found, where, "%s", rankrun_last_error());
         *model = (checkpoint){0};
     }
+    if (model->warning)
+        say(SAY_NOTICE, "%s", model->warning);
     return status == RANKRUN_OK;
 }
 

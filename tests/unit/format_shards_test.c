@@ -62,6 +62,34 @@ TEST(an_index_may_have_a_byte_order_mark_other_members_and_ties)
     assert_ok(open_model("m"));
     ck_assert_uint_eq(model.tensor_count, 4);
     ck_assert_str_eq(model.tensors[model.tensors[3].owner].name, "c");
+    ck_assert_ptr_null(model.warning);
+    checkpoint_close(&model);
+}
+
+static const struct {
+    const char *weight_map;
+    const char *loaded; /* each tensor, and its shard */
+    const char *warning;
+} disagreements[] = {
+    {"\"a\":\"1\"", "a m/1, b m/1, ", "\"b\" is one which the index does not list, and is taken from shard \"1\""},
+    {"\"b\":\"1\"", "a m/1, b m/1, ", "\"a\" is one which the index does not list"},
+    {"\"c\":\"2\",\"y\":\"2\",\"z\":\"2\"", "c m/2, ",
+     "\"y\" is left out: the index puts it in shard \"2\", which lacks it (and 1 more like it)"},
+    {"\"a\":\"1\",\"b\":\"2\",\"c\":\"2\"", "a m/1, b m/1, c m/2, ", "\"b\" is taken from shard \"1\", though"},
+    {"\"d\":\"copy\",\"c\":\"2\"", "c m/copy, d m/copy, ",
+     "\"c\" is in several shards, and is taken from the last, \"copy\"\nmodel \"" INDEX "\": tensor \"c\" is taken"},
+};
+
+TEST_EACH(the_shards_decide_where_the_index_differs_and_that_is_said, COUNT_OF(disagreements))
+{
+    write_shards();
+    test_write_file(INDEX, test_format("{\"weight_map\":{%s}}", disagreements[_i].weight_map));
+    assert_ok(open_model(INDEX));
+    const char *loaded = "";
+    for (size_t i = 0; i < model.tensor_count; i++)
+        loaded = test_format("%s%s %s, ", loaded, model.tensors[i].name, model.files[model.places[i].file].path);
+    ck_assert_str_eq(loaded, disagreements[_i].loaded);
+    assert_contains(model.warning, disagreements[_i].warning);
     checkpoint_close(&model);
 }
 
@@ -69,11 +97,6 @@ static const struct {
     const char *weight_map;
     const char *message;
 } faults[] = {
-    {"\"a\":\"1\"", "shard \"1\" has tensor \"b\", which the index does not list"},
-    {"\"b\":\"1\"", "shard \"1\" has tensor \"a\", which the index does not list"},
-    {"\"c\":\"2\",\"z\":\"2\"", "puts tensor \"z\" in shard \"2\", which lacks it"},
-    {"\"a\":\"1\",\"b\":\"2\",\"c\":\"2\"", "puts tensor \"b\" in shard \"2\", which lacks it"},
-    {"\"c\":\"2\",\"d\":\"copy\"", "tensor \"c\" is in both"},
     {"\"c\":\"2\",\"c\":\"2\"", "\"c\" appears twice in \"weight_map\""},
     {"\"c\":\"3\"", "shard \"3\": no such file"},
     {"\"c\":\"pointer\"", "shard \"pointer\": it is a Git LFS pointer"},
@@ -83,7 +106,7 @@ static const struct {
     {"},\"weight_map\":{", "appears twice"},
 };
 
-TEST_EACH(an_index_must_agree_with_its_shards, COUNT_OF(faults))
+TEST_EACH(a_bad_index_or_shard_is_named, COUNT_OF(faults))
 {
     write_shards();
     test_write_file(INDEX, test_format("{\"weight_map\":{%s}}", faults[_i].weight_map));
@@ -116,6 +139,68 @@ TEST(a_folder_gives_its_one_model_or_says_why_not)
     assert_leads_to("m", "m/model.safetensors");
 }
 
+static const struct {
+    const char *files;
+    const char *chosen;
+    const char *message;
+} folders[] = {
+    {"model.fp16.safetensors model.safetensors", "model.safetensors", NULL},
+    {"diffusion_pytorch_model.fp16.safetensors diffusion_pytorch_model.safetensors",
+     "diffusion_pytorch_model.safetensors", NULL},
+    {"model.safetensors.index.fp16.json model.fp16-00001-of-00002.safetensors", "model.fp16-00001-of-00002.safetensors",
+     NULL},
+    {"model.safetensors.index.fp32.json model.fp16.safetensors", "model.fp16.safetensors", NULL},
+    {"model.safetensors.index.fp32.json model.fp16.safetensors model.fp32-00001-of-00002.safetensors", NULL,
+     "has 2 models"},
+    {"model_index.json", NULL, "diffusers pipeline"},
+    {"shard-00001-model-00001-of-00001.safetensors shard-00002-model-00001-of-00001.safetensors", NULL,
+     "distributed checkpoint"},
+};
+
+TEST_EACH(a_variant_is_taken_only_where_there_is_no_other_model, COUNT_OF(folders))
+{
+    const char *last = strrchr(folders[_i].files, ' ');
+    for (char *rest = test_format("%s", folders[_i].files), *name; (name = strsep(&rest, " "));) {
+        if (strstr(name, ".json"))
+            test_write_file(test_format("m/%s", name),
+                            test_format("{\"weight_map\":{\"a\":\"%s\"}}", last ? last + 1 : ""));
+        else
+            WRITE_MODEL(test_format("m/%s", name), {.name = "a"});
+    }
+    if (folders[_i].chosen)
+        assert_leads_to("m", test_format("m/%s", folders[_i].chosen));
+    else
+        assert_fails(open_model("m"), RANKRUN_E_INVALID, folders[_i].message);
+}
+
+static const struct {
+    const char *config;
+    const char *chosen;
+    const char *message;
+} configs[] = {
+    {"{\"a\":[-Infinity,\"},\\\"\"],\"b\":NaN,\"transformers_weights\":\"other\",\"c\":1}", "m/other", NULL},
+    {"{\"transformers_weights\":\"sub/index\"}", "m/other", NULL},
+    {"{\"transformers_weights\":null}", "m/model.safetensors", NULL},
+    {"{\"text_config\":{\"transformers_weights\":\"other\"}}", "m/model.safetensors", NULL},
+    {"not JSON", "m/model.safetensors", NULL},
+    {"{\"transformers_weights\":\"gone\"}", NULL, "\"gone\", but there is no such file"},
+    {"{\"transformers_weights\":\"../m/other\"}", NULL, "inside the model's folder"},
+    {"{\"transformers_weights\":7}", NULL, "inside the model's folder"},
+    {"{\"transformers_weights\":\"other\",\"a\":[\"", NULL, "its config.json: bad JSON"},
+};
+
+TEST_EACH(config_json_may_name_the_weights, COUNT_OF(configs))
+{
+    WRITE_MODEL("m/model.safetensors", {.name = "a"});
+    WRITE_MODEL("m/other", {.name = "a"});
+    test_write_file("m/sub/index", "{\"weight_map\":{\"a\":\"other\"}}");
+    test_write_file("m/config.json", configs[_i].config);
+    if (configs[_i].chosen)
+        assert_leads_to("m", configs[_i].chosen);
+    else
+        assert_fails(open_model("m"), RANKRUN_E_INVALID, configs[_i].message);
+}
+
 /* As in a real cache, each file of the snapshot is a link to a blob of another name. Gives the shard's path. */
 static const char *write_snapshot(const char *cache, const char *commit)
 {
@@ -137,6 +222,7 @@ TEST(each_variable_that_names_the_hub_cache_beats_the_one_before)
         {"HOME", "home", "home/.cache/huggingface/hub"},
         {"XDG_CACHE_HOME", "xdg", "xdg/huggingface/hub"},
         {"HF_HOME", "~/hf", "home/hf/hub"},
+        {"HUGGINGFACE_HUB_CACHE", "$XDG_CACHE_HOME/${HOME}s/$NOT_SET/${", "xdg/homes/$NOT_SET/${"},
         {"HF_HUB_CACHE", "cache", "cache"},
     };
     for (size_t i = 0; i < COUNT_OF(places); i++)
@@ -145,6 +231,28 @@ TEST(each_variable_that_names_the_hub_cache_beats_the_one_before)
         setenv(places[i][0], places[i][1], 1);
         assert_leads_to("hf:org/name", write_snapshot(places[i][2], "c0ffee"));
     }
+}
+
+TEST(the_hubs_own_cache_comes_first_and_then_the_others_that_a_variable_may_mean)
+{
+    setenv("HF_HUB_CACHE", "", 1);
+    setenv("HUGGINGFACE_HUB_CACHE", "next", 1);
+    setenv("TRANSFORMERS_CACHE", "older", 1);
+    const char *const caches[] = {"older", "next", "."};
+    for (size_t i = 0; i < COUNT_OF(caches); i++)
+        assert_leads_to("hf:org/name", write_snapshot(caches[i], "c0ffee"));
+}
+
+TEST(a_hub_name_may_go_on_to_a_folder_or_a_file)
+{
+    setenv("HF_HUB_CACHE", "cache", 1);
+    const char *shard = write_snapshot("cache", "01d");
+    const char *part = "cache/models--org--name/snapshots/01d/unet/model.safetensors";
+    WRITE_MODEL(part, {.name = "a"});
+    assert_leads_to("hf:org/name/unet", part);
+    assert_leads_to("hf:org/name/unet/@01d", part);
+    assert_leads_to("hf:org/name/model.safetensors.index.json@main", shard);
+    assert_fails(open_model("hf:org/name/vae"), RANKRUN_E_INVALID, "check the path inside the model");
 }
 
 TEST(a_revision_is_a_branch_or_a_commit_and_a_moved_branch_is_a_change)
@@ -171,7 +279,8 @@ TEST(a_hub_model_that_is_not_found_comes_with_the_fix)
     assert_fails(open_model("hf:gpt2"), RANKRUN_E_INVALID, "hf download gpt2");
     assert_fails(open_model("hf:org/name@v2"), RANKRUN_E_INVALID, "hf download org/name --revision \"v2\"");
     assert_fails(open_model("org/name"), RANKRUN_E_INVALID, "put \"hf:\" before");
-    const char *const malformed[] = {"hf:", "hf:org/", "hf://org/name", "hf:a/b/c", "hf:org/name@", "hf:org/name@.."};
+    const char *const malformed[] = {"hf:",         "hf:org/",      "hf://org/name",
+                                     "hf:a/b/../c", "hf:org/name@", "hf:org/name@.."};
     for (size_t i = 0; i < COUNT_OF(malformed); i++)
         assert_fails(open_model(malformed[i]), RANKRUN_E_INVALID, "as hf:org/name");
 }

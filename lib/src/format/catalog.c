@@ -32,20 +32,20 @@ static int compare_entries(const void *a, const void *b)
     return strcmp(((const catalog_entry *)a)->tensor.name, ((const catalog_entry *)b)->tensor.name);
 }
 
+static int compare_entries_and_files(const void *first, const void *second)
+{
+    const catalog_entry *a = first, *b = second;
+    int order = compare_entries(a, b);
+    return order != 0 ? order : (a->place.file > b->place.file) - (a->place.file < b->place.file);
+}
+
 rankrun_status catalog_sort(catalog *self)
 {
     catalog_entry *entries = self->entries.items;
-    const checkpoint_file *files = self->files.items;
-    sort_items(entries, self->entries.count, sizeof *entries, compare_entries);
+    sort_items(entries, self->entries.count, sizeof *entries, compare_entries_and_files);
     for (size_t i = 1; i < self->entries.count; i++) {
-        if (compare_entries(&entries[i - 1], &entries[i]) != 0)
-            continue;
-        phrase name = text_quote(entries[i].tensor.name);
-        uint32_t one = entries[i - 1].place.file, other = entries[i].place.file;
-        if (one == other)
-            return error_set(RANKRUN_E_INVALID, "tensor %s appears twice", name.text);
-        return error_set(RANKRUN_E_INVALID, "tensor %s is in both %s and %s", name.text,
-                         text_quote(files[one].path).text, text_quote(files[other].path).text);
+        if (compare_entries_and_files(&entries[i - 1], &entries[i]) == 0)
+            return error_set(RANKRUN_E_INVALID, "tensor %s appears twice", text_quote(entries[i].tensor.name).text);
     }
     return RANKRUN_OK;
 }

@@ -20,6 +20,7 @@ typedef struct catalog {
     pool memory;
     const char *request;  /* the path as the caller gave it */
     checkpoint_file root; /* what that led to: the one file, or the shard index */
+    const char *warning;  /* for the checkpoint */
     array files;          /* of checkpoint_file */
     array entries;        /* of catalog_entry; freed once the checkpoint is built */
     array metadata;       /* of text_pair, from all the files; freed likewise */
@@ -29,7 +30,7 @@ typedef struct catalog {
 rankrun_status catalog_add_entry(catalog *self, const catalog_entry *entry);
 rankrun_status catalog_add_file(catalog *self, const checkpoint_file *file);
 
-/* Sorts the entries by name, and refuses a name that is stored twice. */
+/* Sorts the entries by name and then by file, and refuses a name that one file stores twice. */
 rankrun_status catalog_sort(catalog *self);
 
 /* The index of `name` among the first `count` entries, which are sorted; or -1. */

@@ -13,7 +13,7 @@
 #include "format/shards.h"
 #include "format/ties.h"
 
-static rankrun_status read_headers(catalog *into, const char *path)
+static rankrun_status read_headers(catalog *into, const char *path, size_t folder_length)
 {
     scoped_fd fd = -1;
     file_kind kind;
@@ -23,22 +23,22 @@ static rankrun_status read_headers(catalog *into, const char *path)
     if (status != RANKRUN_OK)
         return status;
     if (kind == FILE_JSON)
-        return shards_read(into, &into->root, fd);
+        return shards_read(into, &into->root, fd, folder_length);
     status = header_read(into, &into->root, fd);
     return status == RANKRUN_OK ? catalog_sort(into) : status;
 }
 
 static rankrun_status fill_catalog(catalog *into, const char *request)
 {
-    file_path found;
+    model_location found;
     rankrun_status status = locate_model(request, &found);
     if (status != RANKRUN_OK)
         return error_wrap(status, "model %s", text_quote(request).text);
-    const char *path = pool_copy_text(&into->memory, found.text, strlen(found.text));
+    const char *path = pool_copy_text(&into->memory, found.path.text, strlen(found.path.text));
     into->request = pool_copy_text(&into->memory, request, strlen(request));
     if (!path || !into->request)
         return error_no_memory();
-    status = read_headers(into, path);
+    status = read_headers(into, path, found.folder_length);
     return status == RANKRUN_OK ? status : error_wrap(status, "model %s", text_quote(path).text);
 }
 
@@ -57,7 +57,8 @@ static rankrun_status publish(catalog *from, checkpoint *result)
         if (tensors[i].owner == i && !size_add(data_bytes, tensors[i].nbytes, &data_bytes))
             return error_set(RANKRUN_E_LIMIT, "model %s is too large for any memory", text_quote(from->request).text);
     }
-    *result = (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, -1, from};
+    *result =
+        (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, from->warning, -1, from};
     return RANKRUN_OK;
 }
 
@@ -115,10 +116,11 @@ rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int 
 
 bool checkpoint_is_current(const checkpoint *self)
 {
-    file_path found;
+    model_location found;
     if (!self->catalog || locate_model(self->catalog->request, &found) != RANKRUN_OK)
         return false;
-    bool current = strcmp(found.text, self->catalog->root.path) == 0 && file_is_unchanged(&self->catalog->root, -1);
+    bool current =
+        strcmp(found.path.text, self->catalog->root.path) == 0 && file_is_unchanged(&self->catalog->root, -1);
     for (size_t i = 0; i < self->file_count && current; i++)
         current = file_is_unchanged(&self->files[i], -1);
     return current;

@@ -32,12 +32,13 @@ typedef struct {
     const checkpoint_file *files; /* the one file, or the shards */
     size_t file_count;
     uint64_t data_bytes;     /* of all tensors, with tied memory counted once */
+    const char *warning;     /* lines that say where the index and the shards differ, or NULL */
     long failed_tie;         /* after checkpoint_open() fails: the index of the tie at fault, or -1 */
     struct catalog *catalog; /* owns all of the above */
 } checkpoint;
 
-/* `path` is a safetensors file, a shard index, a folder, or hf:org/name[@revision]. Ties that the files record are
- * applied too. A message names the file, but not where a tie came from. A failure leaves nothing to close. */
+/* `path` is a safetensors file, a shard index, a folder, or hf:org/name[/path][@revision]. Ties that the files record
+ * are applied too. A message names the file, but not where a tie came from. A failure leaves nothing to close. */
 rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, size_t tie_count, checkpoint *result);
 
 /* Opens files[index] for the caller to read and close. It fails if that is no longer the file whose header was read. */

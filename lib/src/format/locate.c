@@ -2,70 +2,56 @@
 #include "format/locate.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <stdio.h>
 
 #include "base/scoped.h"
 #include "base/text.h"
 #include "format/files.h"
 #include "format/hub.h"
+#include "format/model_config.h"
 
-/* What a folder may hold, best first. The first two are what transformers looks for, in its order. */
+/* What a folder may hold, best first. */
+typedef enum {
+    KIND_USUAL_FILE, /* transformers looks for this, and then the next */
+    KIND_USUAL_INDEX,
+    KIND_OTHER_INDEX,
+    KIND_DIFFUSERS_FILE,
+    KIND_VARIANT_INDEX,
+    KIND_SHARD,
+    KIND_RANK_SLICES, /* of torch.distributed.checkpoint, where each file has parts of tensors */
+    KIND_OTHER_FILE,
+    KIND_PIPELINE,
+    KIND_PYTORCH,
+    KIND_GGUF,
+    KIND_COUNT
+} name_kind;
+
+/* A name is of the first kind that it matches. */
 static const struct {
-    const char *ending;
-    bool is_whole_name;
-    const char *fix; /* for weights that cannot be used */
-} candidates[] = {
-    {"model.safetensors", true, NULL},
-    {"model.safetensors.index.json", true, NULL},
-    {".safetensors.index.json", false, NULL},
-    {".safetensors", false, NULL},
-    {".bin", false, FIX_PYTORCH},
-    {".pt", false, FIX_PYTORCH},
-    {".pth", false, FIX_PYTORCH},
-    {".gguf", false, FIX_GGUF},
+    const char *pattern;
+    name_kind kind;
+} name_kinds[] = {
+    {"model.safetensors", KIND_USUAL_FILE},
+    {"model.safetensors.index.json", KIND_USUAL_INDEX},
+    {"*.safetensors.index.json", KIND_OTHER_INDEX},
+    {"diffusion_pytorch_model.safetensors", KIND_DIFFUSERS_FILE},
+    {"*.safetensors.index.*.json", KIND_VARIANT_INDEX},
+    {"*.safetensors.*.index.json", KIND_VARIANT_INDEX},
+    {"shard-[0-9]*-model-[0-9]*-of-00001.safetensors", KIND_RANK_SLICES},
+    {"*.safetensors", KIND_OTHER_FILE},
+    {"model_index.json", KIND_PIPELINE},
+    {"*.bin", KIND_PYTORCH},
+    {"*.pt", KIND_PYTORCH},
+    {"*.pth", KIND_PYTORCH},
+    {"*.gguf", KIND_GGUF},
 };
 
-/* The files of the best kind that a folder has. */
+/* A folder's files of one kind. */
 typedef struct {
-    size_t kind; /* an index into `candidates` */
     size_t count;
     char name[NAME_MAX + 1]; /* the first in order */
-} folder_survey;
-
-static void survey_offer(folder_survey *self, const char *name)
-{
-    size_t length = strlen(name);
-    for (size_t kind = 0; kind < COUNT_OF(candidates) && kind <= self->kind; kind++) {
-        size_t ending_length = strlen(candidates[kind].ending);
-        size_t skipped = candidates[kind].is_whole_name || length < ending_length ? 0 : length - ending_length;
-        if (strcmp(name + skipped, candidates[kind].ending) != 0)
-            continue;
-        self->count = kind == self->kind ? self->count + 1 : 1;
-        self->kind = kind;
-        if (self->count == 1 || strcmp(name, self->name) < 0)
-            snprintf(self->name, sizeof self->name, "%s", name);
-        return;
-    }
-}
-
-static rankrun_status survey_folder(const char *folder, folder_survey *survey)
-{
-    *survey = (folder_survey){.kind = COUNT_OF(candidates)};
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return error_system("cannot list the folder");
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry)
-            break;
-        if (entry->d_name[0] != '.') /* macOS leaves a "._NAME" beside each file that it copies */
-            survey_offer(survey, entry->d_name);
-    }
-    rankrun_status status = errno ? error_system("cannot list the folder") : RANKRUN_OK;
-    closedir(listing);
-    return status;
-}
+} file_tally;
 
 /* As in "model-00001-of-00004.safetensors", which by itself would load as part of a model. */
 static bool is_one_of_several_shards(const char *name)
@@ -74,46 +60,117 @@ static bool is_one_of_several_shards(const char *name)
     return total && strtoul(total + strlen("-of-"), NULL, 10) > 1;
 }
 
-static rankrun_status locate_in_folder(const char *folder, file_path *found)
+static void tally_name(file_tally tallies[KIND_COUNT], const char *name)
 {
-    folder_survey survey;
-    rankrun_status status = survey_folder(folder, &survey);
-    if (status != RANKRUN_OK)
-        return status;
-    phrase name = text_quote(survey.name);
-    if (survey.count == 0)
+    for (size_t i = 0; i < COUNT_OF(name_kinds); i++) {
+        if (fnmatch(name_kinds[i].pattern, name, FNM_PERIOD) != 0) /* macOS leaves a "._NAME" beside what it copies */
+            continue;
+        name_kind kind = name_kinds[i].kind;
+        file_tally *tally = &tallies[kind == KIND_OTHER_FILE && is_one_of_several_shards(name) ? KIND_SHARD : kind];
+        if (tally->count++ == 0 || strcmp(name, tally->name) < 0)
+            snprintf(tally->name, sizeof tally->name, "%s", name);
+        return;
+    }
+}
+
+static rankrun_status tally_folder(const char *folder, file_tally tallies[KIND_COUNT])
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return error_system("cannot list the folder");
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            break;
+        tally_name(tallies, entry->d_name);
+    }
+    rankrun_status status = errno ? error_system("cannot list the folder") : RANKRUN_OK;
+    closedir(listing);
+    return status;
+}
+
+static rankrun_status choose_file(const file_tally tallies[KIND_COUNT], file_path *chosen)
+{
+    /* A download of "*.json" and one variant's weights brings the indexes of the other variants too. */
+    name_kind kind = KIND_USUAL_FILE;
+    while (kind < KIND_COUNT && (!tallies[kind].count || (kind == KIND_VARIANT_INDEX && !tallies[KIND_SHARD].count)))
+        kind++;
+    if (kind == KIND_COUNT)
         return error_set(RANKRUN_E_INVALID, "the folder has no .safetensors file; download the weights into it");
-    if (candidates[survey.kind].fix)
+    phrase name = text_quote(tallies[kind].name);
+    if (kind == KIND_PYTORCH || kind == KIND_GGUF)
         return error_set(RANKRUN_E_INVALID, "the folder has %s but no .safetensors file; %s", name.text,
-                         candidates[survey.kind].fix);
-    if (is_one_of_several_shards(survey.name))
+                         kind == KIND_GGUF ? FIX_GGUF : FIX_PYTORCH);
+    if (kind == KIND_PIPELINE)
+        return error_set(RANKRUN_E_INVALID, "the folder is a diffusers pipeline, with a model in each subfolder; name "
+                                            "one, as by adding \"/unet\" or \"/transformer\"");
+    if (kind == KIND_SHARD)
         return error_set(RANKRUN_E_INVALID, "the folder has shard %s but no index; download its .index.json file too",
                          name.text);
-    if (survey.count > 1)
-        return error_set(RANKRUN_E_INVALID, "the folder has %zu models, such as %s; name the file of one", survey.count,
+    if (kind == KIND_RANK_SLICES && tallies[kind].count > 1)
+        return error_set(RANKRUN_E_INVALID,
+                         "the folder is a distributed checkpoint, where %s has one rank's parts of the tensors; join "
+                         "them with transformers' from_pretrained() and save_pretrained()",
                          name.text);
-    return path_format(found, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", survey.name);
+    bool has_rivals = kind == KIND_VARIANT_INDEX || kind == KIND_RANK_SLICES;
+    size_t count = tallies[kind].count + (has_rivals ? tallies[KIND_OTHER_FILE].count : 0);
+    if (count > 1)
+        return error_set(RANKRUN_E_INVALID, "the folder has %zu models, such as %s; name the file of one", count,
+                         name.text);
+    return path_format(chosen, "%s", tallies[kind].name);
 }
 
-static rankrun_status locate_in_hub(const char *id, file_path *found)
+static rankrun_status locate_in_folder(const char *folder, model_location *found)
 {
-    file_path snapshot;
-    rankrun_status status = hub_locate(id, &snapshot);
+    file_path name;
+    rankrun_status status = model_config_find_weights(folder, &name);
+    bool is_configured = name.text[0] != '\0';
+    if (status == RANKRUN_OK && !is_configured) {
+        file_tally tallies[KIND_COUNT] = {0};
+        status = tally_folder(folder, tallies);
+        if (status == RANKRUN_OK)
+            status = choose_file(tallies, &name);
+    }
+    if (status == RANKRUN_OK)
+        status = path_join(&found->path, folder, name.text);
     if (status != RANKRUN_OK)
         return status;
-    status = locate_in_folder(snapshot.text, found);
-    return status == RANKRUN_OK ? status : error_wrap(status, "cached in %s", text_quote(snapshot.text).text);
+    if (is_configured && access(found->path.text, F_OK) < 0)
+        return error_set(RANKRUN_E_INVALID,
+                         "its config.json has \"transformers_weights\": %s, but there is no such file; download it, or "
+                         "name another file in place of the folder",
+                         text_quote(name.text).text);
+    found->folder_length = strlen(found->path.text) - strlen(name.text);
+    return RANKRUN_OK;
 }
 
-rankrun_status locate_model(const char *request, file_path *found)
+static rankrun_status locate_on_disk(const char *path, model_location *found)
+{
+    if (path_is_folder(path))
+        return locate_in_folder(path, found);
+    const char *slash = strrchr(path, '/');
+    found->folder_length = slash ? (size_t)(slash + 1 - path) : 0;
+    return path_format(&found->path, "%s", path);
+}
+
+static rankrun_status locate_in_hub(const char *id, model_location *found)
+{
+    file_path cached;
+    rankrun_status status = hub_locate(id, &cached);
+    if (status != RANKRUN_OK)
+        return status;
+    status = locate_on_disk(cached.text, found);
+    return status == RANKRUN_OK ? status : error_wrap(status, "cached in %s", text_quote(cached.text).text);
+}
+
+rankrun_status locate_model(const char *request, model_location *found)
 {
     const char *id = hub_id_of(request);
     if (id)
         return locate_in_hub(id, found);
-    if (path_is_folder(request))
-        return locate_in_folder(request, found);
     if (access(request, F_OK) < 0 && hub_has(request)) /* "org/name" is how every other tool spells a hub model */
         return error_set(RANKRUN_E_INVALID, "no such file or folder; for the model in the hub cache, put \"" HUB_PREFIX
                                             "\" before its name");
-    return path_format(found, "%s", request);
+    return locate_on_disk(request, found);
 }

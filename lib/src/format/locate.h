@@ -1,8 +1,15 @@
 /* Finds the file that a model's path stands for. */
 #pragma once
 
+#include <stddef.h>
+
 #include "format/path.h"
 
-/* For a folder or hf:org/name[@revision], gives its safetensors file or shard index; for anything else, the path
- * itself. A message does not repeat `request`. */
-rankrun_status locate_model(const char *request, file_path *found);
+typedef struct {
+    file_path path;
+    size_t folder_length; /* of the start of `path`, with its slash, that the names of shards are relative to */
+} model_location;
+
+/* For a folder, here or in the hub cache, gives its safetensors file or shard index; for a file, the file itself. A
+ * message does not repeat `request`. */
+rankrun_status locate_model(const char *request, model_location *found);

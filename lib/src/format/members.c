@@ -165,6 +165,22 @@ rankrun_status cursor_skip_value(json_cursor *self)
     return status;
 }
 
+rankrun_status cursor_pass_value(json_cursor *self)
+{
+    rankrun_status status = RANKRUN_OK;
+    long depth = 0;
+    for (char mark; status == RANKRUN_OK && (mark = cursor_peek(self)); self->position++) {
+        if (depth == 0 && (mark == ',' || mark == '}'))
+            break;
+        depth += (mark == '{' || mark == '[') - (mark == '}' || mark == ']');
+        if (mark == '"') {
+            self->position++;
+            status = find_string_end(self, &self->position);
+        }
+    }
+    return status;
+}
+
 static rankrun_status take_member(json_cursor *self, member_visitor *visit, void *context)
 {
     const char *key = NULL;

@@ -33,3 +33,6 @@ rankrun_status cursor_take_string(json_cursor *self, const char **text);
  * The caller frees it with json_decref(). */
 rankrun_status cursor_take_value(json_cursor *self, json_t **value);
 rankrun_status cursor_skip_value(json_cursor *self);
+
+/* Moves past a member's value of any size, and takes its syntax on trust: Python also writes NaN and Infinity. */
+rankrun_status cursor_pass_value(json_cursor *self);

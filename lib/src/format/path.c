@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 rankrun_status path_format(file_path *path, const char *format, ...)
@@ -14,6 +15,11 @@ rankrun_status path_format(file_path *path, const char *format, ...)
     if (length < 0 || length >= PATH_MAX)
         return error_set(RANKRUN_E_INVALID, "the path is longer than the limit of %d bytes", PATH_MAX - 1);
     return RANKRUN_OK;
+}
+
+rankrun_status path_join(file_path *path, const char *folder, const char *name)
+{
+    return path_format(path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
 }
 
 bool path_is_folder(const char *path)

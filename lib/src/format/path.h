@@ -11,4 +11,5 @@ typedef struct {
 } file_path;
 
 rankrun_status path_format(file_path *path, const char *format, ...) PRINTF_LIKE(2, 3);
+rankrun_status path_join(file_path *path, const char *folder, const char *name);
 bool path_is_folder(const char *path);

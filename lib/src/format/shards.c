@@ -1,5 +1,8 @@
-/* Reads a shard index and its shards' headers, and checks each against the other. */
+/* Reads a shard index and its shards' headers. As in transformers, the index only says which files are shards: every
+ * tensor in them is loaded, and of two with one name, that of the shard whose name sorts last. */
 #include "format/shards.h"
+
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/io.h"
@@ -11,7 +14,6 @@
 #include "format/safetensors.h"
 
 #define WEIGHT_MAP "\"weight_map\""
-#define FIX_MIXED "download the index and its shards again, from one revision"
 
 typedef struct {
     catalog *into;
@@ -125,29 +127,96 @@ static const char *shard_of(const index_reader *self, const catalog_entry *entry
     return files[entry->place.file].path + self->folder_length;
 }
 
-/* Both lists are sorted by name, so where they first differ, the smaller name is missing from the other. */
-static rankrun_status check_agreement(const index_reader *self)
+/* The tensors over which the index and the shards differ in one way. */
+typedef struct {
+    size_t count;
+    const char *tensor; /* the first */
+    const char *shard;
+} difference;
+
+typedef struct {
+    difference unlisted;
+    difference absent;
+    difference moved;
+    difference replaced;
+} differences;
+
+static void difference_add(difference *self, const char *tensor, const char *shard)
+{
+    if (self->count++ == 0)
+        *self = (difference){1, tensor, shard};
+}
+
+static void drop_replaced(index_reader *self, difference *replaced)
+{
+    catalog_entry *entries = self->into->entries.items;
+    size_t kept = 0;
+    for (size_t first = 0, last = 0; first < self->into->entries.count; first = ++last) {
+        const char *name = entries[first].tensor.name;
+        while (last + 1 < self->into->entries.count && strcmp(entries[last + 1].tensor.name, name) == 0)
+            last++;
+        if (last > first)
+            difference_add(replaced, name, shard_of(self, &entries[last]));
+        entries[kept++] = entries[last];
+    }
+    self->into->entries.count = kept;
+}
+
+/* Both lists are sorted by name, so where they differ, the smaller name is missing from the other. */
+static void compare_with_index(const index_reader *self, differences *found)
 {
     const text_pair *listed = self->weight_map.items;
     const catalog_entry *stored = self->into->entries.items;
     size_t listed_count = self->weight_map.count, stored_count = self->into->entries.count;
-    for (size_t i = 0; i < listed_count || i < stored_count; i++) {
-        int order = i == listed_count ? 1 : i == stored_count ? -1 : strcmp(listed[i].key, stored[i].tensor.name);
-        if (order > 0)
-            return error_set(RANKRUN_E_INVALID, "shard %s has tensor %s, which the index does not list; " FIX_MIXED,
-                             text_quote(shard_of(self, &stored[i])).text, text_quote(stored[i].tensor.name).text);
-        if (order < 0 || strcmp(listed[i].value, shard_of(self, &stored[i])) != 0)
-            return error_set(RANKRUN_E_INVALID, "the index puts tensor %s in shard %s, which lacks it; " FIX_MIXED,
-                             text_quote(listed[i].key).text, text_quote(listed[i].value).text);
+    for (size_t i = 0, j = 0; i < listed_count || j < stored_count;) {
+        int order = i == listed_count ? 1 : j == stored_count ? -1 : strcmp(listed[i].key, stored[j].tensor.name);
+        if (order < 0)
+            difference_add(&found->absent, listed[i].key, listed[i].value);
+        else if (order > 0)
+            difference_add(&found->unlisted, stored[j].tensor.name, shard_of(self, &stored[j]));
+        else if (strcmp(listed[i].value, shard_of(self, &stored[j])) != 0)
+            difference_add(&found->moved, listed[i].key, shard_of(self, &stored[j]));
+        i += order <= 0;
+        j += order >= 0;
     }
-    return RANKRUN_OK;
 }
 
-rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd)
+/* Adds the line "tensor NAME BEFORE SHARD AFTER" to the catalog's warning. */
+static bool warn_of(index_reader *self, const difference *found, const char *before, const char *after)
 {
-    const char *slash = strrchr(index->path, '/');
-    index_reader self = {into, .index_path = index->path,
-                         .folder_length = slash ? (size_t)(slash + 1 - index->path) : 0};
+    if (found->count == 0)
+        return true;
+    const char *earlier = self->into->warning;
+    char more[64] = "";
+    if (found->count > 1)
+        snprintf(more, sizeof more, " (and %zu more like it)", found->count - 1);
+    char *text;
+    int length = asprintf(&text, "%s%smodel %s: tensor %s %s %s%s%s", earlier ? earlier : "", earlier ? "\n" : "",
+                          text_quote(self->index_path).text, text_quote(found->tensor).text, before,
+                          text_quote(found->shard).text, after, more);
+    if (length < 0)
+        return false;
+    self->into->warning = pool_copy_text(&self->into->memory, text, (size_t)length);
+    free(text);
+    return self->into->warning != NULL;
+}
+
+static rankrun_status reconcile(index_reader *self)
+{
+    differences found = {0};
+    drop_replaced(self, &found.replaced);
+    compare_with_index(self, &found);
+    bool has_room =
+        warn_of(self, &found.absent, "is left out: the index puts it in shard", ", which lacks it") &&
+        warn_of(self, &found.unlisted, "is one which the index does not list, and is taken from shard", "") &&
+        warn_of(self, &found.replaced, "is in several shards, and is taken from the last,", "") &&
+        warn_of(self, &found.moved, "is taken from shard", ", though the index names another");
+    return has_room ? RANKRUN_OK : error_no_memory();
+}
+
+rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd, size_t folder_length)
+{
+    index_reader self = {into, .index_path = index->path, .folder_length = folder_length};
     rankrun_status status = parse_index(&self, fd, index->size_bytes);
     if (status == RANKRUN_OK)
         status = read_each_shard(&self);
@@ -156,7 +225,7 @@ rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd)
     if (status == RANKRUN_OK)
         status = catalog_sort(into);
     if (status == RANKRUN_OK)
-        status = check_agreement(&self);
+        status = reconcile(&self);
     array_free(&self.weight_map);
     pool_release(&self.scratch);
     return status;

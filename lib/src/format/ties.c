@@ -7,8 +7,13 @@
 
 #include "base/error.h"
 #include "base/scoped.h"
+#include "base/size.h"
 #include "base/text.h"
 #include "format/safetensors.h"
+
+enum {
+    SUGGESTION_NAMES = 4096 /* compared with an unknown name: those nearest to it in sorted order */
+};
 
 static bool is_stored(const catalog_entry *entry)
 {
@@ -76,7 +81,11 @@ static rankrun_status explain_unknown(catalog *self, const char *name, const cha
     const catalog_entry *entries = self->entries.items;
     phrase quoted = text_quote(existing);
     spelling search = {.word = existing};
-    for (size_t i = 0; i < self->entries.count; i++) {
+    size_t middle = 0;
+    while (middle < self->entries.count && strcmp(entries[middle].tensor.name, existing) < 0)
+        middle++;
+    size_t start = middle - size_min(middle, SUGGESTION_NAMES / 2);
+    for (size_t i = start; i < size_min(start + SUGGESTION_NAMES, self->entries.count); i++) {
         if (is_stored(&entries[i]) && strcmp(entries[i].tensor.name, name) != 0)
             spelling_offer(&search, entries[i].tensor.name);
     }
