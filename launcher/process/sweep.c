@@ -3,10 +3,8 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/wait.h>
 
-#include "base/io.h"
 #include "base/scoped.h"
 #include "process/child.h"
 #include "process/procfs.h"
@@ -33,17 +31,18 @@ static void visit_candidate(pid_t pid, void *context)
     }
 }
 
-void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), void *context)
+/* The launcher has one thread, so that thread's children are all. */
+static void visit_listed_children(sweep *self)
 {
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
+    snprintf(path, sizeof path, "/proc/self/task/%d/children", getpid());
     scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
     char block[1024]; /* no stdio: a sweep must work when memory has run out */
     pid_t pid = 0;
     for (ssize_t size; fd >= 0 && (size = read(fd, block, sizeof block)) > 0;) {
         for (ssize_t i = 0; i < size; i++) {
             if (block[i] == ' ')
-                visit(pid, context);
+                visit_candidate(pid, self);
             pid = block[i] == ' ' ? 0 : pid * 10 + (block[i] - '0');
         }
     }
@@ -55,23 +54,8 @@ size_t sweep_children(sweep_judge *judge, void *context)
     if (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0)
         return 0;
     sweep self = {.judge = judge, .context = context};
-    sweep_list_children(getpid(), visit_candidate, &self);
+    visit_listed_children(&self);
     if (self.seen == 0) /* that list is an option of the kernel's */
         procfs_list_processes(visit_candidate, &self);
     return self.pending;
-}
-
-static uint64_t signal_set_in(const char *status, const char *label)
-{
-    const char *line = strstr(status, label);
-    return line ? strtoull(line + strlen(label), NULL, 16) : 0;
-}
-
-bool sweep_expects_signal(pid_t pid, int signal_number)
-{
-    char path[64], status[4096];
-    snprintf(path, sizeof path, "/proc/%d/status", pid);
-    if (io_read_text(path, status, sizeof status) < 0)
-        return false;
-    return (signal_set_in(status, "\nSigCgt:") | signal_set_in(status, "\nSigBlk:")) >> (signal_number - 1) & 1;
 }

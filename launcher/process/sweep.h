@@ -16,9 +16,3 @@ typedef sweep_verdict sweep_judge(pid_t pid, void *context);
 
 /* Returns how many children were killed or are awaited. Reap, then sweep again, until that is 0. */
 size_t sweep_children(sweep_judge *judge, void *context);
-
-/* Calls `visit` for each child of any process, if the kernel lists them. */
-void sweep_list_children(pid_t parent, void (*visit)(pid_t pid, void *context), void *context);
-
-/* Whether a process handles or blocks the signal, and so will do some work when it comes. */
-bool sweep_expects_signal(pid_t pid, int signal_number);

@@ -2,6 +2,7 @@
  * its output, or Python's tracker of shared memory. So they get a moment, then SIGTERM, and only then SIGKILL. */
 #include <stdlib.h>
 
+#include "process/procfs.h"
 #include "process/sweep.h"
 #include "supervision/state.h"
 
@@ -10,39 +11,39 @@ enum {
     QUIET_PART = 4    /* SIGTERM comes after this fraction of it */
 };
 
+static bool gets_stop_signal(const supervisor *self, pid_t group)
+{
+    for (int i = 0; i < self->started_count; i++) {
+        if (self->ranks[i].pid == group && rank_is_running(&self->ranks[i]))
+            return true;
+    }
+    return template_runs_program(&self->template) && group == self->template.pid;
+}
+
 typedef struct {
-    orphanage *orphans;
-    pid_t group;
+    supervisor *owner;
     int signal_number;
 } grace_search;
 
-static void grant_if_expecting(pid_t pid, void *context)
+/* A process that outlives the signal, and does not ignore it, is at work on it. */
+static void grant_if_signalled(pid_t pid, void *context)
 {
-    grace_search *search = context;
-    orphanage *orphans = search->orphans;
-    if (getpgid(pid) != search->group)
+    const grace_search *search = context;
+    orphanage *orphans = &search->owner->orphans;
+    if (!gets_stop_signal(search->owner, getpgid(pid)) || procfs_discards_signal(pid, search->signal_number))
         return;
-    if (sweep_expects_signal(pid, search->signal_number)) {
-        pid_t *graced = reallocarray(orphans->graced, orphans->graced_count + 1, sizeof *graced);
-        if (graced) {
-            graced[orphans->graced_count++] = pid;
-            orphans->graced = graced;
-        }
+    pid_t *graced = reallocarray(orphans->graced, orphans->graced_count + 1, sizeof *graced);
+    if (graced) {
+        graced[orphans->graced_count++] = pid;
+        orphans->graced = graced;
     }
-    sweep_list_children(pid, grant_if_expecting, search);
 }
 
+/* The signal goes to whole groups, so their members are looked for, whichever process or thread is their parent. */
 void orphans_grant_grace(supervisor *self, int signal_number)
 {
-    if (signal_number == SIGKILL)
-        return;
-    for (int i = 0; i < self->started_count; i++) {
-        pid_t group = self->ranks[i].pid;
-        if (rank_is_running(&self->ranks[i]))
-            grant_if_expecting(group, &(grace_search){&self->orphans, group, signal_number});
-    }
-    if (template_runs_program(&self->template))
-        grant_if_expecting(self->template.pid, &(grace_search){&self->orphans, self->template.pid, signal_number});
+    if (signal_number != SIGKILL)
+        procfs_list_processes(grant_if_signalled, &(grace_search){self, signal_number});
 }
 
 static bool has_grace(const supervisor *self, pid_t pid)

@@ -68,7 +68,7 @@ typedef struct {
     orphan_stage stage;
     bool has_seen_graced;
     timer timer;
-    pid_t *graced; /* were ready for the stop signal when it was sent */
+    pid_t *graced; /* got the stop signal, and did not ignore it */
     size_t graced_count;
 } orphanage;
 

@@ -74,6 +74,22 @@ TEST(a_program_under_a_wrapper_gets_its_whole_grace)
     assert_contains(job.out, "saved");
 }
 
+TEST(every_descendant_in_a_ranks_group_gets_the_whole_grace)
+{
+    /* One job for each, since other orphans are left alone while any process is in its grace. */
+    process jobs[] = {start_until_ready(JOB("--grace", "1h", OBEY, ":saver=thread", ":ready", ":wait"), 2),
+                      start_until_ready(JOB("--grace", "1h", OBEY, ":saver=orphan", ":ready", ":wait"), 2)};
+    for (int i = 0; i < 2; i++) {
+        kill(jobs[i].pid, SIGTERM);
+        process_await_out(&jobs[i], "saving", 1);
+    }
+    usleep(1200000); /* longer than other orphans are given */
+    for (int i = 0; i < 2; i++) {
+        ck_assert_int_eq(process_finish(&jobs[i]), 143);
+        assert_contains(jobs[i].out, "saved");
+    }
+}
+
 TEST(a_stopped_rank_is_continued_so_that_it_can_die)
 {
     process job =

@@ -1,5 +1,6 @@
 /* A rank that does what its arguments say, in order. Each is [RANK][@ATTEMPT]:ACTION[=VALUE], as in "1@0:exit=3". */
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -72,6 +73,45 @@ static void act_wrap(const char *value)
     (void)value;
     if (fork() != 0)
         act_wait("");
+}
+
+/* On SIGTERM it says so, and then takes until its stdin closes to save its work. */
+static _Noreturn void save_on_sigterm(const char *name)
+{
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    sigprocmask(SIG_BLOCK, &term, NULL);
+    dprintf(STDOUT_FILENO, "saver ready\n");
+    while (sigwaitinfo(&term, NULL) < 0)
+        continue;
+    dprintf(STDOUT_FILENO, "saving\n");
+    REQUIRE(read(STDIN_FILENO, &(char){0}, 1) == 0);
+    dprintf(STDOUT_FILENO, "%s saved\n", name);
+    _exit(EXIT_SUCCESS);
+}
+
+static void *fork_saver_and_stay(void *name)
+{
+    if (fork() == 0)
+        save_on_sigterm(name);
+    pause();
+    return NULL;
+}
+
+/* Starts a descendant that saves: with "thread" from a second thread, and otherwise as an orphan. */
+static void act_saver(const char *value)
+{
+    if (strcmp(value, "thread") == 0) {
+        REQUIRE(pthread_create(&(pthread_t){0}, NULL, fork_saver_and_stay, (void *)value) == 0);
+        return;
+    }
+    pid_t child = fork();
+    if (child == 0 && fork() == 0)
+        save_on_sigterm(value);
+    if (child == 0)
+        _exit(EXIT_SUCCESS);
+    await_success(child);
 }
 
 static void act_ignore(const char *value)
@@ -179,6 +219,7 @@ static void obey(char *order)
         {"wait", act_wait},
         {"straggle", act_straggle},
         {"wrap", act_wrap},
+        {"saver", act_saver},
         {"take", act_take},
         {"ignore", act_ignore},
         {"ready", act_ready},
