@@ -168,6 +168,7 @@ void attempt_end(supervisor *self)
         fd_close(&self->links[i].error_file_fd);
         free(memory_take(&self->ranks[i].fault));
     }
+    spool_close(&self->spool);
     board_close(&self->board);
     fd_close(&self->board_fd);
 }

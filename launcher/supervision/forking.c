@@ -250,6 +250,15 @@ static bool send_kit(const supervisor *self, int local_rank, const rank_kit *kit
     return sent;
 }
 
+/* The user's other programs have too many descriptors in flight, and no event tells when that is over. */
+static rankrun_status retry_later(supervisor *self)
+{
+    if (in_flight_should_report(&self->template.stall))
+        say(SAY_ERROR, "waiting to fork the ranks: " IN_FLIGHT_ADVICE);
+    loop_arm(&self->loop, &self->template.retry, deadline_after_ms(RETRY_MS));
+    return in_flight_check(&self->template.stall);
+}
+
 static rankrun_status send_request(supervisor *self)
 {
     int local_rank = self->started_count;
@@ -260,12 +269,11 @@ static rankrun_status send_request(supervisor *self)
     }
     scoped(start_close_kit) rank_kit kit;
     rankrun_status status = start_open_kit(self, local_rank, &kit);
-    if (status != RANKRUN_OK || send_kit(self, local_rank, &kit))
+    if (status != RANKRUN_OK)
         return status;
-    if (errno != ETOOMANYREFS)
-        return error_system("cannot reach the template");
-    /* The user's other jobs have too many descriptors in flight, and no event tells when that is over. */
-    loop_arm(&self->loop, &self->template.retry, deadline_after_ms(RETRY_MS));
+    if (!send_kit(self, local_rank, &kit))
+        return errno == ETOOMANYREFS ? retry_later(self) : error_system("cannot reach the template");
+    self->template.stall = (in_flight_wait){0};
     return RANKRUN_OK;
 }
 

@@ -144,6 +144,10 @@ void helpers_exited(supervisor *self, pid_t pid, int wait_status)
                          child_ending_text(wait_status).text);
             attempt_break(self, EXIT_LAUNCHER_FAILED);
         }
+    } else if (spool_holder_exited(&self->spool, pid) && wait_status != 0 && is_needed) {
+        error_format("a process that held queued bundles (pid %d) %s, and they went with it", pid,
+                     child_ending_text(wait_status).text);
+        attempt_break(self, EXIT_LAUNCHER_FAILED);
     }
 }
 

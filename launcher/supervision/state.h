@@ -6,6 +6,7 @@
 
 #include "base/loop.h"
 #include "ipc/board.h"
+#include "ipc/in_flight.h"
 #include "ipc/link.h"
 #include "load/depot.h"
 #include "load/setup.h"
@@ -15,6 +16,7 @@
 #include "supervision/controller.h"
 #include "supervision/guardian.h"
 #include "supervision/lifecycle.h"
+#include "supervision/spool.h"
 
 typedef struct supervisor supervisor;
 
@@ -52,6 +54,7 @@ typedef struct {
     bool is_due; /* the next request has yet to be sent */
     bool has_failed;
     timer retry;
+    in_flight_wait stall;
     struct stat streams[3]; /* that it was started with */
     uint64_t redirected;    /* a bit for each of those that it no longer had at its fork point */
 } template_link;
@@ -95,6 +98,7 @@ struct supervisor {
 
     /* This attempt. */
     board board;
+    spool spool;
     rank_link *links;
     rank_outcome *ranks;
     int board_fd;
@@ -116,6 +120,7 @@ struct supervisor {
     bool is_starting;
     bool is_suspended;
     bool has_warned_of_binding;
+    bool has_warned_of_stall;
     bool has_warned_of_threads;
 };
 
