@@ -201,12 +201,6 @@ bool output_is_flushed(const output *self)
            self->outlets[STREAM_ERR].console.sink.queue.size_bytes == 0;
 }
 
-bool output_was_lost(const output *self)
-{
-    (void)self;
-    return say_loss_at(0) != NULL;
-}
-
 bool output_reader_closed(const output *self)
 {
     return self->outlets[STREAM_OUT].console.sink.closed || self->outlets[STREAM_ERR].console.sink.closed;
@@ -317,6 +311,8 @@ void output_close(output *self)
         log_close(&each->log);
         tail_free(&each->tail);
     }
+    if (!output_is_flushed(self))
+        say_loss("the end of the job's output was dropped, because its reader did not take it in time");
     for (int i = 0; i < self->outlet_count; i++)
         sink_confirm(&self->outlets[i].console.sink);
     say_redirect(NULL, NULL);

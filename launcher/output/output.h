@@ -18,7 +18,7 @@ enum {
 rankrun_status output_open(loop *events, const config *settings, const char *run_id, int rank_count, int first_rank,
                            output **opened);
 
-/* Drops what is not yet written, and gives say() back. NULL is ignored. */
+/* Drops what is not yet written, which is a loss, and gives say() back. NULL is ignored. */
 void output_close(output *self);
 
 /* Forgets the last attempt's tails. Attempts count from 0. */
@@ -52,9 +52,6 @@ void output_progress_end(output *self);
 /* Whether all that was taken is written. Until then the loop has something to wait for. Waiting for this before a
  * restart keeps a stuck reader from piling up one attempt's last words after another's. */
 bool output_is_flushed(const output *self);
-
-/* Whether a write error, such as a full disk, lost output. It has been reported. A closed reader is not one. */
-bool output_was_lost(const output *self);
 
 /* Whether the reader of stdout or stderr has gone, which explains a rank's SIGPIPE. */
 bool output_reader_closed(const output *self);

@@ -96,6 +96,8 @@ struct supervisor {
     int null_fd;
     int link_fd;
 
+    int exception_log_fd; /* where Python ranks record their uncaught exceptions */
+
     /* This attempt. */
     board board;
     spool spool;

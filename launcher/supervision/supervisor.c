@@ -2,7 +2,6 @@
 #include "supervision/supervisor.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -188,13 +187,10 @@ static int conclude(supervisor *self)
 {
     while (!orphans_sweep(self, true)) /* a template that was kept for a restart that did not come */
         loop_turn(&self->loop, true);
-    int exit_status = lifecycle_exit_status(&self->life);
-    if (exit_status == 0 && output_was_lost(self->output))
-        exit_status = EXIT_LAUNCHER_FAILED;
-    bool is_cut_off = !output_is_flushed(self->output);
     output_close(memory_take(&self->output));
-    if (is_cut_off && poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0) /* it may be the stuck one */
-        say(SAY_ERROR, "the end of the job's output was dropped, because its reader did not take it in time");
+    int exit_status = lifecycle_exit_status(&self->life);
+    if (exit_status == 0 && say_loss_at(0))
+        exit_status = EXIT_LAUNCHER_FAILED;
 
     job_ending ending = {outcome_name(&self->life, exit_status),
                          exit_status,
@@ -216,6 +212,7 @@ int supervisor_run(setup *job, const guardian *front, record *report)
         .front = front,
         .record = report,
         .board_fd = -1,
+        .exception_log_fd = -1,
         .port_claim_fd = -1,
         .door_fd = -1,
         .loader_socket.fd = -1,
