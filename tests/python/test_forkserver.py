@@ -1,6 +1,5 @@
 """The fork server: an unmodified program cannot tell it from spawn."""
 
-import gc
 import gzip
 import os
 import re
@@ -9,7 +8,6 @@ import sys
 
 import pytest
 
-from rankrun._preload import automatic_modules
 from support import PROGRAMS, RANKRUN, reports, run, started
 
 
@@ -114,26 +112,6 @@ def test_a_preload_that_is_not_installed_is_named():
     assert process.returncode != 0
 
 
-@pytest.mark.parametrize(
-    ("source", "expected"),
-    [
-        ("import json", set()),
-        ("from torch.nn import Linear\nimport numpy as np", {"numpy", "torch"}),
-        ("def main():\n    import torch", {"torch"}),
-        ("from . import torch", set()),
-        ("import os\nos.environ['RANK'], os.environ.get('X')\nimport torch", {"torch"}),
-        ("import numpy, os\nos.environ['MKL_NUM_THREADS'] = '2'\nimport torch", {"numpy"}),
-        ("from os import environ\nenviron.setdefault('A', 'b')\nimport torch", set()),
-        ("import os\nos.environ |= {'A': 'b'}\nimport torch", set()),
-        ("import os\ndel os.environ['A']\nimport torch", set()),
-        ("import os\nos.putenv('A', 'b')\nimport torch", set()),
-        ("import torch\ndef broken(:", set()),
-    ],
-)
-def test_auto_takes_the_frameworks_imported_before_the_environment_is_written(source, expected):
-    assert {name.partition(".")[0] for name in automatic_modules(source.encode())} == expected
-
-
 KEEPER = """
 class Keeper:
     pass
@@ -189,10 +167,22 @@ def test_native_objects_in_a_scripts_globals_are_finalised_at_exit(tmp_path, ear
     assert "finalised" in result.stdout
 
 
-def test_a_rank_with_nothing_to_finalise_leaves_the_templates_objects_frozen(tmp_path):
-    (tmp_path / "main.py").write_text("import gc\ngc.unfreeze = lambda: print('thawed')\n")
-    result = run(RANKRUN, "--start-method", "forkserver", "main.py", cwd=tmp_path)
-    assert ("thawed" in result.stdout) == gc.is_tracked({})  # from Python 3.14, the globals cannot be left out
+def test_the_collector_sees_and_frees_what_a_preloaded_module_made(tmp_path):
+    (tmp_path / "early.py").write_text("class Node: pass\nnode = Node()\nnode.next = node\n")
+    (tmp_path / "main.py").write_text(
+        "import early, gc, weakref\nnode = weakref.ref(early.node)\ndel early.node\ngc.collect()\nprint(node())\n"
+    )
+    assert run(RANKRUN, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path).stdout == "None\n"
+
+
+def test_each_rank_runs_the_c_exit_handlers_of_what_was_preloaded_with_torch(tmp_path):
+    (tmp_path / "early.py").write_text(
+        "import ctypes, torch\nlibc = ctypes.CDLL(None)\nlibc.strdup.restype = ctypes.c_void_p\n"
+        "libc['__cxa_atexit'](libc.puts, ctypes.c_void_p(libc.strdup(b'bye')), None)\n"
+    )
+    (tmp_path / "main.py").write_text("import early\n")
+    result = run(RANKRUN, "-n", 2, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path)
+    assert result.stdout == "bye\nbye\n"
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver"])

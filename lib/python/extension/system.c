@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
-#include "base/openmp.h"
 
 static PyObject *native_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
@@ -30,22 +29,7 @@ static PyObject *native_anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py
     return number;
 }
 
-static void end_process(int exit_status, void *unused)
-{
-    (void)unused;
-    fflush(NULL);
-    openmp_remove_file(getpid());
-    _exit(exit_status);
-}
-
-/* C's exit handlers run newest first, so those that are registered from here on still do. */
-static PyObject *native_skip_earlier_exit_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
-{
-    return on_exit(end_process, NULL) == 0 ? Py_NewRef(Py_None) : PyErr_NoMemory();
-}
-
 PyMethodDef system_functions[] = {
-    {"skip_earlier_exit_handlers", native_skip_earlier_exit_handlers, METH_NOARGS, NULL},
     {"environment", native_environment, METH_NOARGS, NULL},
     {"anonymous_file", native_anonymous_file, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,39 +1,53 @@
 """Takes the interpreter through the fork point, where a template turns into ranks."""
 
+import gc
 import os
 import sys
+from collections.abc import Iterable
 
-from rankrun import _native
+from rankrun import _files, _native, _seeds, _workarounds
 from rankrun._errors import InvalidError
-from rankrun._groups import keep_groups
-from rankrun._heap import flush_files
-from rankrun._store import hasten_clients
 
 
 def fork_ranks() -> None:
     """Returns in each rank, with that rank's variables and thread count."""
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         raise InvalidError("CUDA was initialised before the ranks were forked; use it only after rankrun.init()")
-    flush_files()
+    if gc.isenabled():
+        gc.collect()  # or each rank would soon do so, and copy every page that holds an object
+    _files.flush_files()
+    _seeds.stop_watching()
+    restore_seed = _seeds.save_chosen_seed()
+    before = _variables(_native.environment())
 
-    threads_before = os.environ.get("OMP_NUM_THREADS")
     _native.fork_ranks()
-    _refresh_environ()
-    hasten_clients()
-    keep_groups()
 
-    # torch read the variable when it was imported.
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    if torch and threads != threads_before and threads.isdecimal() and int(threads) > 0:
-        torch.set_num_threads(int(threads))
+    restore_seed()
+    _files.unshare_read_positions()
+    _take_variables(before)
+    _workarounds.reseed_fingerprints()
+    _workarounds.hasten_store_clients()
+    if torch:
+        _workarounds.prevent_ddp_deadlock()
 
 
-def _refresh_environ() -> None:
-    """os.environ is a copy, made when Python started."""
-    current = {name: value for name, _, value in (entry.partition(b"=") for entry in _native.environment()) if name}
-    for name in os.environb.keys() - current.keys():
-        del os.environb[name]
-    for name, value in current.items():
-        if os.environb.get(name) != value:
-            os.environb[name] = value
+def _take_variables(before: dict[bytes, bytes]) -> None:
+    """Tells os.environ, a copy made when Python started, what the launcher has just set."""
+    with open("/proc/self/environ", "rb") as file:
+        at_start = _variables(file.read().split(b"\0"))
+    for name, value in _variables(_native.environment()).items() - before.items():
+        if name in at_start and before.get(name, at_start[name]) != at_start[name]:
+            os.environb[name] = before[name]  # the program changed it, as it would have changed the rank's value
+            continue
+        os.environb[name] = value
+        if name == b"OMP_NUM_THREADS" and value.isdigit() and int(value) > 0:
+            _workarounds.resize_thread_pools(int(value))
+
+
+def _variables(entries: Iterable[bytes]) -> dict[bytes, bytes]:
+    return {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
+
+
+# Under the fork start method, the program's own code is already running in the template.
+if _native.fork_is_pending():
+    _seeds.watch()

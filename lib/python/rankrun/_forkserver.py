@@ -7,13 +7,16 @@ import builtins
 import os
 import runpy
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+import threading
+from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from rankrun import _preload, _seeds, _workarounds
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
-from rankrun._heap import frozen_afterwards
-from rankrun._preload import preload, refresh_preloaded
+from rankrun._import_hook import before_import
+from rankrun._scan import Step, scan_module, scan_script
+from rankrun._variables import set_variables
 
 
 def main() -> None:
@@ -21,29 +24,30 @@ def main() -> None:
     is_script = kind == "--script"
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd())
-    interpreter = sys.orig_argv[: sys.orig_argv.index("-c")]
+    command = [*sys.orig_argv[: sys.orig_argv.index("-c")], *([] if is_script else ["-m"]), program]
     sys.argv[:] = [program if is_script else "-m", *arguments]
+    folder = os.getcwd()
 
     # The program gets a real __main__, which lives until the interpreter exits: process groups hang if its globals
     # go sooner. This comes before multiprocessing is imported, which keeps a reference to that module.
     module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, **({"__annotations__": {}} if sys.version_info < (3, 14) else {}))
 
+    names = [name.strip() for name in preload_list.split(",") if name.strip()]
     try:
-        names = [name.strip() for name in preload_list.split(",") if name.strip()]
-        with frozen_afterwards():
-            preload(names, _read_source(program if is_script else _find_module(program)))
-        # Until now its globals held only strings, so the collector did not know of them, and they are not frozen.
-        vars(module).update(__builtins__=builtins, __annotations__={})
-        fork_ranks()
+        conflict = _preload_and_fork(names, scan_script(program) if is_script else scan_module(program))
     except Error as error:
         sys.exit(f"rankrun: {error}")
-    refresh_preloaded()
 
     sys.argv[1:] = [argument.replace("${local_rank}", os.environ["LOCAL_RANK"]) for argument in arguments]
-    sys.orig_argv[:] = [*interpreter, *([] if is_script else ["-m"]), program, *sys.argv[1:]]
+    sys.orig_argv[:] = [*command, *sys.argv[1:]]
+    if conflict:
+        _say(f"rank {os.environ['RANK']} starts afresh, without what was preloaded, since {conflict}")
+        os.chdir(folder)
+        os.execv(sys.executable, sys.orig_argv)
     try:
         if is_script:
-            _run_script(program, module)
+            _run_script(os.path.join(folder, program), module)
         else:
             runpy._run_module_as_main(program)  # type: ignore[attr-defined]
     except SystemExit:
@@ -53,30 +57,36 @@ def main() -> None:
         raise
 
 
-def _find_module(name: str) -> str:
-    """The file that `python -m name` runs, or "". Unlike importlib's own search, this runs no package's code."""
-    path, folders = "", None
-    for part in [*name.split("."), "__main__"]:
-        spec = PathFinder.find_spec(part, folders)
-        if spec is None:
-            return ""
-        path = spec.origin or ""
-        if spec.submodule_search_locations is None:
-            break
-        folders = list(spec.submodule_search_locations)
-    return path
+def _preload_and_fork(names: list[str], steps: list[Step]) -> str | None:
+    """Returns in each rank: why it would differ from a spawned one, or None if it is ready to run the program."""
+    chosen = _preload.choose(names, steps)
+    _seeds.watch()
+    variables = _preload.import_all(chosen)
+    if omissions := _preload.explain_omissions(chosen):
+        _say(omissions)
+    threads = [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]
+    reseed = _seeds.find_unseeded()
+
+    fork_ranks()
+
+    if threads:
+        return f'a preloaded module started the thread "{threads[0]}", which no fork can copy'
+    if conflict := variables.find_conflict():
+        return conflict
+    set_variables(variables.writes)
+    reseed()
+    _workarounds.refresh_cached_ranks()
+    if "auto" in names and not omissions and "torch" not in sys.modules and os.environ["LOCAL_RANK"] == "0":
+        missed = "auto did not see that the program imports torch; to start sooner, add --preload torch,torch._dynamo"
+        before_import("torch._C", lambda: _say(missed))
+    return None
 
 
-def _read_source(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return b""  # each rank finds that out for itself
+def _say(message: str) -> None:
+    print(f"rankrun: {message}", file=sys.stderr)
 
 
-def _run_script(script: str, module: ModuleType) -> None:
-    path = os.path.join(os.getcwd(), script)
+def _run_script(path: str, module: ModuleType) -> None:
     loader = SourceFileLoader("__main__", path)
     try:
         source = loader.get_data(path)

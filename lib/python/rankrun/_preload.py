@@ -1,85 +1,99 @@
 """Chooses and imports the modules that a fork server loads once for all its ranks."""
 
-import ast
 import contextlib
 import importlib
 import os
 import sys
+from typing import NamedTuple
 
-from rankrun import _native
 from rankrun._errors import InvalidError
+from rankrun._scan import Import, Step, Write
+from rankrun._variables import READ_BY_LIBRARIES, VariableUse
 
 # torch._dynamo stands for the hundreds of modules that the first DistributedDataParallel or optimizer imports.
 _AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", "torch._dynamo"]}
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
-_ENVIRON_WRITERS = {"clear", "pop", "popitem", "setdefault", "update"}
 
 
-def preload(names: list[str], source: bytes) -> None:
-    """Imports `names`, in which "auto" stands for what the program with that source is sure to want."""
-    # Some modules ask torch.cuda.is_available() as they load. Unless it goes by NVML, that initialises CUDA.
-    is_users_choice = _ASK_NVML in os.environ
-    os.environ.setdefault(_ASK_NVML, "1")
-    for name in names:
-        if name == "auto":
-            for module in automatic_modules(source):
-                # If the program really needs it, its own import fails, with its own traceback.
-                with contextlib.suppress(ImportError):
-                    importlib.import_module(module)
-        elif name != "none":
-            try:
-                importlib.import_module(name)
-            except ImportError as error:
-                raise InvalidError(f'cannot preload "{name}": {error}; install it, or take it out of preload') from None
-    if not is_users_choice:
-        os.environ.pop(_ASK_NVML, None)
+class Preload(NamedTuple):
+    module: str
+    is_named: bool  # by the user, and not by "auto"
+    obstacle: Write | None  # a change to the environment that the module would miss, so that it is left to each rank
 
 
-def automatic_modules(source: bytes) -> list[str]:
-    """The frameworks that a program imports before it first writes to its environment, which they may read."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return []
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr)]
-    imported: set[str] = set()
-    for node in sorted(nodes, key=lambda node: (node.lineno, node.col_offset)):
-        if _writes_environment(node):
+def choose(names: list[str], steps: list[Step]) -> list[Preload]:
+    """What `names` stands for in the program with these steps, in the order in which that imports them."""
+    packages = [_package_of(step.module) for step in steps if isinstance(step, Import)]
+    named = [name for name in names if name not in ("auto", "none")]
+    automatic = [module for package in _AUTOMATIC if package in packages for module in _AUTOMATIC[package]]
+    modules = list(dict.fromkeys(named + automatic if "auto" in names else named))
+    modules.sort(key=lambda module: (*packages, _package_of(module)).index(_package_of(module)))
+
+    chosen: list[Preload] = []
+    for module in modules:
+        loaded = {module, *(each.module for each in chosen if not each.obstacle)}
+        unseen = [step for step in steps if isinstance(step, Import) or loaded.isdisjoint(step.on_import_of)]
+        # A module that the program is not seen to import may well import torch.
+        subject = module if _package_of(module) in packages else "torch" if "torch" in packages else None
+        chosen.append(Preload(module, module in named, _find_obstacle(subject, unseen) if subject else None))
+    return chosen
+
+
+def _find_obstacle(module: str, steps: list[Step]) -> Write | None:
+    """Any write counts until the package is first named. After that, until the import is certain, a likely one."""
+    is_package_named = False
+    for step in steps:
+        if isinstance(step, Write):
+            if not is_package_named or not step.variable or READ_BY_LIBRARIES.search(step.variable):
+                return step
+        elif step.is_certain and f"{step.module}.".startswith(f"{module}."):
             break
-        if isinstance(node, ast.Import):
-            imported.update(alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            imported.add(node.module.partition(".")[0])
-    return [module for framework, modules in _AUTOMATIC.items() if framework in imported for module in modules]
+        elif _package_of(step.module) == _package_of(module):
+            is_package_named = True
+    return None
 
 
-def refresh_preloaded() -> None:
-    """Gives a new rank its own copy of the state that preloaded modules made up or read when they were imported."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-        # Its C++ destructors unregister every operator, which copies the template's pages only to free them.
-        _native.skip_earlier_exit_handlers()
-    for name in ("lightning.fabric.utilities.rank_zero", "lightning_fabric.utilities.rank_zero"):
-        if lightning := sys.modules.get(name):
-            lightning.rank_zero_only.rank = lightning._get_rank() or 0
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
 
 
-def _last_name(node: ast.AST) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+def import_all(chosen: list[Preload]) -> VariableUse:
+    """Leaves the environment as it was, and returns what the modules did with it."""
+    use = VariableUse()
+    # Some modules ask torch.cuda.is_available() as they load. Unless it goes by NVML, that initialises CUDA.
+    os.environ.setdefault(_ASK_NVML, "1")
+    with use.watching():
+        for module, is_named, obstacle in chosen:
+            if not obstacle:
+                _import(module, is_named)
+    if _ASK_NVML not in use.at_start:
+        os.environ.pop(_ASK_NVML, None)
+    return use
 
 
-def _is_environ(node: ast.AST) -> bool:
-    return _last_name(node) in ("environ", "environb")
+def _import(module: str, is_named: bool) -> None:
+    if not is_named:
+        with contextlib.suppress(Exception):  # if the program really needs it, its own import fails the same way
+            importlib.import_module(module)
+        return
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise InvalidError(f'cannot preload "{module}": {error}; install it, or take it out of preload') from None
 
 
-def _writes_environment(node: ast.AST) -> bool:
-    match node:
-        case ast.Subscript(value=target, ctx=ast.Store() | ast.Del()) | ast.AugAssign(target=target):
-            return _is_environ(target)
-        case ast.Call(func=ast.Attribute(value=target, attr=method)) if _is_environ(target):
-            return method in _ENVIRON_WRITERS
-        case ast.Call(func=function):
-            return _last_name(function) in ("putenv", "unsetenv", "load_dotenv")
-    return False
+def explain_omissions(chosen: list[Preload]) -> str | None:
+    """Call it after import_all(), which may have brought a module in with another."""
+    omitted = [
+        each for each in chosen if each.module not in sys.modules and (each.is_named or each.module in _AUTOMATIC)
+    ]
+    if not (obstacle := next((each.obstacle for each in omitted if each.obstacle), None)):
+        return None
+    modules = ", ".join(each.module for each in omitted if each.obstacle)
+    fix = (
+        f"give {obstacle.variable} that value before the launch" if obstacle.variable else "move that after the import"
+    )
+    return (
+        f"cannot preload {modules}, since {obstacle.place} may change the environment first, so each rank will do the "
+        f"import; to start sooner, {fix}"
+    )

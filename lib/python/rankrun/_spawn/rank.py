@@ -13,12 +13,12 @@ import traceback
 
 from rankrun import _native
 from rankrun._errors import InvalidError
-from rankrun._groups import keep_groups
 from rankrun._job import init
 from rankrun._spawn import files
 from rankrun._spawn.arrival import Arrival
 from rankrun._spawn.files import Descriptors, Ending
 from rankrun._spawn.packing import Call, pack_result, unpack
+from rankrun._workarounds import prevent_ddp_deadlock
 
 
 def main() -> None:
@@ -51,7 +51,7 @@ def _run(call: Call, fds: Descriptors) -> Ending:
     os.ftruncate(fds.model, 0)  # the launcher has its own copy by now
     fn, args = unpack(call, arrival)
 
-    keep_groups()
+    prevent_ddp_deadlock()
     try:
         result = fn(job.rank, *args)
     except SystemExit as stop:
