@@ -107,7 +107,7 @@ static rankrun_status connect_stream(output *self, int local_rank, stream_kind k
     stream *connected = &streams_of(self, local_rank)[kind];
     end_stream(connected);
     log_close(&connected->log);
-    tail_free(&connected->tail);
+    stream_forget(connected);
 
     route way = choose_route(self, local_rank, kind);
     if (self->logs.folder) {
@@ -138,7 +138,7 @@ void output_begin_attempt(output *self, int attempt)
 {
     self->logs.attempt = attempt;
     for (stream *each = streams_of(self, 0); each < streams_end(self); each++)
-        tail_free(&each->tail);
+        stream_forget(each);
 }
 
 void output_rank_exited(output *self, int local_rank)
@@ -170,6 +170,11 @@ const char *output_stderr_tail(output *self, int local_rank)
         return "";
     tail_text(&streams_of(self, local_rank)[STREAM_ERR].tail, OUTPUT_TAIL_LINES, self->tail_text);
     return self->tail_text;
+}
+
+tracebacks *output_tracebacks(output *self, int local_rank)
+{
+    return &streams_of(self, local_rank)[STREAM_ERR].tracebacks;
 }
 
 const char *output_log_folder(const output *self)
@@ -309,7 +314,7 @@ void output_close(output *self)
     for (stream *each = self->streams; each < streams_end(self); each++) {
         stream_close(each);
         log_close(&each->log);
-        tail_free(&each->tail);
+        stream_forget(each);
     }
     if (!output_is_flushed(self))
         say_loss("the end of the job's output was dropped, because its reader did not take it in time");

@@ -6,6 +6,7 @@
 
 #include "base/loop.h"
 #include "config/config.h"
+#include "output/tracebacks.h"
 
 typedef struct output output;
 
@@ -37,6 +38,9 @@ void output_end_attempt(output *self);
 /* The last lines of a child's stderr, safe to print, with no final newline; "" if there are none, as under `raw`.
  * The tail lasts until the next attempt begins, and the text until the next call. */
 const char *output_stderr_tail(output *self, int local_rank);
+
+/* What a child's stderr has shown of exceptions. It lasts as long as the tail. */
+tracebacks *output_tracebacks(output *self, int local_rank);
 
 /* The folder that holds this run's logs, or NULL. */
 const char *output_log_folder(const output *self);

@@ -51,8 +51,10 @@ static size_t read_once(stream *self)
         return 0;
     }
     size_t size_bytes = (size_t)got;
-    if (self->keeps_tail)
+    if (self->keeps_tail) {
         tail_add(&self->tail, block, size_bytes);
+        tracebacks_add(&self->tracebacks, block, size_bytes);
+    }
     log_write(&self->log, block, size_bytes);
     if (self->outlet)
         writer_write(&self->writer, block, size_bytes);
@@ -101,6 +103,12 @@ void stream_settle(stream *self)
     stream_drain(self);
     if (self->open && self->outlet)
         writer_finish(&self->writer);
+}
+
+void stream_forget(stream *self)
+{
+    tail_free(&self->tail);
+    tracebacks_free(&self->tracebacks);
 }
 
 void stream_resize(stream *self)

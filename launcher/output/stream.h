@@ -6,6 +6,7 @@
 #include "output/lines.h"
 #include "output/logs.h"
 #include "output/tail.h"
+#include "output/tracebacks.h"
 
 /* A console, and the streams that are left unread until it has room. Their writers block, as on any full pipe. */
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct stream {
     /* These outlive stream_close(); the owner releases them. */
     log_file log;
     tail tail;
+    tracebacks tracebacks;
 } stream;
 
 /* Takes the route's log, even if it fails. The caller closes *child_fd. */
@@ -50,6 +52,9 @@ void stream_settle(stream *self);
 
 /* The child's next write fails. What it wrote and was not yet taken is dropped. */
 void stream_close(stream *self);
+
+/* Frees what was kept for the failure report. */
+void stream_forget(stream *self);
 
 void stream_resize(stream *self);
 

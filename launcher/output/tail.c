@@ -69,8 +69,7 @@ static size_t sequence_bytes(const char *text)
     return 0;
 }
 
-/* Writes the line with a newline, or nothing if it is blank. Returns the new end of the text. */
-static char *print_line(char *out, const char *line, const char *end)
+char *tail_print_line(char *out, const char *line, const char *end)
 {
     char *start = out;
     while (line < end) {
@@ -102,7 +101,7 @@ void tail_text(const tail *self, int most_lines, char text[TAIL_TEXT_BYTES])
     char *out = self->cut ? stpcpy(text, "...") : text;
     for (const char *line = raw; line < end;) {
         const char *newline = memchr(line, '\n', (size_t)(end - line));
-        out = print_line(out, line, newline ? newline : end);
+        out = tail_print_line(out, line, newline ? newline : end);
         line = newline ? newline + 1 : end;
     }
     if (out > text && out[-1] == '\n')

@@ -21,3 +21,7 @@ void tail_free(tail *self);
 /* Its last lines that are not blank, with no final newline. Colours and other escape sequences are left out, and
  * control characters and bytes that are not UTF-8 are spelled as \xNN. */
 void tail_text(const tail *self, int most_lines, char text[TAIL_TEXT_BYTES]);
+
+/* Writes one line in that way, with a newline, or nothing if it is blank. Returns the end of what it wrote, which
+ * takes up to four bytes for each of the line's, and two more. A NUL must follow the line, sooner or later. */
+char *tail_print_line(char *out, const char *line, const char *end);

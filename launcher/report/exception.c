@@ -1,11 +1,16 @@
-/* An error file is JSON, as torch's @record writes it: "message" is the text, or an object with a "message". */
+/* An error file is JSON, as torch's @record writes it: "message" is the text, or an object with a "message".
+ *
+ * The exception log is a memfd of records of one size, each appended in one write: "SESSION PID MONOTONIC_NS TEXT",
+ * padded with NULs. TEXT is the exception, and then those that led to it. */
 #include "report/exception.h"
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/lost_peer.h"
 #include "base/scoped.h"
 #include "base/size.h"
 #include "format/members.h"
@@ -14,7 +19,8 @@
 #define READ_MAX_BYTES (16 * MIB)
 
 enum {
-    MAX_DEPTH = 2
+    MAX_DEPTH = 2,
+    RECORD_BYTES = 4096
 };
 
 typedef struct {
@@ -33,6 +39,13 @@ static rankrun_status find_message(json_cursor *cursor, const char *key, void *c
     return cursor_skip_value(cursor);
 }
 
+static phrase quote_first_line(const char *text)
+{
+    phrase line;
+    snprintf(line.text, sizeof line.text, "%.*s", (int)strcspn(text, "\n"), text);
+    return text_quote(line.text);
+}
+
 phrase exception_read(int error_file_fd)
 {
     phrase line = {""};
@@ -45,8 +58,30 @@ phrase exception_read(int error_file_fd)
     search found = {0};
     if (json && io_read_at(error_file_fd, json, size_bytes, 0))
         cursor_take_object(&(json_cursor){json, size_bytes, 0, &strings}, find_message, &found);
-    if (!found.text)
-        return line;
-    snprintf(line.text, sizeof line.text, "%.*s", (int)strcspn(found.text, "\n"), found.text);
-    return text_quote(line.text);
+    return found.text ? quote_first_line(found.text) : line;
+}
+
+int exception_log_create(phrase *path)
+{
+    int fd = memfd_create("rankrun-exceptions", MFD_CLOEXEC);
+    if (fd >= 0)
+        snprintf(path->text, sizeof path->text, "/proc/%d/fd/%d", getpid(), fd);
+    return fd;
+}
+
+uncaught_exception exception_log_find(int log_fd, pid_t session)
+{
+    struct stat file;
+    off_t count = log_fd >= 0 && fstat(log_fd, &file) == 0 ? file.st_size / RECORD_BYTES : 0;
+    char record[RECORD_BYTES], *next;
+    while (count-- > 0 && io_read_at(log_fd, record, sizeof record, (uint64_t)count * RECORD_BYTES)) {
+        record[RECORD_BYTES - 1] = '\0';
+        if (strtol(record, &next, 10) != session)
+            continue;
+        pid_t pid = (pid_t)strtol(next, &next, 10);
+        int64_t raised_ns = strtoll(next, &next, 10);
+        if (pid > 0 && *next == ' ')
+            return (uncaught_exception){pid, lost_peer_is_meant(next), raised_ns, quote_first_line(next + 1)};
+    }
+    return (uncaught_exception){0};
 }

@@ -30,6 +30,8 @@ failure_summary failure_summarise(const attempt_outcome *outcome)
                  rank->fault->head.value == rank->pid ? "" : "had a child that ", rank->fault->name.text);
     if (rank->was_out_of_memory)
         snprintf(reason, sizeof reason, ": the kernel ran out of memory");
+    else if (rank->raised.pid != 0 && rank->signal_sent != 0 && WIFSIGNALED(rank->wait_status))
+        snprintf(reason, sizeof reason, " while it was exiting with an exception");
     else if (rank->missed_peer >= 0)
         snprintf(reason, sizeof reason, " after it was told that rank %d was gone", rank->missed_peer);
     failure_summary summary;
@@ -66,7 +68,7 @@ static void say_fix(const rank_outcome *rank, int number, bool has_policy_flag)
         say(SAY_ERROR, "to train that tensor, add \"cow = %s\" under [rank %d]", pattern.text, number);
 }
 
-void failure_say_tail(const char *stderr_tail)
+static void say_tail(const char *stderr_tail)
 {
     static const struct {
         const char *sign, *fix;
@@ -90,10 +92,12 @@ void failure_say_tail(const char *stderr_tail)
     }
 }
 
-bool failure_shows_lost_peer(const char *stderr_tail)
+void failure_say_last_words(const attempt_outcome *outcome)
 {
-    bool lost_connection = strstr(stderr_tail, "closed by peer") || strstr(stderr_tail, "reset by peer");
-    return (lost_connection && strstr(stderr_tail, "gloo")) || strstr(stderr_tail, "ncclRemoteError");
+    if (*outcome->exception)
+        say(SAY_ERROR, "%s %s", outcome->was_only_printed ? "its last traceback ends in" : "it raised",
+            outcome->exception);
+    say_tail(outcome->stderr_tail);
 }
 
 static phrase fate_of(const rank_outcome *rank)
@@ -156,9 +160,7 @@ void failure_say(const attempt_outcome *outcome)
     int number = outcome->first_rank + outcome->failed;
     say(SAY_ERROR, "%s", failure_summarise(outcome).text);
     say_fix(&outcome->ranks[outcome->failed], number, outcome->has_policy_flag);
-    if (*outcome->exception)
-        say(SAY_ERROR, "it raised %s", outcome->exception);
-    failure_say_tail(outcome->stderr_tail);
+    failure_say_last_words(outcome);
 
     char others[1024] = "";
     FILE *out = fmemopen(others, sizeof others - 1, "w");

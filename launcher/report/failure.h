@@ -12,10 +12,7 @@ failure_summary failure_summarise(const attempt_outcome *outcome);
 
 void failure_say(const attempt_outcome *outcome);
 
-/* Says the last lines of a process's stderr, and the fix if they show a well-known cause. */
-void failure_say_tail(const char *stderr_tail);
-
-/* Whether those lines show that Gloo or NCCL lost its connection to another rank. */
-bool failure_shows_lost_peer(const char *stderr_tail);
+/* Says the exception and the last lines of stderr, and the fix if they show a well-known cause. */
+void failure_say_last_words(const attempt_outcome *outcome);
 
 phrase failure_host_name(void);

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "ipc/protocol.h"
+#include "report/exception.h"
 
 typedef struct {
     pid_t pid; /* 0 if it never started */
@@ -17,7 +18,8 @@ typedef struct {
     int64_t started_ns;
     int64_t ended_ns;
     uint64_t peak_memory_bytes;
-    fault_message *fault; /* its last write to a readonly tensor, or NULL */
+    fault_message *fault;      /* its last write to a readonly tensor, or NULL */
+    uncaught_exception raised; /* before the launcher tried to end it */
 } rank_outcome;
 
 typedef struct {
@@ -31,7 +33,8 @@ typedef struct {
     bool has_policy_flag; /* then no line of a config may be able to change a tensor's policy */
 
     int failed;              /* the local rank that failed first, or -1 */
-    const char *stderr_tail; /* its last lines */
-    const char *exception;   /* what it recorded in its error file, or "" */
+    const char *stderr_tail; /* its last lines, or those of a template that failed */
+    const char *exception;   /* quoted, or "" */
+    bool was_only_printed;   /* that is its last traceback, which it may have handled */
     const char *log_folder;  /* or NULL */
 } attempt_outcome;

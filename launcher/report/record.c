@@ -136,10 +136,12 @@ void record_add_attempt(record *self, const attempt_outcome *outcome)
     json_t *ranks = json_array();
     for (int i = 0; i < outcome->rank_count; i++)
         self->is_incomplete |= json_array_append_new(ranks, describe_rank(self, outcome, i)) < 0;
-    json_t *attempt = json_pack("{si sf sf si so so}", "attempt", outcome->attempt, "start_s",
-                                seconds_of(outcome->started_ns - self->started_ns), "duration_s",
-                                seconds_of(outcome->ended_ns - outcome->started_ns), "master_port",
-                                outcome->master_port, "first_failure", describe_failure(self, outcome), "ranks", ranks);
+    json_t *attempt =
+        json_pack("{si sf sf si so so so}", "attempt", outcome->attempt, "start_s",
+                  seconds_of(outcome->started_ns - self->started_ns), "duration_s",
+                  seconds_of(outcome->ended_ns - outcome->started_ns), "master_port", outcome->master_port,
+                  "first_failure", describe_failure(self, outcome), "template_exception",
+                  text_or_null(outcome->failed < 0 ? outcome->exception : ""), "ranks", ranks);
     self->is_incomplete |= json_array_append_new(self->attempts, attempt) < 0;
 }
 

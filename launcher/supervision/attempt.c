@@ -82,6 +82,19 @@ static rankrun_status refresh_model(supervisor *self)
     return status;
 }
 
+/* There is one for the job, since a template may serve every attempt. */
+static rankrun_status open_exception_log(supervisor *self)
+{
+    if (self->exception_log_fd >= 0)
+        return ftruncate(self->exception_log_fd, 0) == 0 ? RANKRUN_OK : error_system("cannot empty the exception log");
+    phrase path;
+    self->exception_log_fd = exception_log_create(&path);
+    if (self->exception_log_fd < 0)
+        return error_system("cannot create the exception log");
+    env_list_set(&self->job->launch.common_env, EXCEPTION_LOG_VARIABLE, path.text);
+    return env_list_settle(&self->job->launch.common_env);
+}
+
 static rankrun_status open_attempt(supervisor *self)
 {
     rankrun_status status = self->life.attempt > 0 ? refresh_model(self) : RANKRUN_OK;
@@ -89,6 +102,8 @@ static rankrun_status open_attempt(supervisor *self)
         status = depot_open(&self->depot, self->plan);
     if (status == RANKRUN_OK)
         status = open_board(self);
+    if (status == RANKRUN_OK)
+        status = open_exception_log(self);
     if (status == RANKRUN_OK)
         status = helpers_load(self);
     return status == RANKRUN_OK ? choose_port(self) : status;
@@ -120,8 +135,8 @@ static void say_ending(supervisor *self, const attempt_outcome *outcome)
         failure_say(outcome);
     if (*self->error)
         say(SAY_ERROR, "%s", self->error);
-    if (*self->error && self->template.has_failed)
-        failure_say_tail(output_stderr_tail(self->output, OUTPUT_TEMPLATE));
+    if (outcome->failed < 0)
+        failure_say_last_words(outcome);
 
     if (life->stop_signal == SIGKILL)
         say(SAY_ERROR, "the launcher was killed, so the job's processes were too");
@@ -140,12 +155,28 @@ static bool has_policy_flag(const config *settings)
     return settings->rule_count > 0 && settings->rules[settings->rule_count - 1].origin.kind == ORIGIN_FLAG;
 }
 
+/* What a rank or the template recorded, in torch's error file or the log; or else what it printed. */
+static phrase find_exception(supervisor *self, int failed, bool *was_only_printed)
+{
+    bool is_rank = failed != OUTPUT_TEMPLATE;
+    phrase line = exception_read(is_rank ? self->links[failed].error_file_fd : -1);
+    if (!*line.text)
+        line = (is_rank ? self->ranks[failed].raised : exception_log_find(self->exception_log_fd, self->template.group))
+                   .line;
+    int wait_status = is_rank ? self->ranks[failed].wait_status : W_EXITCODE(self->life.failed_status, 0);
+    const char *printed = tracebacks_exception(output_tracebacks(self->output, failed), wait_status);
+    *was_only_printed = !*line.text && printed;
+    return *was_only_printed ? text_quote(printed) : line;
+}
+
 void attempt_end(supervisor *self)
 {
     output_end_attempt(self->output);
     /* Ranks that the launcher itself stopped have not failed. */
     int failed = self->life.blame < BLAME_SIGNALLED ? self->life.failed_rank : -1;
-    phrase exception = exception_read(failed >= 0 ? self->links[failed].error_file_fd : -1);
+    bool has_last_words = failed >= 0 || (*self->error && self->template.has_failed), was_only_printed = false;
+    int speaker = failed >= 0 ? failed : OUTPUT_TEMPLATE;
+    phrase exception = has_last_words ? find_exception(self, speaker, &was_only_printed) : (phrase){""};
     attempt_outcome outcome = {
         .attempt = self->life.attempt,
         .first_rank = self->plan->first_rank,
@@ -156,8 +187,9 @@ void attempt_end(supervisor *self)
         .master_port = self->master_port,
         .has_policy_flag = has_policy_flag(&self->job->settings),
         .failed = failed,
-        .stderr_tail = failed >= 0 ? output_stderr_tail(self->output, failed) : "",
+        .stderr_tail = has_last_words ? output_stderr_tail(self->output, speaker) : "",
         .exception = exception.text,
+        .was_only_printed = was_only_printed,
         .log_folder = output_log_folder(self->output),
     };
     record_add_attempt(self->record, &outcome);

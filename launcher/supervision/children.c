@@ -3,8 +3,11 @@
 
 #include "base/exit.h"
 #include "base/openmp.h"
-#include "report/failure.h"
+#include "base/scoped.h"
 #include "supervision/state.h"
+
+/* A killed process's peers see its sockets close, and may raise, before the supervisor can reap it. */
+#define REAP_LAG_NS (1000 * NS_PER_MS)
 
 static int find_rank(const supervisor *self, pid_t pid)
 {
@@ -34,12 +37,23 @@ void children_signal_groups(const supervisor *self, int signal_number)
         child_signal_group(self->template.pid, signal_number);
 }
 
+/* A rank that has raised may take long to exit. Under a wrapper, a Python that is gone already did not end the rank. */
+static void note_signal_sent(const supervisor *self, rank_outcome *rank, int signal_number)
+{
+    if (rank->signal_sent == 0) {
+        uncaught_exception raised = exception_log_find(self->exception_log_fd, rank->pid);
+        if (raised.pid != 0 && getsid(raised.pid) == rank->pid)
+            rank->raised = raised;
+    }
+    rank->signal_sent = signal_number;
+}
+
 void children_stop(supervisor *self, int signal_number)
 {
     reaper_collect(self, 0); /* a rank that has ended already is not to count as signalled */
     for (int i = 0; i < self->started_count; i++) {
         if (rank_is_running(&self->ranks[i]))
-            self->ranks[i].signal_sent = signal_number;
+            note_signal_sent(self, &self->ranks[i], signal_number);
     }
     orphans_grant_grace(self, signal_number);
     children_signal_groups(self, signal_number);
@@ -50,6 +64,54 @@ bool children_was_out_of_memory(const supervisor *self, int wait_status)
 {
     return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL && self->oom_kills >= 0 &&
            machine_count_oom_kills() > self->oom_kills;
+}
+
+/* A wrapper is taken to have failed of its Python's exception only if it passes Python's status on. */
+static void note_exception(const supervisor *self, rank_outcome *rank)
+{
+    if (rank->signal_sent != 0 || rank->wait_status == 0)
+        return;
+    uncaught_exception raised = exception_log_find(self->exception_log_fd, rank->pid);
+    if (raised.pid == rank->pid || child_exit_status(rank->wait_status) == EXIT_FAILURE)
+        rank->raised = raised;
+}
+
+/* From the best evidence that there is. */
+static lifecycle_blame find_blame(supervisor *self, int local_rank)
+{
+    const rank_outcome *rank = &self->ranks[local_rank];
+    if (rank->signal_sent != 0 && rank->raised.pid == 0)
+        return BLAME_SIGNALLED;
+    if (rank->missed_peer >= 0)
+        return BLAME_PEER_GONE;
+    if (rank->raised.pid != 0)
+        return rank->raised.lost_peer ? BLAME_PEER_GONE : BLAME_OWN;
+    tracebacks *printed = output_tracebacks(self->output, local_rank);
+    return tracebacks_show_lost_peer(printed, rank->wait_status) ? BLAME_UNSURE : BLAME_OWN;
+}
+
+static lifecycle_event describe_exit(supervisor *self, int local_rank)
+{
+    const rank_outcome *rank = &self->ranks[local_rank];
+    lifecycle_event exit = {
+        .kind = EVENT_RANK_EXITED,
+        .rank = local_rank,
+        .status = child_exit_status(rank->wait_status),
+        .blame = find_blame(self, local_rank),
+        .awaited = AWAIT_ANY,
+        .failed_ns = rank->ended_ns - (WIFSIGNALED(rank->wait_status) ? REAP_LAG_NS : 0),
+    };
+    if (rank->missed_peer >= 0) {
+        int missed = rank->missed_peer - self->plan->first_rank;
+        exit.awaited = rank_is_running(&self->ranks[missed]) ? missed : AWAIT_NONE;
+    }
+    if (rank->raised.pid != 0) {
+        exit.failed_ns = rank->raised.raised_ns;
+        exit.is_timed = true;
+        if (rank->signal_sent != 0) /* the status is the one that it was about to exit with */
+            exit.status = EXIT_FAILURE;
+    }
+    return exit;
 }
 
 static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
@@ -66,18 +128,8 @@ static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
     service_close(&self->links[local_rank]);
     board_depart(&self->board, local_rank, SEAT_EXITED);
     output_rank_exited(self->output, local_rank);
-    bool lost_peer =
-        !was_told && wait_status != 0 && failure_shows_lost_peer(output_stderr_tail(self->output, local_rank));
-    lifecycle_blame blame = was_told || lost_peer ? BLAME_PEER_GONE : BLAME_OWN;
-    int awaited = was_told && rank_is_running(&self->ranks[missed]) ? missed : AWAIT_NONE;
-    lifecycle_event exit = {
-        .kind = EVENT_RANK_EXITED,
-        .rank = local_rank,
-        .status = child_exit_status(wait_status),
-        .blame = rank->signal_sent != 0 ? BLAME_SIGNALLED : blame,
-        .awaited = lost_peer ? AWAIT_ANY : awaited,
-    };
-    lifecycle_step(&self->life, exit);
+    note_exception(self, rank);
+    lifecycle_step(&self->life, describe_exit(self, local_rank));
 }
 
 void children_disown(supervisor *self, int local_rank)

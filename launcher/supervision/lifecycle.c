@@ -61,13 +61,15 @@ static void kill_ranks(lifecycle *self)
     self->orders.signal = SIGKILL;
 }
 
-static void note_failure(lifecycle *self, int rank, int status, lifecycle_blame blame)
+static void note_failure(lifecycle *self, lifecycle_event event)
 {
-    if (blame >= self->blame)
+    bool came_first = event.blame == self->blame && event.is_timed && event.failed_ns < self->failed_ns;
+    if (event.blame >= self->blame && !came_first)
         return;
-    self->blame = blame;
-    self->failed_rank = rank;
-    self->failed_status = status;
+    self->blame = event.blame;
+    self->failed_rank = event.rank;
+    self->failed_status = event.status;
+    self->failed_ns = event.failed_ns;
 }
 
 static void on_rank_exited(lifecycle *self, lifecycle_event event)
@@ -75,9 +77,10 @@ static void on_rank_exited(lifecycle *self, lifecycle_event event)
     self->running--;
     bool failed = event.status != 0;
     if (failed)
-        note_failure(self, event.rank, event.status, event.blame);
+        note_failure(self, event);
     bool was_awaited = self->phase == PHASE_SETTLING && event.rank == self->awaited;
-    bool points_on = failed && event.blame == BLAME_PEER_GONE && event.awaited != AWAIT_NONE;
+    bool misses_peer = event.blame == BLAME_PEER_GONE || event.blame == BLAME_UNSURE;
+    bool points_on = failed && misses_peer && event.awaited != AWAIT_NONE;
     if (points_on && (self->phase == PHASE_RUNNING || was_awaited)) {
         if (self->phase == PHASE_RUNNING)
             self->orders.timer = TIMER_SETTLE;
@@ -159,7 +162,7 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
         on_rank_exited(self, event);
         break;
     case EVENT_TEMPLATE_FAILED:
-        note_failure(self, -1, event.status, BLAME_OWN);
+        note_failure(self, (lifecycle_event){.rank = -1, .status = event.status, .blame = BLAME_OWN});
         stop_ranks(self, SIGTERM);
         break;
     case EVENT_BROKEN:

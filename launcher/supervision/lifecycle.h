@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef enum {
     PHASE_RUNNING,
@@ -20,6 +21,7 @@ typedef enum {
 /* Why a rank failed. The first failure of the first kind that occurs decides the job's status. */
 typedef enum {
     BLAME_OWN,
+    BLAME_UNSURE, /* only what it printed says that a peer was gone */
     BLAME_PEER_GONE,
     BLAME_SIGNALLED,
     BLAME_NONE
@@ -32,8 +34,8 @@ enum {
 
 typedef enum {
     EVENT_RANK_STARTED,
-    EVENT_ALL_STARTED,     /* and nothing else is to run in this attempt */
-    EVENT_RANK_EXITED,     /* rank, status, blame; and in `awaited`, the peer that it missed if that still runs */
+    EVENT_ALL_STARTED, /* and nothing else is to run in this attempt */
+    EVENT_RANK_EXITED, /* rank, status, blame, the times; in `awaited`, the peer that it missed if that still runs */
     EVENT_TEMPLATE_FAILED, /* status: the program failed outside any rank */
     EVENT_BROKEN,          /* status: the launcher cannot carry the job on */
     EVENT_STOP,            /* signal: the launcher was told to stop */
@@ -52,6 +54,8 @@ typedef struct {
     lifecycle_blame blame;
     int awaited;
     int signal;
+    int64_t failed_ns;
+    bool is_timed; /* the rank itself told that time. Others failed in the order of their exits */
 } lifecycle_event;
 
 typedef enum {
@@ -82,6 +86,7 @@ typedef struct {
     lifecycle_blame blame;
     int failed_rank;
     int failed_status;
+    int64_t failed_ns;
 
     /* What ends the job for good. */
     int stop_signal;

@@ -18,7 +18,9 @@ static void step_signal(lifecycle_event_kind kind, int signal_number)
 
 static void rank_exits(int rank, int status, lifecycle_blame blame, int awaited)
 {
-    lifecycle_step(&life, (lifecycle_event){EVENT_RANK_EXITED, rank, status, blame, awaited, 0});
+    lifecycle_step(&life,
+                   (lifecycle_event){
+                       .kind = EVENT_RANK_EXITED, .rank = rank, .status = status, .blame = blame, .awaited = awaited});
 }
 
 static void run_ranks(int count, int max_restarts)
@@ -51,6 +53,27 @@ TEST(a_peer_that_left_gets_a_moment_to_exit_with_its_own_status)
     ck_assert(orders.signal == 0 && orders.timer == TIMER_SETTLE);
     rank_exits(2, 9, BLAME_OWN, -1);
     ck_assert(lifecycle_take_orders(&life).signal == SIGTERM && lifecycle_exit_status(&life) == 9);
+}
+
+TEST(a_rank_that_only_printed_words_of_a_lost_peer_is_blamed_before_one_that_surely_lost_it)
+{
+    run_ranks(3, 0);
+    rank_exits(0, 1, BLAME_PEER_GONE, AWAIT_ANY);
+    rank_exits(1, 2, BLAME_UNSURE, AWAIT_ANY);
+    ck_assert(life.phase == PHASE_SETTLING && life.failed_rank == 1);
+    rank_exits(2, 3, BLAME_OWN, AWAIT_ANY);
+    ck_assert_int_eq(lifecycle_exit_status(&life), 3);
+}
+
+TEST_EACH(a_later_exit_is_the_first_failure_only_if_the_rank_told_an_earlier_time, 2)
+{
+    run_ranks(3, 0);
+    lifecycle_step(&life, (lifecycle_event){.kind = EVENT_RANK_EXITED, .rank = 0, .status = 3, .failed_ns = 20});
+    lifecycle_step(
+        &life, (lifecycle_event){.kind = EVENT_RANK_EXITED, .rank = 1, .status = 1, .failed_ns = 10, .is_timed = _i});
+    lifecycle_step(
+        &life, (lifecycle_event){.kind = EVENT_RANK_EXITED, .rank = 2, .status = 1, .failed_ns = 30, .is_timed = true});
+    ck_assert_int_eq(life.failed_rank, _i);
 }
 
 TEST(a_timeout_keeps_the_status_of_a_job_that_had_failed_for_good)

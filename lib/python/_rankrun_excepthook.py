@@ -1,0 +1,88 @@
+"""Tells the launcher which exception ended a rank, and when, whatever becomes of the rank's stderr.
+
+rankrun.pth calls install() as each Python of a job starts. This module is outside the package, so that a program that
+does not import rankrun loads nothing else. launcher/report/exception.c reads the records.
+"""
+
+import atexit
+import os
+import sys
+import time
+
+TYPE_CHECKING = False  # importing typing would slow every start
+if TYPE_CHECKING:
+    from types import TracebackType
+
+_LOG_PATH = os.environ.get("RANKRUN_EXCEPTION_LOG", "")
+_LOG_TARGET = "/memfd:rankrun-exceptions (deleted)"
+_RECORD_BYTES = 4096
+_EXCEPTION_CHARACTERS = 500
+
+_has_recorded = False
+
+
+def install() -> None:
+    original = sys.__excepthook__
+
+    def excepthook(kind: type[BaseException], error: BaseException, traceback: "TracebackType | None") -> None:
+        _record_if_uncaught()
+        original(kind, error, traceback)
+
+    # Libraries compare the two to see whether the program has a hook of its own, and such hooks call either.
+    if sys.excepthook is original:
+        sys.excepthook = excepthook
+    sys.__excepthook__ = excepthook
+    atexit.register(_record_if_uncaught)  # for a hook that calls neither
+
+
+def record(error: BaseException) -> None:
+    """Reports that this process is about to exit because of `error`. Only the first call counts, and none raises."""
+    global _has_recorded
+    if _has_recorded:
+        return
+    _has_recorded = True
+    try:
+        # Where a job has carried the variable to another machine or container, the path means something else.
+        if os.readlink(_LOG_PATH) != _LOG_TARGET or _is_helper():
+            return
+        text = f"{os.getsid(0)} {os.getpid()} {time.monotonic_ns()} {_describe(error)}"
+        data = text.replace("\0", " ").encode(errors="backslashreplace")[: _RECORD_BYTES - 1]
+        fd = os.open(_LOG_PATH, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(fd, data.ljust(_RECORD_BYTES, b"\0"))
+        finally:
+            os.close(fd)
+    except Exception:
+        pass  # the launcher then goes by stderr
+
+
+def _record_if_uncaught() -> None:
+    """The interpreter sets sys.last_value. So do debuggers, test runners and GUIs, whose callers are still there."""
+    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    if isinstance(error, BaseException) and not (traceback and traceback.tb_frame.f_back):
+        record(error)
+
+
+def _is_helper() -> bool:
+    """Whether a Python of the same rank started this one, and can outlive its failure. A rank leads its session."""
+    leader = os.getsid(0)
+    return leader != os.getpid() and any(
+        os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe") for pid in (leader, os.getppid())
+    )
+
+
+def _describe(error: BaseException) -> str:
+    """The exception as a traceback's last line has it, and then those that led to it."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 8:
+        chain.append(cause)
+    return "\n".join(_summarize(each)[:_EXCEPTION_CHARACTERS] for each in chain)
+
+
+def _summarize(error: BaseException) -> str:
+    kind = type(error)
+    name = (
+        kind.__qualname__ if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.{kind.__qualname__}"
+    )
+    message = str(error).strip()
+    return f"{name}: {message}" if message else name
