@@ -1,10 +1,12 @@
 /* Lets many writers share one sink, so that no line has text from two of them.
  *
  * A terminal is shown unfinished lines too. When another writer needs the screen, a progress bar (a line with a
- * carriage return in it) is erased and drawn again below. Any other line is ended, and repeated if it goes on. */
+ * carriage return in it) is erased and drawn again below. Any other line is ended, and repeated if it goes on.
+ *
+ * A file or pipe is shown only those unfinished lines that are progress bars. Nothing can be erased there, and no byte
+ * is repeated or dropped: another writer ends the bar's line, and the bar goes on in a new one. */
 #include "output/lines.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/wait.h"
@@ -14,7 +16,9 @@
 enum {
     PREVIEW_MS = 30,          /* unbuffered programs write a line in several pieces: give it time to end */
     PATIENT_PREVIEW_MS = 200, /* where a preview would cut off another, or is unlikely to be a prompt */
-    PROMPT_MAX_BYTES = 2048
+    PROMPT_MAX_BYTES = 2048,
+    FIRST_BAR_PAUSE_MS = 1000, /* each new line that a bar needs in a file or pipe takes twice as long to come */
+    LAST_BAR_PAUSE_MS = 32000
 };
 
 static bool is_bar(const writer *self)
@@ -32,11 +36,30 @@ static void schedule_preview(writer *self)
     loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(delay_ms));
 }
 
-void writer_postpone(writer *self)
+static void schedule_bar(writer *self)
+{
+    if (self->preview_due)
+        return;
+    bool has_line = self->to->owner == self;
+    if (self->bar_pause_ms == 0)
+        self->bar_pause_ms = FIRST_BAR_PAUSE_MS;
+    else if (!has_line && self->bar_pause_ms < LAST_BAR_PAUSE_MS)
+        self->bar_pause_ms *= 2;
+    self->preview_due = true;
+    loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(has_line ? PREVIEW_MS : self->bar_pause_ms));
+}
+
+static void cancel_preview(writer *self)
 {
     if (self->preview_due)
         loop_arm(self->to->sink.events, &self->preview, NO_DEADLINE);
     self->preview_due = false;
+}
+
+void writer_postpone(writer *self)
+{
+    if (self->to->sink.terminal) /* elsewhere, a reader that is always behind would never see the bar */
+        cancel_preview(self);
 }
 
 static void begin_line(console *to, const char *how)
@@ -63,13 +86,13 @@ static void take_turn(writer *self, bool for_whole_lines)
     }
     begin_line(to, "\n");
     if (other)
-        other->cut_off = other->shown_bytes > 0;
+        other->cut_off = other->shown_bytes > 0 || other->is_live;
 }
 
 /* The size of the text up to and with the first byte that takes the cursor back to the margin. */
-static size_t row_bytes(const console *to, const char *data, size_t size_bytes)
+static size_t row_bytes(const char *data, size_t size_bytes, bool can_return)
 {
-    if (!to->sink.terminal) {
+    if (!can_return) {
         const char *newline = memchr(data, '\n', size_bytes);
         return newline ? (size_t)(newline - data) + 1 : size_bytes;
     }
@@ -83,10 +106,11 @@ static void put_tagged(writer *self, const char *data, size_t size_bytes)
 {
     console *to = self->to;
     size_t tag_bytes = strlen(self->tag);
+    bool can_return = to->sink.terminal || self->is_live; /* which "tail -f" takes to a terminal */
     for (size_t count; size_bytes > 0; data += count, size_bytes -= count) {
-        count = row_bytes(to, data, size_bytes);
-        bool returns = to->sink.terminal && data[count - 1] == '\r';
-        bool only_moves = count == 1 && (returns || (data[0] == '\n' && to->mid_line));
+        count = row_bytes(data, size_bytes, can_return);
+        bool returns = can_return && data[count - 1] == '\r';
+        bool only_moves = count == 1 && (to->mid_line ? returns || data[0] == '\n' : returns && to->sink.terminal);
         if (!to->tagged && !only_moves)
             sink_put(&to->sink, self->tag, tag_bytes);
         sink_put(&to->sink, data, count);
@@ -127,8 +151,10 @@ static void put_held(writer *self, bool for_whole_lines)
 
 static void forget_held(writer *self)
 {
-    writer_postpone(self);
+    cancel_preview(self);
     buffer_free(&self->held);
+    self->is_live = false;
+    self->bar_pause_ms = 0;
     self->shown_bytes = 0;
     self->cut_off = false;
 }
@@ -158,16 +184,20 @@ static void forget_overwritten(writer *self)
     const char *drawing = memrchr(self->held.data, '\r', end);
     if (drawing)
         buffer_consume(&self->held, (size_t)(drawing - self->held.data));
-    self->shown_bytes = self->held.size_bytes;
 }
 
 static void put_preview(writer *self)
 {
-    writer_postpone(self);
+    cancel_preview(self);
     if (!has_news(self))
         return;
+    self->is_live = !self->to->sink.terminal;
     put_held(self, false);
-    forget_overwritten(self);
+    if (self->is_live)
+        buffer_free(&self->held);
+    else
+        forget_overwritten(self);
+    self->shown_bytes = self->held.size_bytes;
 }
 
 void writer_preview(writer *self)
@@ -191,12 +221,13 @@ static void hold(writer *self, const char *data, size_t size_bytes)
         put_preview(self);
     else if (to->sink.terminal)
         schedule_preview(self);
+    else if (self->bar_pause_ms > 0 || memchr(data, '\r', size_bytes))
+        schedule_bar(self);
 }
 
 void writer_start(writer *self, console *to, writer_pace pace, const char *tag)
 {
-    *self = (writer){.to = to, .pace = pace, .preview = {.expired = preview_expired, .context = self}};
-    snprintf(self->tag, sizeof self->tag, "%s", tag);
+    *self = (writer){.to = to, .pace = pace, .tag = tag, .preview = {.expired = preview_expired, .context = self}};
 }
 
 void writer_write(writer *self, const char *data, size_t size_bytes)

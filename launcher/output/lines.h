@@ -4,8 +4,7 @@
 #include "output/sink.h"
 
 enum {
-    LINE_MAX_BYTES = 1 << 20, /* a longer line goes out in pieces */
-    TAG_MAX_BYTES = 24
+    LINE_MAX_BYTES = 1 << 20 /* a longer line goes out in pieces */
 };
 
 /* A sink, and the state of its last line. Zero it, then open the sink. */
@@ -17,7 +16,7 @@ typedef struct {
 } console;
 
 typedef enum {
-    PACE_LINES, /* a line is held until it ends; a terminal also gets a preview of it */
+    PACE_LINES, /* a line is held until it ends; it is previewed on a terminal, or if it is a progress bar */
     PACE_EAGER, /* nothing is held: for a console's only regular writer */
     PACE_RAW    /* nothing is held or added, so lines may mix */
 } writer_pace;
@@ -26,14 +25,17 @@ typedef enum {
 typedef struct writer {
     console *to;
     writer_pace pace;
-    char tag[TAG_MAX_BYTES];
+    const char *tag;
     buffer held;        /* the unfinished line */
     size_t shown_bytes; /* how much of that has been previewed */
     bool cut_off;       /* another's text followed the preview, so the line must start again */
+    bool is_live;       /* it is a progress bar that has been previewed in a file or pipe */
+    int bar_pause_ms;   /* how long that bar last waited for the line; 0 if it is no bar */
     bool preview_due;
     timer preview;
 } writer;
 
+/* The tag is borrowed. */
 void writer_start(writer *self, console *to, writer_pace pace, const char *tag);
 void writer_write(writer *self, const char *data, size_t size_bytes);
 

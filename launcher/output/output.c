@@ -7,6 +7,7 @@
 #include "base/say.h"
 #include "base/scoped.h"
 #include "base/text.h"
+#include "output/prefix.h"
 #include "output/progress.h"
 #include "output/stream.h"
 
@@ -23,13 +24,13 @@ struct output {
     loop *events;
     const config *settings;
     int rank_count;
-    int first_rank;
     outlet outlets[STREAM_KINDS];
     int outlet_count; /* 1 if both kinds land in the same place, where their lines must not mix either */
     logs logs;
     writer messages;
     progress load;
     char *tail_text;
+    char **tags;      /* by local rank */
     stream streams[]; /* the template's pair, then each rank's */
 };
 
@@ -78,7 +79,7 @@ static bool is_shown(const output *self, int local_rank, stream_kind kind)
 
 static route choose_route(output *self, int local_rank, stream_kind kind)
 {
-    route way = {.pace = PACE_LINES, .keeps_tail = kind == STREAM_ERR};
+    route way = {.pace = PACE_LINES, .tag = "", .keeps_tail = kind == STREAM_ERR};
     if (!is_shown(self, local_rank, kind))
         return way;
     way.outlet = outlet_for(self, kind);
@@ -90,9 +91,10 @@ static route choose_route(output *self, int local_rank, stream_kind kind)
     if (self->rank_count == 1 && self->outlet_count > 1 && !way.outlet->console.sink.terminal)
         way.pace = PACE_EAGER;
     if (local_rank == OUTPUT_TEMPLATE && mode == OUTPUT_TAGGED)
-        snprintf(way.tag, sizeof way.tag, "[template] ");
-    else if (mode == OUTPUT_TAGGED || is_chosen(&self->settings->tee, local_rank, kind))
-        snprintf(way.tag, sizeof way.tag, "[rank %d] ", self->first_rank + local_rank);
+        way.tag = "[template] ";
+    else if (local_rank != OUTPUT_TEMPLATE &&
+             (mode == OUTPUT_TAGGED || is_chosen(&self->settings->tee, local_rank, kind)))
+        way.tag = self->tags[local_rank];
     return way;
 }
 
@@ -278,6 +280,19 @@ static rankrun_status open_logs(output *self, const char *run_id)
     return status;
 }
 
+static rankrun_status make_tags(output *self, int first_rank)
+{
+    const char *template = self->settings->log_line_prefix_template.value;
+    self->tags = calloc((size_t)self->rank_count, sizeof *self->tags);
+    for (int i = 0; self->tags && i < self->rank_count; i++) {
+        prefix_values values = {self->settings->role.value, first_rank + i, i};
+        self->tags[i] = prefix_expand(template ? template : "[rank ${rank}] ", &values);
+        if (!self->tags[i])
+            return error_no_memory();
+    }
+    return self->tags ? RANKRUN_OK : error_no_memory();
+}
+
 rankrun_status output_open(loop *events, const config *settings, const char *run_id, int rank_count, int first_rank,
                            output **opened)
 {
@@ -288,9 +303,10 @@ rankrun_status output_open(loop *events, const config *settings, const char *run
     self->events = events;
     self->settings = settings;
     self->rank_count = rank_count;
-    self->first_rank = first_rank;
 
-    rankrun_status status = open_outlets(self);
+    rankrun_status status = make_tags(self, first_rank);
+    if (status == RANKRUN_OK)
+        status = open_outlets(self);
     if (status == RANKRUN_OK) {
         console *for_messages = &outlet_for(self, STREAM_ERR)->console;
         writer_start(&self->messages, for_messages, PACE_EAGER, "");
@@ -324,6 +340,9 @@ void output_close(output *self)
     for (int i = 0; i < self->outlet_count; i++)
         sink_close(&self->outlets[i].console.sink);
     logs_close(&self->logs);
+    for (int i = 0; self->tags && i < self->rank_count; i++)
+        free(self->tags[i]);
+    free(self->tags);
     free(self->tail_text);
     free(self);
 }

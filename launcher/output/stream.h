@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     outlet *outlet; /* NULL if it is not shown */
     writer_pace pace;
-    char tag[TAG_MAX_BYTES];
+    const char *tag; /* borrowed */
     log_file log;
     bool keeps_tail;
 } route;

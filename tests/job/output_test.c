@@ -118,6 +118,19 @@ TEST(torchruns_flags_choose_what_is_shown)
     ck_assert_str_eq(test_read_file("logs/id/attempt_0/2/stdout.log"), "out 2\n");
 }
 
+TEST(a_prefix_template_goes_before_the_shown_lines_of_teed_streams_only)
+{
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    process job =
+        process_run(JOB("-n", "2", "--log-dir", "logs", "--rdzv-id", "id", "--tee", "1", "--log-line-prefix-template",
+                        "${hostname}:${role_name}${rank}: ", talk, "1:out=out\n", "1:err=err\n"));
+    assert_status(job, 0);
+    ck_assert_str_eq(job.out, test_format("%s:default1: out\n", host));
+    ck_assert_str_eq(job.err, "err\n");
+    ck_assert_str_eq(test_read_file("logs/id/attempt_0/1/stdout.log"), "out\n");
+}
+
 TEST_EACH(a_closed_reader_ends_the_job_as_it_would_a_pipeline, 2)
 {
     process job = process_start(JOB("-n", "2", "--max-restarts", "3", "--output", _i ? "raw" : "lines", talk,

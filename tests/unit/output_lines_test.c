@@ -26,9 +26,9 @@ TEST(tags_name_the_global_rank_on_every_line)
 {
     rig job = {.rank_count = 2, .settings.output.value = OUTPUT_TAGGED};
     rig_open(&job);
-    rig_print(&job, 1, RIG_OUT, "a\n\nb\rc");
+    rig_print(&job, 1, RIG_OUT, "a\n\nb");
     rig_print(&job, 0, RIG_OUT, "d\n");
-    rig_print(&job, 1, RIG_OUT, "\n");
+    rig_print(&job, 1, RIG_OUT, "\rc\n");
     ck_assert_str_eq(rig_read(&job, RIG_OUT), "[rank 9] a\n[rank 9] \n[rank 8] d\n[rank 9] b\rc\n");
     rig_close(&job);
 }
@@ -141,5 +141,60 @@ TEST(raw_output_does_not_go_through_the_launcher)
     char seen[4] = "";
     ck_assert_int_eq(read(job.readers[RIG_OUT], seen, sizeof seen - 1), 2);
     ck_assert_str_eq(seen, "ab");
+    rig_close(&job);
+}
+
+TEST_EACH(a_progress_bar_shows_as_it_goes_and_goes_on_below_another_ranks_line, COUNT_OF(kinds))
+{
+    rig job = {.kind = kinds[_i], .rank_count = 2};
+    rig_open(&job);
+    rig_print(&job, 1, RIG_ERR, "no ");
+    rig_print(&job, 0, RIG_ERR, "\r1%");
+    rig_await(&job, RIG_ERR, "1%");
+    rig_print(&job, 0, RIG_ERR, "\r2%");
+    ck_assert_str_eq(rig_await(&job, RIG_ERR, "2%"), "\r1%\r2%");
+    rig_print(&job, 1, RIG_ERR, "bar\n");
+    rig_print(&job, 0, RIG_ERR, _i ? "\r3%\n" : "\n");
+    ck_assert_str_eq(rig_read(&job, RIG_ERR), _i ? "\r1%\r2%\nno bar\n\r3%\n" : "\r1%\r2%\nno bar\n");
+    rig_close(&job);
+}
+
+TEST(the_bars_of_several_ranks_get_a_tagged_line_each_and_not_one_for_each_step)
+{
+    rig job = {.rank_count = 2, .settings.output.value = OUTPUT_TAGGED};
+    rig_open(&job);
+    rig_print(&job, 0, RIG_ERR, "\ra");
+    rig_print(&job, 1, RIG_ERR, "\rb");
+    rig_await(&job, RIG_ERR, "\r[rank 8] a");
+    assert_contains(rig_await(&job, RIG_ERR, "\r[rank 9] b"), "\n[rank ");
+    for (int step = 0; step < 100; step++) {
+        rig_print(&job, 0, RIG_ERR, "\ra");
+        rig_print(&job, 1, RIG_ERR, "\rb");
+    }
+    output_end_attempt(job.output);
+    int lines = 0, steps = 0;
+    char *rest = test_format("%s", rig_read(&job, RIG_ERR));
+    for (const char *line; (line = strsep(&rest, "\n")); lines++) {
+        const char *step = strncmp(line, "[rank 8] ", 9) == 0 ? "\r[rank 8] a" : "\r[rank 9] b";
+        for (line += strlen("[rank 8] "); *line; line += strlen(step), steps++)
+            ck_assert_msg(strncmp(line, step, strlen(step)) == 0, "%s", line);
+    }
+    ck_assert(steps == 202 && lines < 20);
+    rig_close(&job);
+}
+
+static const char *const prefixes[][2] = {
+    {"[${role_name}${local_rank}]:", "[trainer1]:"},
+    {"$rank/$local_rank ", "9/1 "},
+    {"$$rank $$$rank $ranks ${rank ${RANK} $ %s$", "$rank $9 $ranks ${rank ${RANK} $ %s$"},
+};
+
+TEST_EACH(a_prefix_template_is_filled_in_as_torchrun_does_it, COUNT_OF(prefixes))
+{
+    rig job = {.rank_count = 2, .settings = {.output.value = OUTPUT_TAGGED, .role.value = "trainer"}};
+    job.settings.log_line_prefix_template.value = prefixes[_i][0];
+    rig_open(&job);
+    rig_print(&job, 1, RIG_OUT, "a\nb\n");
+    ck_assert_str_eq(rig_read(&job, RIG_OUT), test_format("%sa\n%sb\n", prefixes[_i][1], prefixes[_i][1]));
     rig_close(&job);
 }
