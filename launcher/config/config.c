@@ -1,7 +1,6 @@
 /* Reads a config from its three sources, and checks what no one setting can show. */
 #include "config/config.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/say.h"
@@ -73,25 +72,6 @@ static void command_check(reader *self)
         faults_add(self->faults, NO_ORIGIN, "no program to run; try \"rankrun -n 4 PROGRAM\" or \"rankrun --help\"");
 }
 
-static rankrun_status node_range_refuse(reader *self)
-{
-    char *command = NULL;
-    size_t size_bytes;
-    FILE *out = open_memstream(&command, &size_bytes);
-    if (!out)
-        return error_no_memory();
-    flags_print_under_torchrun(self, out);
-    bool is_whole = !ferror(out);
-    is_whole = fclose(out) == 0 && is_whole && command;
-    if (is_whole)
-        faults_add(self->faults, self->node_range.origin,
-                   "rankrun cannot run a changing number of nodes (%s); %slet torchrun start it on each:\n  %s",
-                   self->node_range.value, self->node_range.origin.kind == ORIGIN_FILE ? "remove this key, and " : "",
-                   command);
-    free(command);
-    return is_whole ? RANKRUN_OK : error_no_memory();
-}
-
 /* Without this, a mistyped number of ranks would also put every rank that is named outside the job. */
 static void ranks_assume(config *result)
 {
@@ -110,8 +90,6 @@ static void job_read(reader *self)
     if (result->file.value)
         file_read(self, result->file.value);
     command_check(self);
-    if (self->node_range.value)
-        reader_check(self, NO_ORIGIN, node_range_refuse(self));
     if (self->ranks_refused)
         ranks_assume(result);
     reader_check(self, NO_ORIGIN, precedence_settle(result));
@@ -133,6 +111,12 @@ rankrun_status config_read(int argc, char **argv, char **envp, config *result, f
     if (self.out_of_memory)
         return error_no_memory();
     return found->count > faults_before ? error_set(RANKRUN_E_INVALID, "the settings have faults") : RANKRUN_OK;
+}
+
+void config_say_warnings(const config *self)
+{
+    for (size_t i = 0; i < self->warning_count; i++)
+        say(SAY_NOTICE, "%s", self->warnings[i]);
 }
 
 void config_free(config *self)

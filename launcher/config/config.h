@@ -37,7 +37,8 @@ typedef enum {
 enum {
     RANKS_AUTO = -1,
     RANKS_CPU = -2,
-    RANKS_GPU = -3
+    RANKS_GPU = -3,
+    RANKS_XPU = -4
 };
 
 /* What a device may be besides a CUDA ordinal. */
@@ -97,6 +98,12 @@ typedef struct {
     const char *host; /* NULL if there is none; an IPv6 address has no brackets */
     int port;         /* or CONFIG_NONE */
 } endpoint_setting;
+
+typedef struct {
+    origin origin;
+    int value; /* the fewest that the job may have */
+    int most;  /* more than `value` for an elastic job */
+} nodes_setting;
 
 typedef struct {
     origin origin;
@@ -180,7 +187,7 @@ typedef struct config {
     bool_setting module;
     bool_setting no_python;
     bool_setting run_path;
-    int_setting ranks;        /* 1 to CONFIG_MAX_RANKS, or RANKS_AUTO, RANKS_CPU or RANKS_GPU */
+    int_setting ranks;        /* 1 to CONFIG_MAX_RANKS, or one of the RANKS_ values */
     int_setting start_method; /* a start_method */
     text_setting preload;     /* names joined by commas alone, such as "auto,transformers"; or "none" */
     int_setting max_restarts;
@@ -192,7 +199,7 @@ typedef struct config {
     int_setting bind;       /* a bind_mode */
 
     /* [job], as torchrun has them. Where one was not given, an engine's value comes before its default. */
-    int_setting nnodes;    /* default 1 */
+    nodes_setting nnodes;  /* default 1 */
     int_setting node_rank; /* default 0 */
     text_setting master_addr;
     int_setting master_port; /* 0 to 65535, or CONFIG_NONE */
@@ -200,7 +207,9 @@ typedef struct config {
     text_setting rdzv_id;
     text_setting rdzv_backend;
     endpoint_setting rdzv_endpoint;
-    text_setting role; /* default "default" */
+    text_setting rdzv_conf;
+    duration_setting exit_barrier_timeout; /* has no default of ours */
+    text_setting role;                     /* default "default" */
     text_setting local_addr;
     signals_setting signals_to_handle; /* default TERM, INT, HUP and QUIT */
     bool_setting virtual_local_rank;
@@ -232,6 +241,10 @@ typedef struct config {
     rank_selector *selectors;
     size_t selector_count;
 
+    /* What was given but will not be obeyed, each as a message for the user. */
+    const char **warnings;
+    size_t warning_count;
+
     struct arena_block *arena; /* owns all that the fields above point to */
 } config;
 
@@ -240,6 +253,8 @@ typedef struct config {
  * stages can look for their own faults. RANKRUN_E_LIMIT means that memory ran out. Call config_free() in every case. */
 rankrun_status config_read(int argc, char **argv, char **envp, config *result, faults *found);
 void config_free(config *self);
+
+void config_say_warnings(const config *self);
 
 /* The effective settings, as an INI file that reads back the same from any folder. Check `out` for write errors. */
 rankrun_status config_print(const config *self, FILE *out);

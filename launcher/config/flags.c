@@ -47,19 +47,25 @@ static const char *origin_name(reader *self, const setting *flag, const char *va
     return arena_format(&self->config->arena, "%s", setting_flag(flag).text);
 }
 
+/* As with any option the last wins, but two models are likely a teacher and a student, and both wanted. */
+static void replaced_model_warn(reader *self, const char *earlier)
+{
+    const char *later = self->config->model.value;
+    if (earlier && strcmp(earlier, later) != 0)
+        reader_warn(self, arena_format(&self->config->arena, "--model: a job has one model, so %s replaces %s",
+                                       text_quote(later).text, text_quote(earlier).text));
+}
+
 /* `value` is what was attached to the flag, or NULL. */
 static void flag_apply(reader *self, const setting *flag, const char *value, arguments *rest)
 {
     if (flag->argument && !value && rest->next < rest->end && strncmp(*rest->next, "--", 2) != 0)
         value = *rest->next++;
     origin where = {.kind = ORIGIN_FLAG, .name = origin_name(self, flag, value)};
-    flag_use *uses = arena_grow(&self->config->arena, self->flags, self->flag_count, sizeof *uses);
-    if (!where.name || !uses) {
+    if (!where.name) {
         reader_check(self, NO_ORIGIN, error_no_memory());
         return;
     }
-    uses[self->flag_count++] = (flag_use){flag, value};
-    self->flags = uses;
 
     if (flag->argument && !value) {
         faults_add(self->faults, where, "a value is missing; write %s %s", where.name, flag->argument);
@@ -69,8 +75,10 @@ static void flag_apply(reader *self, const setting *flag, const char *value, arg
     } else if (flag->offset == offsetof(config, file) && self->config->file.value) {
         faults_add(self->faults, where, "a job has one config file; give this option once");
     } else {
+        const char *earlier_model = self->config->model.value;
         assignment given = reader_assignment(self, flag, value ? value : "yes", where);
         reader_assign(self, &given);
+        replaced_model_warn(self, earlier_model);
     }
 }
 
@@ -225,39 +233,4 @@ void flags_read(reader *self, int argc, char **argv)
     }
     if (rest.next < rest.end && !reader_check(self, NO_ORIGIN, command_keep(self->config, rest)))
         self->may_lack_command = true;
-}
-
-static void uses_print(const reader *self, bool joins_nodes, FILE *out)
-{
-    for (size_t i = 0; i < self->flag_count; i++) {
-        flag_use use = self->flags[i];
-        if (use.setting->joins_nodes != joins_nodes || use.setting->type == &type_nodes)
-            continue;
-        fprintf(out, " %s%s", setting_flag(use.setting).text, use.value ? "=" : "");
-        if (use.value)
-            words_print_argument(use.value, false, out);
-    }
-}
-
-void flags_print_under_torchrun(const reader *self, FILE *out)
-{
-    const config *given = self->config;
-    fprintf(out, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --nnodes=%s --nproc-per-node=1",
-            self->node_range.value);
-    uses_print(self, true, out);
-    /* torchrun reads the same variables, but not the file. */
-    if (given->rdzv_backend.origin.kind < ORIGIN_VARIABLE)
-        fputs(" --rdzv-backend=c10d", out);
-    if (given->rdzv_endpoint.origin.kind < ORIGIN_VARIABLE)
-        fputs(" --rdzv-endpoint=HOST:PORT", out);
-    fputs(" --no-python rankrun", out);
-    if (given->ranks.origin.kind == ORIGIN_VARIABLE) {
-        fputs(" --ranks=", out);
-        type_number.print(letter_find('n'), &given->ranks, out);
-    }
-    uses_print(self, false, out);
-    for (size_t i = 0; i < given->command.argc && given->command.origin.kind == ORIGIN_FLAG; i++) {
-        fputc(' ', out);
-        words_print_argument(given->command.argv[i], false, out);
-    }
 }

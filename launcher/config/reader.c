@@ -15,6 +15,18 @@ bool reader_check(reader *self, origin where, rankrun_status status)
     return status == RANKRUN_OK;
 }
 
+void reader_warn(reader *self, const char *text)
+{
+    config *result = self->config;
+    const char **warnings = arena_grow(&result->arena, result->warnings, result->warning_count, sizeof *warnings);
+    if (!warnings || !text) {
+        reader_check(self, NO_ORIGIN, error_no_memory());
+        return;
+    }
+    warnings[result->warning_count++] = text;
+    result->warnings = warnings;
+}
+
 assignment reader_assignment(reader *self, const setting *target, const char *text, origin where)
 {
     return (assignment){.config = self->config,
@@ -49,11 +61,9 @@ void reader_assign(reader *self, const assignment *given)
     config discarded;
     rankrun_status status = value_read(given, is_beaten ? (origin *)((char *)&discarded + offset) : field);
 
-    if (status == RANKRUN_E_UNSUPPORTED) {
-        if (!is_beaten && !self->node_range.value)
-            self->node_range = (text_setting){given->origin, given->text};
-    } else if (!reader_check(self, given->origin, status) && !is_beaten) {
+    if (!reader_check(self, given->origin, status) && !is_beaten) {
         self->ranks_refused |= offset == offsetof(config, ranks);
-        self->may_lack_command |= offset == offsetof(config, command) || offset == offsetof(config, file);
+        self->may_lack_command |= offset == offsetof(config, command) || offset == offsetof(config, file) ||
+                                  given->setting->group == GROUP_REFUSED;
     }
 }

@@ -3,19 +3,10 @@
 
 #include "config/settings.h"
 
-/* One option of the command line. */
-typedef struct {
-    const setting *setting;
-    const char *value; /* NULL if it was given none */
-} flag_use;
-
 typedef struct {
     config *config;
     faults *faults;
     char **envp;
-    flag_use *flags;
-    size_t flag_count;
-    text_setting node_range; /* an elastic --nnodes, which is refused once the rest is known */
     bool ranks_refused;
     bool may_lack_command; /* a fault may have hidden it, so its absence is no news */
     bool out_of_memory;
@@ -23,6 +14,9 @@ typedef struct {
 
 /* Turns a failure, whose message is rankrun_last_error(), into a fault. Returns whether `status` is RANKRUN_OK. */
 bool reader_check(reader *self, origin where, rankrun_status status);
+
+/* Adds a text from the config's arena to its warnings. NULL means that memory ran out. */
+void reader_warn(reader *self, const char *text);
 
 /* An assignment of a copy of `text`, with paths starting from the caller's directory. Its text is NULL if memory ran
  * out, which reader_assign() reports. */
@@ -35,6 +29,3 @@ void reader_assign(reader *self, const assignment *given);
 void flags_read(reader *self, int argc, char **argv);
 void variables_read(reader *self);
 void file_read(reader *self, const char *path);
-
-/* The same job as a command in which torchrun starts one rankrun on each node of `node_range`. */
-void flags_print_under_torchrun(const reader *self, FILE *out);

@@ -13,7 +13,8 @@ enum {
     MAX_NUMA_NODE = 1023
 };
 
-static const keyword rank_counts[] = {{"auto", RANKS_AUTO}, {"cpu", RANKS_CPU}, {"gpu", RANKS_GPU}, {NULL, 0}};
+static const keyword rank_counts[] = {
+    {"auto", RANKS_AUTO}, {"cpu", RANKS_CPU}, {"gpu", RANKS_GPU}, {"xpu", RANKS_XPU}, {NULL, 0}};
 static const keyword start_methods[] = {
     {"spawn", START_SPAWN}, {"fork", START_FORK}, {"forkserver", START_FORKSERVER}, {NULL, 0}};
 static const keyword output_modes[] = {
@@ -71,14 +72,14 @@ static const setting settings[] = {
      .help = "what each rank runs, split as a shell would; no shell runs"},
     {ROW(JOB, "ranks", JOB, type_number), FIELD(ranks), .letter = 'n', .argument = "N", .fallback = "1",
      .least = 1, .most = CONFIG_MAX_RANKS, .keywords = rank_counts,
-     .help = "ranks on this node: a number, cpu, gpu, or auto (the GPUs, else the CPUs)"},
+     .help = "ranks on this node: a number, cpu, gpu, xpu, or auto (the GPUs, else the CPUs)"},
     {ROW(JOB, "start_method", TORCHRUN_JOB, type_number), FIELD(start_method), .argument = "METHOD",
      .fallback = "spawn", .keywords = start_methods,
      .help = "how ranks are made: spawn, fork or forkserver"},
     {ROW(JOB, "preload", JOB, type_modules), FIELD(preload), .argument = "MODULES", .fallback = "auto",
      .help = "Python modules that forkserver imports once, or none; auto is NumPy and torch, if the script has them"},
     {ROW(JOB, "max_restarts", TORCHRUN_JOB, type_number), FIELD(max_restarts), .argument = "N", .fallback = "0",
-     .most = INT_MAX, .joins_nodes = true,
+     .most = INT_MAX,
      .help = "how often to start all ranks again after a failure"},
     {ROW(JOB, "grace", JOB, type_duration), FIELD(grace), .argument = "TIME", .fallback = "30s",
      .help = "the time from SIGTERM to SIGKILL"},
@@ -136,28 +137,30 @@ static const setting settings[] = {
      .least = 1, .most = CONFIG_MAX_RANKS, .keywords = rank_counts,
      .help = "the same as --ranks"},
     {ROW(TORCHRUN, "nnodes", TORCHRUN_JOB, type_nodes), FIELD(nnodes), .argument = "N", .fallback = "1",
-     .least = 1, .most = CONFIG_MAX_NODES, .joins_nodes = true,
-     .help = "the number of nodes, as N or N:N; for an elastic range, run rankrun under torchrun"},
+     .least = 1, .most = CONFIG_MAX_NODES,
+     .help = "the number of nodes, or MIN:MAX for an elastic job"},
     {ROW(TORCHRUN, "node_rank", TORCHRUN_JOB, type_number), FIELD(node_rank), .argument = "N", .fallback = "0",
-     .most = CONFIG_MAX_NODES - 1, .joins_nodes = true,
+     .most = CONFIG_MAX_NODES - 1,
      .help = "this node's place among them"},
     {ROW(TORCHRUN, "master_addr", TORCHRUN_JOB, type_text), FIELD(master_addr), .argument = "HOST",
-     .joins_nodes = true,
      .help = "the address of node 0"},
     {ROW(TORCHRUN, "master_port", TORCHRUN_JOB, type_number), FIELD(master_port), .argument = "PORT",
-     .most = UINT16_MAX, .joins_nodes = true,
+     .most = UINT16_MAX,
      .help = "the port there; if not given, a free one for one node and 29500 for more"},
-    {ROW(TORCHRUN, "standalone", TORCHRUN_JOB, type_switch), FIELD(standalone), .joins_nodes = true,
+    {ROW(TORCHRUN, "standalone", TORCHRUN_JOB, type_switch), FIELD(standalone),
      .help = "one node, a free port and a fresh run id, whatever the rdzv settings say"},
-    {ROW(TORCHRUN, "rdzv_id", TORCHRUN_JOB, type_text), FIELD(rdzv_id), .argument = "ID", .joins_nodes = true,
+    {ROW(TORCHRUN, "rdzv_id", TORCHRUN_JOB, type_text), FIELD(rdzv_id), .argument = "ID",
      .help = "the run's id, for TORCHELASTIC_RUN_ID"},
     {ROW(TORCHRUN, "rdzv_backend", TORCHRUN_JOB, type_text), FIELD(rdzv_backend), .argument = "NAME",
-     .joins_nodes = true,
-     .help = "honoured on one node, and where a flag or an engine gives the node's rank"},
+     .help = "static, or a rendezvous of torch's such as c10d, which is held if nothing else places the nodes"},
     {ROW(TORCHRUN, "rdzv_endpoint", TORCHRUN_JOB, type_endpoint), FIELD(rdzv_endpoint), .argument = "HOST[:PORT]",
-     .joins_nodes = true,
-     .help = "the master's address and port, in the same cases; port 0 picks a free one"},
-    {ROW(TORCHRUN, "local_addr", TORCHRUN_JOB, type_text), FIELD(local_addr), .argument = "HOST", .joins_nodes = true,
+     .help = "where the rendezvous is, or without one the master; port 0 picks a free one"},
+    {ROW(TORCHRUN, "rdzv_conf", TORCHRUN_JOB, type_text), FIELD(rdzv_conf), .argument = "CONF",
+     .help = "KEY=VALUE,... for the rendezvous, if one is held"},
+    {ROW(TORCHRUN, "exit_barrier_timeout", TORCHRUN_JOB, type_duration), FIELD(exit_barrier_timeout),
+     .argument = "SECONDS",
+     .help = "how long a node that has finished waits for the others, if a rendezvous is held"},
+    {ROW(TORCHRUN, "local_addr", TORCHRUN_JOB, type_text), FIELD(local_addr), .argument = "HOST",
      .help = "this node's address"},
     {ROW(TORCHRUN, "role", TORCHRUN_JOB, type_text), FIELD(role), .argument = "NAME", .fallback = "default",
      .help = "the ranks' ROLE_NAME"},
@@ -183,12 +186,9 @@ static const setting settings[] = {
     {ROW(TORCHRUN, "numa_binding", TORCHRUN, type_number), FIELD(bind), .argument = "MODE", .keywords = numa_bindings,
      .help = "node is --bind numa, and exclusive is --bind cores; other modes are refused"},
 
-    {ROW(IGNORED, "rdzv_conf", TORCHRUN, type_ignored), .argument = "CONF", .joins_nodes = true,
-     .help = "rankrun holds no rendezvous"},
-    {ROW(IGNORED, "monitor_interval", TORCHRUN, type_ignored), .argument = "SECONDS", .joins_nodes = true,
+    {ROW(IGNORED, "monitor_interval", TORCHRUN, type_ignored), .argument = "SECONDS",
      .help = "rankrun learns of an exit at once"},
     {ROW(IGNORED, "event_log_handler", TORCHRUN, type_ignored), .argument = "null", .keywords = only_null,
-     .joins_nodes = true,
      .help = "rankrun emits no events, and refuses any other handler"},
 
     {ROW(REFUSED, "logs_specs", TORCHRUN, type_refused), .argument = "NAME",
@@ -197,6 +197,8 @@ static const setting settings[] = {
      .help = "use --log-dir, and grep the stdout.log files"},
     {ROW(REFUSED, "duplicate_stderr_filters", TORCHRUN, type_refused), .argument = "TEXTS",
      .help = "use --log-dir, and grep the stderr.log files"},
+    {ROW(REFUSED, "print_completion", TORCHRUN, type_refused), .argument = "SHELL",
+     .help = "the completion for bash is installed as share/bash-completion/completions/rankrun"},
 };
 /* clang-format on */
 

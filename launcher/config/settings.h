@@ -68,7 +68,6 @@ struct setting {
     int least, most; /* the range of a number; `most` is 0 if only keywords will do */
     int constant;    /* the action, verbosity or policy that it stands for */
     char letter;
-    bool joins_nodes; /* under an outer torchrun, this is that launcher's to be given */
 };
 
 /* NULL past the end. */

@@ -7,8 +7,7 @@
 extern const value_type type_number, type_switch, type_duration, type_text, type_path, type_command, type_modules,
     type_device, type_rank_set;
 
-/* In values_torchrun.c: the forms that only torchrun's settings have. type_nodes gives RANKRUN_E_UNSUPPORTED, with no
- * message, for an elastic range. */
+/* In values_torchrun.c: the forms that only torchrun's settings have. */
 extern const value_type type_nodes, type_endpoint, type_signals, type_streams, type_line_prefix, type_ignored,
     type_refused;
 

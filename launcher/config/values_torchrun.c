@@ -22,17 +22,19 @@ static rankrun_status nodes_read(const assignment *given, void *field)
         return status;
     if (least > most)
         return error_set(RANKRUN_E_INVALID, "the range %d:%d runs backwards", least, most);
-    if (least < most) {
-        sprintf(given->text, "%d:%d", least, most); /* as it goes into a command; no longer than it was typed */
-        return RANKRUN_E_UNSUPPORTED;
-    }
-    ((int_setting *)field)->value = least;
+    nodes_setting *nodes = field;
+    nodes->value = least;
+    nodes->most = most;
     return RANKRUN_OK;
 }
 
 static void nodes_print(const setting *self, const void *field, FILE *out)
 {
-    type_number.print(self, field, out);
+    (void)self;
+    const nodes_setting *nodes = field;
+    fprintf(out, "%d", nodes->value);
+    if (nodes->most > nodes->value)
+        fprintf(out, ":%d", nodes->most);
 }
 
 const value_type type_nodes = {.read = nodes_read, .print = nodes_print};

@@ -16,7 +16,6 @@ typedef struct {
     const config *settings;
     char *const *envp;
     engine_view outer;
-    bool has_node_rank; /* a setting or the engine gave it */
     faults *found;
 } inquiry;
 
@@ -25,58 +24,93 @@ static bool backend_is(const config *settings, const char *name)
     return strcmp(settings->rdzv_backend.value ? settings->rdzv_backend.value : "static", name) == 0;
 }
 
-/* The engine's tasks are the job's nodes, unless the settings give another count or another rank. */
-static void settle_nodes(inquiry *self, cluster *place)
+/* Under a rendezvous torchrun ignores the node rank, so job scripts pass 0 on every node. The engine then knows better,
+ * unless the nodes were numbered so that node 0 is this one, which has the endpoint. */
+static bool obeys_node_rank(const inquiry *self, bool counts_agree)
 {
-    const int_setting *nnodes = &self->settings->nnodes, *node_rank = &self->settings->node_rank;
+    const config *settings = self->settings;
+    if (!origin_given(settings->node_rank.origin))
+        return false;
+    if (settings->node_rank.value > 0 || backend_is(settings, "static") || !counts_agree)
+        return true;
+    const char *host = environment_get(self->envp, "SLURMD_NODENAME"), *endpoint = settings->rdzv_endpoint.host;
+    return host && endpoint && strcmp(host, endpoint) == 0 && strcmp(host, self->outer.first_host) != 0;
+}
+
+/* An outer torchrun has already chosen among a range of nodes, and a standalone job never grows. */
+static void settle_count(const inquiry *self, cluster *place)
+{
+    const nodes_setting *nnodes = &self->settings->nnodes;
+    int task_count = self->outer.task_count;
+    bool is_chosen = self->outer.engine == ENGINE_TORCHRUN && task_count >= nnodes->value && task_count <= nnodes->most;
+    place->node_count = place->max_node_count = task_count;
+    if (origin_given(nnodes->origin) && !is_chosen) {
+        place->node_count = nnodes->value;
+        place->max_node_count = self->settings->standalone.value ? nnodes->value : nnodes->most;
+    }
+}
+
+static void settle_rendezvous(const inquiry *self, cluster *place, bool has_rank)
+{
+    const config *settings = self->settings;
+    bool is_static = backend_is(settings, "static"), is_elastic = place->max_node_count > place->node_count;
+    bool is_unplaced = !is_static && !has_rank && place->engine == ENGINE_NONE;
+    if (place->max_node_count == 1 || place->engine == ENGINE_TORCHRUN)
+        return;
+    if (is_elastic || is_unplaced || settings->max_restarts.value > 0) {
+        /* torchrun's static backend would hand each attempt the last one's store, and tell no node of a failure. */
+        place->rendezvous.backend = is_static ? "c10d" : settings->rdzv_backend.value;
+        place->rendezvous.keeps_place = is_static && !is_elastic;
+    } else if (!is_static && place->engine == ENGINE_NONE && place->node_rank == 0) {
+        place->warning = "this is node 0, as --node-rank says; if every node is given 0, leave that option out, and "
+                         "the rendezvous will number them";
+    }
+}
+
+/* Whether the nodes get their ranks from a rendezvous that is yet to be held. */
+static bool awaits_place(const cluster *place)
+{
+    return place->rendezvous.backend && !place->rendezvous.keeps_place;
+}
+
+/* The engine's tasks are the job's nodes, unless the settings give another count or another rank. */
+static void settle_nodes(const inquiry *self, cluster *place)
+{
+    const nodes_setting *nnodes = &self->settings->nnodes;
+    const int_setting *node_rank = &self->settings->node_rank;
     const engine_view *outer = &self->outer;
-    bool has_count = origin_given(nnodes->origin), has_rank = origin_given(node_rank->origin);
-    place->node_count = has_count ? nnodes->value : outer->task_count;
-    bool counts_agree = place->node_count == outer->task_count;
+    settle_count(self, place);
+    bool counts_agree = place->node_count == outer->task_count, has_rank = obeys_node_rank(self, counts_agree);
     place->node_rank = has_rank ? node_rank->value : counts_agree ? outer->task_rank : 0;
     place->engine = counts_agree && place->node_rank == outer->task_rank ? outer->engine : ENGINE_NONE;
-    self->has_node_rank = has_rank || place->engine != ENGINE_NONE;
+    settle_rendezvous(self, place, has_rank);
+    if (awaits_place(place))
+        place->node_rank = 0;
 
     if (place->node_rank >= place->node_count) {
         faults_add(self->found, node_rank->origin, "node rank %d is outside a job of %d node%s; check --nnodes",
                    place->node_rank, place->node_count, place->node_count == 1 ? "" : "s");
         place->node_rank = 0;
     }
-    if (!counts_agree && !has_rank && place->node_count > 1 && outer->task_count > 1)
+    if (!counts_agree && !has_rank && !awaits_place(place) && place->node_count > 1 && outer->task_count > 1)
         faults_add(self->found, nnodes->origin,
                    "the job has %d nodes, but %s started %d tasks; start one task on each node, or give --node-rank",
                    place->node_count, engine_title(outer->engine), outer->task_count);
-    /* Most often this is a shell from "srun --pty -n 8", whose other tasks will never join. */
-    if (place->engine == ENGINE_SLURM && !has_count && outer->host_count > 0 && outer->task_count > outer->host_count)
+    if (place->engine == ENGINE_SLURM && !origin_given(nnodes->origin) && outer->host_count > 0 &&
+        outer->task_count > outer->host_count)
         faults_add(self->found, NO_ORIGIN,
                    "this Slurm step has %d tasks on %d node%s, but one rankrun starts all the ranks of a node; use "
                    "srun --ntasks-per-node=1, or --standalone for a job of this node alone",
                    outer->task_count, outer->host_count, outer->host_count == 1 ? "" : "s");
-}
-
-static void check_across_nodes(const inquiry *self, const cluster *place)
-{
-    const config *settings = self->settings;
-    if (settings->standalone.value)
-        faults_add(self->found, settings->standalone.origin,
+    if (self->settings->standalone.value && place->node_count > 1)
+        faults_add(self->found, self->settings->standalone.origin,
                    "a standalone job has one node, not %d; leave out --standalone or --nnodes", place->node_count);
-    if (!backend_is(settings, "static") && !self->has_node_rank)
-        faults_add(self->found, settings->rdzv_backend.origin,
-                   "rankrun holds no rendezvous, so %s cannot give this node its rank; give --node-rank, or start "
-                   "rankrun from srun, mpirun or torchrun",
-                   text_quote(settings->rdzv_backend.value).text);
-    if (settings->max_restarts.value > 0 && place->engine != ENGINE_TORCHRUN)
-        faults_add(self->found, settings->max_restarts.origin,
-                   "max_restarts works on one node only, and this job has %d; let torchrun restart it: "
-                   "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 torchrun --max-restarts %d --nproc-per-node 1 ... --no-python "
-                   "rankrun ...",
-                   place->node_count, settings->max_restarts.value);
 }
 
-/* Under etcd the endpoint is another server, and under --standalone torchrun ignores it. */
-static const endpoint_setting *master_endpoint(const config *settings)
+/* Under etcd the endpoint is another server, of use only to a rendezvous. Under --standalone torchrun ignores it. */
+static const endpoint_setting *master_endpoint(const config *settings, const cluster *place)
 {
-    bool is_master = backend_is(settings, "static") || backend_is(settings, "c10d");
+    bool is_master = backend_is(settings, "static") || backend_is(settings, "c10d") || place->rendezvous.backend;
     return settings->rdzv_endpoint.host && is_master && !settings->standalone.value ? &settings->rdzv_endpoint : NULL;
 }
 
@@ -85,13 +119,13 @@ static const endpoint_setting *master_endpoint(const config *settings)
 static bool inherits_master(const inquiry *self, const cluster *place)
 {
     return place->engine == ENGINE_TORCHRUN ||
-           (place->node_count > 1 && !environment_get(self->envp, "TORCHELASTIC_RUN_ID"));
+           (place->max_node_count > 1 && !environment_get(self->envp, "TORCHELASTIC_RUN_ID"));
 }
 
 static const char *choose_address(const inquiry *self, const cluster *place)
 {
     const config *settings = self->settings;
-    const endpoint_setting *endpoint = master_endpoint(settings);
+    const endpoint_setting *endpoint = master_endpoint(settings, place);
     const char *inherited = environment_get(self->envp, "MASTER_ADDR");
     if (endpoint)
         return endpoint->host;
@@ -99,17 +133,28 @@ static const char *choose_address(const inquiry *self, const cluster *place)
         return settings->master_addr.value;
     if (inherited && inherits_master(self, place))
         return inherited;
-    if (place->node_rank == 0 && settings->local_addr.value)
+    if (place->node_rank == 0 && settings->local_addr.value && !awaits_place(place))
         return settings->local_addr.value;
-    if (place->node_count == 1)
+    if (place->max_node_count == 1)
         return "127.0.0.1";
-    return place->engine != ENGINE_NONE && self->outer.first_host[0] ? self->outer.first_host : NULL;
+    bool asks_engine = place->engine != ENGINE_NONE || awaits_place(place);
+    return asks_engine && self->outer.first_host[0] ? self->outer.first_host : NULL;
+}
+
+/* torchrun takes an IPv6 address in brackets, and gives it to the ranks without. */
+static void copy_without_brackets(const char *address, char *to, size_t capacity_bytes)
+{
+    int length = (int)strlen(address), margin = address[0] == '[' && address[length - 1] == ']';
+    snprintf(to, capacity_bytes, "%.*s", length - 2 * margin, address + margin);
 }
 
 static void settle_address(const inquiry *self, cluster *place)
 {
     const char *address = choose_address(self, place);
-    if (!address)
+    if (!address && awaits_place(place))
+        faults_add(self->found, NO_ORIGIN,
+                   "the nodes must meet at a rendezvous, and nothing tells where; give --rdzv-endpoint HOST:PORT");
+    else if (!address)
         faults_add(self->found, NO_ORIGIN,
                    "the job has %d nodes, and nothing tells the address of node 0; give it with --master-addr",
                    place->node_count);
@@ -117,12 +162,12 @@ static void settle_address(const inquiry *self, cluster *place)
         faults_add(self->found, NO_ORIGIN, "the master's address %s is longer than a host name can be",
                    text_quote(address).text);
     else
-        snprintf(place->master_addr, sizeof place->master_addr, "%s", address);
+        copy_without_brackets(address, place->master_addr, sizeof place->master_addr);
 }
 
 static void settle_port(const inquiry *self, cluster *place)
 {
-    const endpoint_setting *endpoint = master_endpoint(self->settings);
+    const endpoint_setting *endpoint = master_endpoint(self->settings, place);
     int_setting port = self->settings->master_port;
     if (endpoint && endpoint->port != CONFIG_NONE)
         port = (int_setting){endpoint->origin, endpoint->port};
@@ -130,21 +175,35 @@ static void settle_port(const inquiry *self, cluster *place)
         faults_add(self->found, port.origin,
                    "port 0 picks a free port, which the other nodes cannot know; give one, such as %d", DEFAULT_PORT);
 
-    place->master_port = place->node_count > 1 ? DEFAULT_PORT : 0;
+    place->master_port = place->max_node_count > 1 ? DEFAULT_PORT : 0;
     if (port.value != CONFIG_NONE)
         place->master_port = port.value;
     else if (inherits_master(self, place))
         place->master_port = engine_number(self->envp, "MASTER_PORT", 1, MAX_PORT, place->master_port, self->found);
 }
 
+/* The rendezvous is where the master would be. A backend has its own default for an endpoint with no port. */
+static void settle_endpoint(const inquiry *self, cluster *place)
+{
+    const endpoint_setting *given = &self->settings->rdzv_endpoint;
+    char port[16] = "";
+    if (!given->host || given->port != CONFIG_NONE || backend_is(self->settings, "static"))
+        snprintf(port, sizeof port, ":%d", place->master_port);
+    phrase *endpoint = &place->rendezvous.endpoint;
+    snprintf(endpoint->text, sizeof endpoint->text, strchr(place->master_addr, ':') ? "[%s]%s" : "%s%s",
+             place->master_addr, port);
+}
+
 /* Nodes cannot agree on a fresh id, so with none given they have torchrun's default. */
 static void settle_run_id(const inquiry *self, cluster *place)
 {
     const text_setting *given = &self->settings->rdzv_id;
-    const char *id = place->node_count > 1 ? "none" : "";
+    const char *id = place->max_node_count > 1 ? "none" : "";
+    /* Nodes that several job steps start can meet at a rendezvous only if the id is not their step's. */
+    bool is_one_step = !place->rendezvous.backend || self->outer.task_count == place->max_node_count;
     if (given->value)
         id = given->value;
-    else if (place->engine == ENGINE_TORCHRUN || (place->node_count > 1 && self->outer.run_id[0]))
+    else if (place->engine == ENGINE_TORCHRUN || (place->node_count > 1 && self->outer.run_id[0] && is_one_step))
         id = self->outer.run_id;
     if (strlen(id) >= sizeof place->run_id)
         faults_add(self->found, given->origin, "the run's id is longer than %zu bytes", sizeof place->run_id - 1);
@@ -171,22 +230,41 @@ rankrun_status cluster_read(const config *settings, char *const *envp, cluster *
     size_t earlier_fault_count = found->count;
     *result = (cluster){.use_agent_store = "False", .max_restarts = settings->max_restarts.value};
     inquiry self = {.settings = settings, .envp = envp, .outer = {.task_count = 1}, .found = found};
+    /* The other tasks of a step that is someone's shell run no rankrun. With --nnodes, the user starts those by hand.
+     */
+    bool is_placed_by_hand = origin_given(settings->nnodes.origin) && backend_is(settings, "static");
     if (!settings->standalone.value)
         self.outer = engine_read(envp, found);
+    if (self.outer.is_interactive && !is_placed_by_hand)
+        self.outer = (engine_view){.task_count = 1};
 
     settle_nodes(&self, result);
-    if (result->node_count > 1)
-        check_across_nodes(&self, result);
     settle_address(&self, result);
     settle_port(&self, result);
     settle_run_id(&self, result);
     if (result->engine == ENGINE_TORCHRUN)
         defer_to_torchrun(&self, result);
+    if (result->rendezvous.backend) {
+        settle_endpoint(&self, result);
+        result->engine = ENGINE_TORCHRUN;
+    }
 
     rankrun_status status = engine_plan_edits(envp, result);
     if (status == RANKRUN_OK && found->count > earlier_fault_count)
         return error_set(RANKRUN_E_INVALID, "this node's place in the job cannot be settled");
     return status;
+}
+
+void cluster_join(cluster *self, const cluster_round *round)
+{
+    if (awaits_place(self)) {
+        self->node_count = self->max_node_count = round->node_count;
+        self->node_rank = round->node_rank;
+        snprintf(self->master_addr, sizeof self->master_addr, "%s", round->master_addr);
+    }
+    self->master_port = round->master_port;
+    self->first_restart_count = round->restart_count;
+    self->rendezvous = (cluster_rendezvous){0};
 }
 
 static void edits_free(env_edit *edits, size_t count)
@@ -204,8 +282,25 @@ void cluster_free(cluster *self)
     self->edit_count = self->leader_edit_count = 0;
 }
 
+static phrase rendezvous_text(const cluster *self)
+{
+    char nodes[64];
+    if (self->rendezvous.keeps_place)
+        snprintf(nodes, sizeof nodes, "node %d of %d, restarted", self->node_rank, self->node_count);
+    else if (self->max_node_count > self->node_count)
+        snprintf(nodes, sizeof nodes, "one of %d to %d nodes, placed", self->node_count, self->max_node_count);
+    else
+        snprintf(nodes, sizeof nodes, "one of %d nodes, placed", self->node_count);
+    phrase result, endpoint = text_quote(self->rendezvous.endpoint.text);
+    snprintf(result.text, sizeof result.text, "%s by torchrun's rendezvous at %.280s", nodes,
+             text_cut(endpoint.text, 280));
+    return result;
+}
+
 phrase cluster_text(const cluster *self)
 {
+    if (self->rendezvous.backend)
+        return rendezvous_text(self);
     char placer[32] = "", port[32] = " on a free port";
     if (self->engine != ENGINE_NONE)
         snprintf(placer, sizeof placer, ", placed by %s", engine_title(self->engine));

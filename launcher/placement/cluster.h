@@ -1,4 +1,4 @@
-/* This node's place in the job, from the settings and from the engine that started rankrun. Pure. */
+/* This node's place in the job, from the settings and from the engine that started rankrun. */
 #pragma once
 
 #include "config/config.h"
@@ -17,6 +17,22 @@ typedef struct {
     const char *value; /* NULL removes the variable */
 } env_edit;
 
+/* The rendezvous that torchrun must hold, where nothing else can place the nodes or restart them together. */
+typedef struct {
+    const char *backend; /* NULL if none is needed */
+    phrase endpoint;     /* HOST or HOST:PORT */
+    bool keeps_place;    /* it only restarts the nodes, whose ranks and master are settled already */
+} cluster_rendezvous;
+
+/* What one round of that rendezvous gives this node. */
+typedef struct {
+    int node_count;
+    int node_rank;
+    int restart_count;
+    int master_port;
+    char master_addr[256];
+} cluster_round;
+
 /* Its texts may point into the config and the environment that it was read from. */
 typedef struct {
     cluster_engine engine;
@@ -28,6 +44,11 @@ typedef struct {
     const char *use_agent_store; /* TORCHELASTIC_USE_AGENT_STORE */
     int first_restart_count;     /* TORCHELASTIC_RESTART_COUNT of the first attempt: 0, or an outer torchrun's */
     int max_restarts;            /* TORCHELASTIC_MAX_RESTARTS: the config's, or an outer torchrun's */
+    const char *warning;         /* for the user, or NULL */
+
+    /* Until a rendezvous has been held, the place above is one to plan for: of the fewest nodes that are allowed. */
+    cluster_rendezvous rendezvous;
+    int max_node_count;
 
     /* For every rank, and for a template. Apply them in order, before the rank's own variables. */
     env_edit *edits;
@@ -42,6 +63,9 @@ typedef struct {
  * for. Call cluster_free() in every case. */
 rankrun_status cluster_read(const config *settings, char *const *envp, cluster *result, faults *found);
 void cluster_free(cluster *self);
+
+/* Takes the place that the rendezvous has given, after which none is needed. */
+void cluster_join(cluster *self, const cluster_round *round);
 
 /* node 1 of 2, placed by Slurm; master "gpu01" port 29500 */
 phrase cluster_text(const cluster *self);

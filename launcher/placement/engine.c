@@ -2,10 +2,13 @@
 #include "placement/engine.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/environment.h"
+#include "base/scoped.h"
 
 static const struct {
     const char *name;
@@ -104,6 +107,31 @@ static bool is_slurm_step(char *const *envp)
     return isdigit((unsigned char)step[0]) && strtoul(step, NULL, 10) < first_reserved_step;
 }
 
+/* Only an interactive shell puts its commands into process groups of their own. */
+static bool is_under_job_control(void)
+{
+    scoped_fd terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return terminal >= 0 && getpgrp() != getsid(0);
+}
+
+static bool variable_is(char *const *envp, const char *name, const char *wanted)
+{
+    const char *value = environment_get(envp, name);
+    return value && strcmp(value, wanted) == 0;
+}
+
+/* "srun --pty bash". SLURM_PTY_PORT alone does not tell: the steps and jobs that are started from that shell inherit
+ * it, and "srun --pty rankrun" has it too. Those have no job control. Neither has a process that left the shell's
+ * terminal, but Slurm names a job after its command, and that command is step 0. */
+static bool is_slurm_shell(char *const *envp)
+{
+    if (!environment_get(envp, "SLURM_PTY_PORT") || !variable_is(envp, "SLURM_PROCID", "0"))
+        return false;
+    bool is_shells_job = variable_is(envp, "SLURM_JOB_NAME", "bash") || variable_is(envp, "SLURM_JOB_NAME", "zsh");
+    return is_under_job_control() ||
+           (is_shells_job && variable_is(envp, "SLURM_STEP_ID", "0") && !isatty(STDIN_FILENO));
+}
+
 static engine_view read_slurm(char *const *envp, faults *found)
 {
     engine_view view =
@@ -119,6 +147,7 @@ static engine_view read_slurm(char *const *envp, faults *found)
     const char *step = environment_get(envp, "SLURM_STEP_ID");
     if (job && step)
         snprintf(view.run_id, sizeof view.run_id, "slurm-%s.%s", job, step);
+    view.is_interactive = is_slurm_shell(envp);
     return view;
 }
 
@@ -127,6 +156,23 @@ static engine_view read_torchrun(char *const *envp, faults *found)
     engine_view view = read_tasks(ENGINE_TORCHRUN, envp, "WORLD_SIZE", "RANK", found);
     snprintf(view.run_id, sizeof view.run_id, "%s", environment_get(envp, "TORCHELASTIC_RUN_ID"));
     return view;
+}
+
+rankrun_status engine_read_round(char *const *envp, cluster_round *round)
+{
+    static faults found;
+    engine_view view = read_tasks(ENGINE_TORCHRUN, envp, "WORLD_SIZE", "RANK", &found);
+    const char *address = environment_get(envp, "MASTER_ADDR");
+    *round = (cluster_round){
+        .node_count = view.task_count,
+        .node_rank = view.task_rank,
+        .restart_count = engine_number(envp, "TORCHELASTIC_RESTART_COUNT", 0, INT_MAX, 0, &found),
+        .master_port = engine_number(envp, "MASTER_PORT", 1, UINT16_MAX, 0, &found),
+    };
+    if (found.count > 0 || !address || round->master_port == 0)
+        return error_set(RANKRUN_E_INVALID, "torchrun's variables are missing or wrong");
+    snprintf(round->master_addr, sizeof round->master_addr, "%s", address);
+    return RANKRUN_OK;
 }
 
 static bool has_both(char *const *envp, const char *name, const char *other_name)

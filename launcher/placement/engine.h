@@ -1,4 +1,4 @@
-/* What the engine that started rankrun says in the environment. Pure. */
+/* What the engine that started rankrun says in the environment. */
 #pragma once
 
 #include "placement/cluster.h"
@@ -15,10 +15,14 @@ typedef struct {
     int host_count;       /* on how many hosts; 0 if it does not say */
     char first_host[256]; /* the address of task 0; empty if it does not say */
     char run_id[256];
+    bool is_interactive; /* the task is a shell, at which someone typed this command */
 } engine_view;
 
 /* The innermost engine wins: torchrun may be started by mpirun, and mpirun by Slurm. With none, it is task 0 of 1. */
 engine_view engine_read(char *const *envp, faults *found);
+
+/* What torchrun tells a worker that stands for a whole node. */
+rankrun_status engine_read_round(char *const *envp, cluster_round *round);
 
 /* For messages: "Slurm". For variables: "slurm". */
 const char *engine_title(cluster_engine engine);

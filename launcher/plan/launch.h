@@ -6,7 +6,8 @@
 
 /* With -m, modules in the current folder would hide the standard library's from the fork server, as they do not from a
  * script. With -c that folder is "", which this removes. */
-#define LAUNCH_FORK_SERVER "import sys; sys.path[:] = filter(None, sys.path); import rankrun._forkserver as s; s.main()"
+#define LAUNCH_CLEAN_PATH "import sys; sys.path[:] = filter(None, sys.path); "
+#define LAUNCH_FORK_SERVER LAUNCH_CLEAN_PATH "import rankrun._forkserver as s; s.main()"
 
 /* All zeros is an empty launch that launch_free() accepts. */
 typedef struct {

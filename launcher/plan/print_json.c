@@ -87,6 +87,15 @@ static json_t *memory_json(int ordinal, const plan_memory *memory)
                      "cow_worst_bytes", (json_int_t)memory->cow_worst_bytes, "available_bytes", available);
 }
 
+static json_t *rendezvous_json(const cluster *place)
+{
+    if (!place->rendezvous.backend)
+        return json_null();
+    return json_pack("{so so si sb}", "backend", json_text(place->rendezvous.backend), "endpoint",
+                     json_text(place->rendezvous.endpoint.text), "max_node_count", place->max_node_count,
+                     "assigns_node_rank", !place->rendezvous.keeps_place);
+}
+
 static json_t *plan_json(const plan *self)
 {
     json_t *ranks = json_array(), *memory = appended(json_array(), memory_json(RANKRUN_CPU, &self->host_memory));
@@ -97,9 +106,10 @@ static json_t *plan_json(const plan *self)
             memory = appended(memory, memory_json(ordinal, &self->gpu_memory[ordinal]));
     }
     const char *method = start_method_name((start_method)self->settings->start_method.value);
-    return json_pack("{si ss si si si si so so so}", "version", PLAN_JSON_VERSION, "start_method", method, "world_size",
-                     self->world_size, "local_size", self->local_size, "node_count", self->place->node_count,
-                     "node_rank", self->place->node_rank, "ranks", ranks, "memory", memory, "model", model_json(self));
+    return json_pack("{si ss si si si si so so so so}", "version", PLAN_JSON_VERSION, "start_method", method,
+                     "world_size", self->world_size, "local_size", self->local_size, "node_count",
+                     self->place->node_count, "node_rank", self->place->node_rank, "rendezvous",
+                     rendezvous_json(self->place), "ranks", ranks, "memory", memory, "model", model_json(self));
 }
 
 rankrun_status plan_print_json(const plan *self, FILE *out)

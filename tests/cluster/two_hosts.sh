@@ -9,7 +9,8 @@ set -euo pipefail
 # shellcheck source=tests/cluster/common.sh
 source "$(dirname "$0")/common.sh"
 
-all_checks=(flags srun openmpi mpich trainer_openmpi trainer_mpich failed_node elastic sbatch)
+all_checks=(flags c10d srun srun_c10d srun_pty openmpi mpich trainer_openmpi trainer_mpich failed_node elastic
+    srun_restarts outer_torchrun sbatch)
 work=$build_dir/cluster/two_hosts
 on_host=$here/on_host.sh
 limit=(timeout --kill-after 10 600)
@@ -115,6 +116,26 @@ check_srun() {
     assert_same_as_one_node srun.out
 }
 
+c10d=(--rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id job)
+
+check_c10d() {
+    on_both rankrun --nproc-per-node 2 --nnodes 2 "${c10d[@]}" "$here/ddp_job.py" | cat >c10d.out
+    assert_same_as_one_node c10d.out
+}
+
+check_srun_c10d() {
+    "${limit[@]}" srun --nodes 2 rankrun -n 2 --nnodes 2 --node-rank 0 "${c10d[@]}" "$here/ddp_job.py" >srun_c10d.out
+    assert_same_as_one_node srun_c10d.out
+}
+
+# script(1) lends srun a terminal. The job's name is not the shell's, so that only job control tells the two apart.
+check_srun_pty() {
+    local show="rankrun printenv WORLD_SIZE"
+    printf '%s\n' "$show >typed.out; srun --overlap --nodes 2 $show >stepped.out </dev/null; exit" |
+        "${limit[@]}" script --quiet --return --command 'srun --nodes 2 --job-name debug --pty bash --norc' /dev/null
+    [[ $(<typed.out) == 1 && $(<stepped.out) == $'2\n2' ]]
+}
+
 check_openmpi() {
     openmpi rankrun -n 2 --master-addr node1 "$here/ddp_job.py" >openmpi.out
     assert_same_as_one_node openmpi.out
@@ -154,14 +175,29 @@ check_failed_node() {
     grep 'node2: task 1: Exited with exit code 7' failed_node.out
 }
 
-# Without the variable, torchrun hands each attempt the last one's store, where Gloo finds dead ranks' addresses.
+assert_recovered() {
+    grep -x crashing "$1"
+    assert_same_as_one_node "$1"
+}
+
+elastic=(--nnodes 2:3 --max-restarts 3 "${c10d[@]}" --rdzv-conf last_call_timeout=1)
+
 check_elastic() {
+    on_both rankrun "${elastic[@]}" -n 2 "$here/ddp_job.py" --crash | cat >elastic.out
+    assert_recovered elastic.out
+}
+
+check_srun_restarts() {
+    "${limit[@]}" srun --nodes 2 rankrun -n 2 --max-restarts 3 "$here/ddp_job.py" --crash >srun_restarts.out
+    assert_recovered srun_restarts.out
+}
+
+# Without the variable, torchrun hands each attempt the last one's store, where Gloo finds dead ranks' addresses.
+check_outer_torchrun() {
     export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
-    on_both "$PYTHON_EXEC" -m torch.distributed.run --nnodes 2:3 --nproc-per-node 1 --max-restarts 3 \
-        --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id elastic --rdzv-conf last_call_timeout=1 \
-        --no-python rankrun -n 2 "$here/ddp_job.py" --crash | cat >elastic.out
-    grep -x crashing elastic.out
-    assert_same_as_one_node elastic.out
+    on_both "$PYTHON_EXEC" -m torch.distributed.run "${elastic[@]}" --nproc-per-node 1 \
+        --no-python rankrun -n 2 "$here/ddp_job.py" --crash | cat >outer_torchrun.out
+    assert_recovered outer_torchrun.out
 }
 
 job_has_ended() {

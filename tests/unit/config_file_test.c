@@ -209,7 +209,7 @@ static const char *const mistakes[][2] = {
     {"[rank 0]\npolicy = cow\npolicy = cow\n", "given twice"},
     {"[job]\nranks = 4097\n", "from 1 to the limit of 4096"},
     {"[job]\nranks = 0\n", "from 1 to 4096"},
-    {"[job]\nranks = 1,024\n", "use a whole number, auto, cpu or gpu"},
+    {"[job]\nranks = 1,024\n", "use a whole number, auto, cpu, gpu or xpu"},
     {"[job]\nranks = atuo\n", "did you mean \"auto\"?"},
     {"[job]\ngrace = 5 years\n", "use a time such as 90s"},
     {"[job]\ngrace = -1\n", "use a time such as 90s"},

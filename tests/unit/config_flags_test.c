@@ -166,7 +166,9 @@ TEST(each_mistake_gives_one_fault_that_names_it)
         {WORDS("--policy", "h.*:clone", "p"), "write [RANKS:][PATTERN=]POLICY"},
         {WORDS("--policy", "2-1:clone", "p"), "runs backwards"},
         {WORDS("--model=~/m", "p"), "HOME is not set"},
-        {WORDS("--nproc-per-node", "xpu", "p"), "cannot be \"xpu\""},
+        {WORDS("--nproc-per-node", "npu", "p"), "cannot be \"npu\""},
+        {WORDS("--log-line-prefix-template", "a\nb", "p"), "use one line"},
+        {WORDS("--print-completion", "bash"), "bash-completion/completions/rankrun"},
         {WORDS("--nnodes", "2:1", "p"), "runs backwards"},
         {WORDS("--max-restarts", "-1", "p"), "from 0 to"},
         {WORDS("--master-port", "65536", "p"), "65535"},
@@ -194,12 +196,31 @@ TEST(the_options_after_a_mistyped_one_are_checked_too)
     assert_contains(all_faults(), "PET_LOGS_SPECS: ");
 }
 
-TEST(a_range_of_nodes_is_refused_with_the_command_that_works)
+TEST(what_a_rendezvous_needs_is_kept)
 {
-    read_with(WORDS("--nnodes", "1:4", "--max-restarts", "3", "--rdzv-endpoint", "h:1", "--policy", "a*=clone", "t.py",
-                    "a b"),
-              WORDS("PET_NPROC_PER_NODE=8"));
-    ck_assert_uint_eq(found.count, 1);
-    assert_contains(all_faults(), "torchrun --nnodes=1:4 --nproc-per-node=1 --max-restarts=3 --rdzv-endpoint=h:1 "
-                                  "--rdzv-backend=c10d --no-python rankrun --ranks=8 --policy='a*=clone' t.py 'a b'\n");
+    read_sound(WORDS("--nnodes", "1:4", "--rdzv-conf", "join_timeout=9", "p"),
+               WORDS("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT=1.5", "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE=${rank}: "));
+    ck_assert(settings.nnodes.value == 1 && settings.nnodes.most == 4);
+    assert_contains(printed(), "nnodes = 1:4\nrdzv_conf = join_timeout=9\nexit_barrier_timeout = 1500ms\n");
+    ck_assert_str_eq(settings.log_line_prefix_template.value, "${rank}: ");
+}
+
+TEST(a_second_model_wins_with_a_warning_that_names_both)
+{
+    read_sound(WORDS("--model", "teacher", "--model=student", "-n", "2", "--model", "student", "p"), NULL);
+    ck_assert_str_eq(settings.model.value, "student");
+    ck_assert_uint_eq(settings.warning_count, 1);
+    assert_contains(settings.warnings[0], "\"student\" replaces \"teacher\"");
+    test_write_file("job.ini", "[model]\npath = teacher\n");
+    read_sound(WORDS("-c", "job.ini", "--model", "student", "p"), NULL);
+    ck_assert_uint_eq(settings.warning_count, 0);
+}
+
+TEST(a_variable_that_asks_for_a_service_of_torchruns_agent_is_warned_of)
+{
+    read_sound(WORDS("p"), WORDS("TORCHELASTIC_ENABLE_FILE_TIMER=1", "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT=0"));
+    ck_assert_uint_eq(settings.warning_count, 1);
+    assert_contains(settings.warnings[0], "TORCHELASTIC_ENABLE_FILE_TIMER has no effect");
+    read_sound(WORDS("p"), WORDS("TORCHELASTIC_ENABLE_FILE_TIMER=1", "TORCHELASTIC_RUN_ID=outer"));
+    ck_assert_uint_eq(settings.warning_count, 0);
 }

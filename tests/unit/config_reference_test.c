@@ -179,6 +179,9 @@ static const char *const released_flags[] = {"-c job.ini",
                                              "--numa-binding node",
                                              "--numa-binding exclusive",
                                              "--rdzv-conf a=b",
+                                             "--exit-barrier-timeout 1",
+                                             "--ranks xpu",
+                                             "--nnodes 1:4",
                                              "--monitor-interval 1",
                                              "--event-log-handler null"};
 
@@ -187,7 +190,8 @@ static const char released_keys[] =
     "output = raw\nlog_dir = d\nstdin = 1\nbind = numa\nmodule = no\nno_python = no\nnnodes = 1\nnode_rank = 0\n"
     "master_addr = h\nmaster_port = 1\nstandalone = no\nrdzv_id = i\nrdzv_backend = c10d\nrdzv_endpoint = h\n"
     "local_addr = h\nrole = r\nsignals_to_handle = SIGTERM\nvirtual_local_rank = no\nrun_path = no\nredirects = 1\n"
-    "tee = 1\nlocal_ranks_filter = 0\nlog_line_prefix_template = ${rank}:\n"
+    "tee = 1\nlocal_ranks_filter = 0\nlog_line_prefix_template = ${rank}:\nrdzv_conf = a=b\n"
+    "exit_barrier_timeout = 1\n"
     "[model]\npath = p\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ntie = a = b\ndevice = cpu\n"
     "[env]\nA = 1\n"
     "[rank 0]\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ndevice = cpu\ncpus = 0\nnuma_node = 0\n"

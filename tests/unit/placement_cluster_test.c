@@ -1,4 +1,7 @@
 /* A node finds its place from flags and from each engine's variables, and hides those from its ranks. */
+#include <fcntl.h>
+#include <sys/wait.h>
+
 #include "base/scoped.h"
 #include "placement/engine.h"
 #include "support/harness.h"
@@ -7,6 +10,9 @@
 #define SRUN                                                                                                           \
     "SLURM_JOB_ID=77 SLURM_JOB_NODELIST=gpu[07-10] SLURM_STEP_ID=3 SLURM_STEP_NODELIST=gpu[08-10] "                    \
     "SLURM_STEP_NUM_NODES=3 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=2 SLURM_NODEID=2"
+#define PTY_SHELL                                                                                                      \
+    "SLURM_JOB_ID=77 SLURM_STEP_NODELIST=a,b SLURM_STEP_NUM_NODES=2 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 "            \
+    "SLURM_PTY_PORT=1"
 #define OPENMPI "OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=1 PMIX_RANK=1"
 #define MPICH "PMI_SIZE=2 PMI_RANK=1 PMI_FD=9 MPI_LOCALNRANKS=2"
 #define TORCHRUN                                                                                                       \
@@ -68,6 +74,30 @@ static const struct {
     {"SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_STEP_NODELIST=b",
      "--nnodes 2 --node-rank 1 --master-addr a", "node 1 of 2; master \"a\" port 29500", "none"},
 
+    {SRUN, "--nnodes 3 --node-rank 0 --rdzv-backend c10d --rdzv-endpoint gpu08:7",
+     "node 2 of 3, placed by Slurm; master \"gpu08\" port 7", "slurm-77.3"},
+    {SRUN " SLURMD_NODENAME=gpu10", "--nnodes 3 --node-rank 0 --rdzv-backend c10d --rdzv-endpoint gpu10:7",
+     "node 0 of 3; master \"gpu10\" port 7", "slurm-77.3"},
+    {SRUN, "--node-rank 1 --rdzv-backend c10d --rdzv-endpoint a:7", "node 1 of 3; master \"a\" port 7", "slurm-77.3"},
+    {"", "--nnodes 2 --master-addr [::1]", "node 0 of 2; master \"::1\" port 29500", "none"},
+
+    /* Only a rendezvous can place or restart these. */
+    {"", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:7 --rdzv-id x",
+     "one of 2 nodes, placed by torchrun's rendezvous at \"a:7\"", "x"},
+    {"", "--nnodes 2 --rdzv-backend etcd --rdzv-endpoint [::1]",
+     "one of 2 nodes, placed by torchrun's rendezvous at \"[::1]\"", "none"},
+    {"MASTER_ADDR=a", "--nnodes 1:4 --node-rank 3",
+     "one of 1 to 4 nodes, placed by torchrun's rendezvous at \"a:29500\"", "none"},
+    {SRUN, "--nnodes 2:3", "one of 2 to 3 nodes, placed by torchrun's rendezvous at \"gpu08:29500\"", "slurm-77.3"},
+    {SRUN, "--nnodes 6 --rdzv-backend c10d --rdzv-endpoint a:7",
+     "one of 6 nodes, placed by torchrun's rendezvous at \"a:7\"", "none"},
+    {SRUN, "--max-restarts 1", "node 2 of 3, restarted by torchrun's rendezvous at \"gpu08:29500\"", "slurm-77.3"},
+    {SRUN, "--max-restarts 1 --rdzv-backend c10d --rdzv-endpoint a:7",
+     "one of 3 nodes, placed by torchrun's rendezvous at \"a:7\"", "slurm-77.3"},
+    {"", "--nnodes 1:4 --standalone --max-restarts 1", "node 0 of 1; master \"127.0.0.1\" on a free port", ""},
+    {TORCHRUN, "--nnodes 1:4 --rdzv-backend c10d", "node 1 of 3, placed by torchrun; master \"head\" port 4242",
+     "outer"},
+
     {SRUN " " OPENMPI, "--master-addr a", "node 1 of 2, placed by Open MPI; master \"a\" port 29500", "none"},
     {SRUN " " MPICH, "", "node 1 of 2, placed by MPICH; master \"127.0.0.1\" port 29500", "none"},
     {SRUN " " TORCHRUN, "", "node 1 of 3, placed by torchrun; master \"head\" port 4242", "outer"},
@@ -100,13 +130,14 @@ static const struct {
     {OPENMPI, "", "give it with --master-addr"},
     {"SLURM_STEP_NODELIST=gpu[ " SRUN, "", "give it with --master-addr"},
     {SRUN, "--node-rank 3 --master-addr a", "--node-rank: node rank 3 is outside a job of 3 nodes"},
-    {SRUN, "--max-restarts 1", "--max-restarts: max_restarts works on one node only"},
+    {OPENMPI, "--max-restarts 1", "give it with --master-addr"},
     {SRUN, "--master-port 0", "--master-port: port 0"},
     {SRUN, "--nnodes 2 --master-addr a", "Slurm started 3 tasks"},
     {"SLURM_STEP_NUM_TASKS=24 " SRUN, "", "24 tasks on 3 nodes"},
     {"SLURM_PROCID=3 " SRUN, "", "SLURM_PROCID: \"3\" is not a number from 0 to 2"},
     {"PMI_SIZE=two PMI_RANK=1", "", "PMI_SIZE: \"two\" is not a number"},
-    {"", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:7", "give --node-rank"},
+    {"", "--nnodes 2 --rdzv-backend c10d", "give --rdzv-endpoint"},
+    {"", "--nnodes 1:4 --local-addr me", "give --rdzv-endpoint"},
     {"", "--nnodes 2 --master-addr a --standalone", "a standalone job has one node"},
     {TORCHRUN, "--max-restarts 1", "owns the restarts"},
 };
@@ -117,6 +148,64 @@ TEST_EACH(a_place_that_cannot_work_is_refused_with_the_fix, COUNT_OF(refusals))
     ck_assert_uint_eq(found.count, 1);
     assert_contains(found.messages[0], refusals[_i].message);
     ck_assert_int_lt(place.node_rank, place.node_count);
+}
+
+typedef enum {
+    NO_TERMINAL,
+    TASK_ON_TERMINAL, /* the task itself, or a program that a script runs */
+    TYPED_AT_SHELL
+} process_kind;
+
+static const struct {
+    const char *variables;
+    const char *flags;
+    process_kind kind;
+    int node_count;
+} pty_steps[] = {
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=bash", "", TYPED_AT_SHELL, 1},
+    {"SLURM_STEP_ID=4 SLURM_JOB_NAME=debug", "", TYPED_AT_SHELL, 1},
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=bash SLURM_STEP_NUM_TASKS=16", "", TYPED_AT_SHELL, 1},
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=bash", "", NO_TERMINAL, 1},
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=bash", "--nnodes 2", TYPED_AT_SHELL, 2},
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=bash", "", TASK_ON_TERMINAL, 2}, /* srun --pty bash job.sh */
+    {"SLURM_STEP_ID=1 SLURM_JOB_NAME=bash", "", NO_TERMINAL, 2},      /* an srun from that shell */
+    {"SLURM_STEP_ID=0 SLURM_JOB_NAME=train", "", NO_TERMINAL, 2},     /* an sbatch from it */
+};
+
+/* Only a child returns, and this process exits with its status. */
+static void continue_in_child(void)
+{
+    int wait_status = 0;
+    pid_t child = fork();
+    if (child != 0)
+        _exit(child > 0 && waitpid(child, &wait_status, 0) > 0 && WIFEXITED(wait_status) ? WEXITSTATUS(wait_status)
+                                                                                         : 99);
+}
+
+static _Noreturn void exit_with_node_count(process_kind kind, const char *terminal, const char *variables,
+                                           const char *flags)
+{
+    setsid();
+    dup2(open(kind == NO_TERMINAL ? "/dev/null" : terminal, O_RDWR | O_CLOEXEC), STDIN_FILENO);
+    if (kind == TYPED_AT_SHELL) {
+        continue_in_child();
+        setpgid(0, 0);
+    }
+    _exit(read_place(variables, flags) == RANKRUN_OK ? place.node_count : 0);
+}
+
+TEST_EACH(a_shell_from_srun_is_one_node_but_the_steps_that_inherit_its_variables_are_not, COUNT_OF(pty_steps))
+{
+    scoped_fd master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (master < 0 || unlockpt(master) < 0)
+        test_skip("there are no pseudo-terminals here");
+    pid_t child = fork();
+    if (child == 0)
+        exit_with_node_count(pty_steps[_i].kind, ptsname(master), test_format("%s " PTY_SHELL, pty_steps[_i].variables),
+                             pty_steps[_i].flags);
+    int wait_status;
+    ck_assert(waitpid(child, &wait_status, 0) == child && WIFEXITED(wait_status));
+    ck_assert_int_eq(WEXITSTATUS(wait_status), pty_steps[_i].node_count);
 }
 
 TEST(an_outer_torchruns_store_and_restarts_are_passed_on)

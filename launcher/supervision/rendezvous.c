@@ -1,0 +1,307 @@
+/* Runs one supervisor for each round of torchrun's rendezvous. */
+#include "supervision/rendezvous.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/exit.h"
+#include "base/say.h"
+#include "base/scoped.h"
+#include "base/wait.h"
+#include "ipc/message.h"
+#include "process/child.h"
+#include "process/installation.h"
+#include "process/sweep.h"
+#include "process/torchrun.h"
+#include "supervision/supervisor.h"
+
+enum {
+    NO_STATUS = -1
+};
+
+typedef struct {
+    setup *job;
+    const guardian *front;
+    record *report;
+    torchrun agent;
+    int guardian_fd; /* -1 once the guardian is gone */
+    int64_t deadline_ns;
+    int stop_signal;
+    bool is_suspended;
+
+    /* The latest attempt. */
+    cluster_round round;
+    pid_t supervisor;  /* 0 once it has ended */
+    int supervisor_fd; /* it takes this for its line to the guardian */
+    int worker_fd;     /* closes when torchrun stops its worker */
+    bool is_withdrawn; /* torchrun did that */
+    int exit_status;   /* NO_STATUS while it runs, and if it was withdrawn */
+    int failure_count;
+
+    phrase error; /* why this process cannot go on */
+} rendezvous;
+
+static void send_byte(int fd, int value)
+{
+    message_send(fd, &(unsigned char){(unsigned char)value}, 1, NULL, MSG_DONTWAIT);
+}
+
+static bool has_timed_out(const rendezvous *self)
+{
+    return clock_now_ns() >= self->deadline_ns;
+}
+
+static bool must_end(const rendezvous *self)
+{
+    return self->stop_signal != 0 || *self->error.text || has_timed_out(self);
+}
+
+static void note_error(rendezvous *self)
+{
+    snprintf(self->error.text, sizeof self->error.text, "%s", rankrun_last_error());
+}
+
+/* Everything from the guardian is the supervisor's to obey, or to answer. */
+static void take_signal(rendezvous *self, int number)
+{
+    if (self->stop_signal == 0 && (number == SIGKILL || sigismember(&self->front->stop_signals, number) == 1))
+        self->stop_signal = number;
+    if (number == SIGTSTP || number == SIGCONT)
+        self->is_suspended = number == SIGTSTP;
+    if (self->supervisor != 0)
+        send_byte(self->supervisor_fd, number);
+}
+
+static void on_guardian(rendezvous *self)
+{
+    unsigned char number;
+    if (recv(self->guardian_fd, &number, sizeof number, MSG_DONTWAIT) <= 0) {
+        self->guardian_fd = -1;
+        number = SIGKILL;
+    }
+    take_signal(self, number);
+}
+
+static void on_supervisor(rendezvous *self)
+{
+    unsigned char answer;
+    if (recv(self->supervisor_fd, &answer, sizeof answer, MSG_DONTWAIT) > 0)
+        send_byte(self->guardian_fd, answer);
+    else
+        fd_close(&self->supervisor_fd);
+}
+
+static void withdraw(rendezvous *self)
+{
+    fd_close(&self->worker_fd);
+    if (self->supervisor == 0 || self->is_withdrawn || must_end(self))
+        return;
+    self->is_withdrawn = true;
+    say(SAY_NOTICE, "torchrun is stopping this node's ranks: another node has failed, joined or left");
+    send_byte(self->supervisor_fd, SIGTERM);
+}
+
+static void end_attempt(rendezvous *self, int wait_status)
+{
+    if (WIFSIGNALED(wait_status)) {
+        error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
+                     child_ending_text(wait_status).text);
+        note_error(self);
+    } else if (!self->is_withdrawn) {
+        self->exit_status = WEXITSTATUS(wait_status);
+        self->failure_count += self->exit_status != 0;
+    }
+    if (self->exit_status != NO_STATUS && !must_end(self))
+        send_byte(self->worker_fd, self->exit_status);
+    self->supervisor = 0;
+    fd_close(&self->supervisor_fd);
+    fd_close(&self->worker_fd);
+}
+
+static void on_signal(rendezvous *self)
+{
+    struct signalfd_siginfo info;
+    if (read(self->front->signal_fd, &info, sizeof info) != sizeof info)
+        return;
+    if (sigismember(&self->front->stop_signals, (int)info.ssi_signo) == 1)
+        take_signal(self, (int)info.ssi_signo);
+    int wait_status;
+    for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0;) {
+        if (pid == self->supervisor) {
+            end_attempt(self, wait_status);
+        } else if (pid == self->agent.pid) {
+            self->agent.pid = 0;
+            self->agent.wait_status = wait_status;
+            withdraw(self);
+        }
+    }
+}
+
+/* Returns true in the new supervisor. */
+static bool begin_attempt(rendezvous *self)
+{
+    int line[2];
+    if (!torchrun_accept(&self->agent, &self->round, &self->worker_fd))
+        return false;
+    pid_t pid = message_socket_pair(line) ? fork() : -1;
+    if (pid < 0) {
+        error_format_errno("cannot start the supervisor");
+        note_error(self);
+        return false;
+    }
+    self->supervisor_fd = line[pid == 0];
+    fd_close(&line[pid != 0]);
+    self->supervisor = pid;
+    self->is_withdrawn = false;
+    self->exit_status = NO_STATUS;
+    return pid == 0;
+}
+
+/* Waits for events and handles them. Returns true in a new supervisor. */
+static bool take_turn(rendezvous *self)
+{
+    /* A new round waits until the last one's ranks are gone. A supervisor keeps the time by itself. */
+    bool is_idle = self->supervisor == 0;
+    int64_t left_ms = (self->deadline_ns - clock_now_ns()) / NS_PER_MS + 1;
+    struct pollfd sources[] = {{self->guardian_fd, POLLIN, 0},
+                               {self->front->signal_fd, POLLIN, 0},
+                               {self->supervisor_fd, POLLIN, 0},
+                               {self->worker_fd, POLLIN, 0},
+                               {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0}};
+    poll(sources, COUNT_OF(sources), !is_idle || left_ms > INT_MAX ? -1 : left_ms > 0 ? (int)left_ms : 0);
+    if (sources[0].revents)
+        on_guardian(self);
+    else if (sources[1].revents)
+        on_signal(self);
+    else if (sources[2].revents)
+        on_supervisor(self);
+    else if (sources[3].revents)
+        withdraw(self);
+    else if (sources[4].revents && !must_end(self))
+        return begin_attempt(self);
+    return false;
+}
+
+/* The plan so far was for a place that was only assumed, and the model may be a newer checkpoint by now. */
+static rankrun_status plan_round(setup *job, const cluster_round *round, faults *found)
+{
+    bool has_new_model;
+    rankrun_status status = setup_refresh_model(job, &has_new_model, found);
+    if (status != RANKRUN_OK || found->count > 0)
+        return status;
+    cluster_join(&job->place, round);
+    const checkpoint *model = job->plan.has_model ? &job->model : NULL;
+    launch_free(&job->launch);
+    plan_free(&job->plan);
+    status = plan_make(&job->settings, model, &job->host, &job->place, &job->plan, found);
+    return status == RANKRUN_OK ? launch_prepare(&job->plan, installation_python(), environ, &job->launch) : status;
+}
+
+/* In the forked process. */
+static int supervise(rendezvous *self)
+{
+    static faults found;
+    torchrun_close(&self->agent);
+    fd_close(&self->worker_fd);
+    close(self->front->line_fd);
+    close(self->front->signal_fd);
+    guardian front = *self->front;
+    sigset_t handled = front.stop_signals;
+    sigaddset(&handled, SIGCHLD);
+    sigaddset(&front.stop_signals, SIGTERM); /* for withdraw(). The guardian relays it only if it is one already */
+    front.line_fd = self->supervisor_fd;
+    front.signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* where that is refused, the guardian has dealt with it */
+
+    config *settings = &self->job->settings;
+    settings->max_restarts.value = 0;
+    if (self->deadline_ns != NO_DEADLINE)
+        settings->timeout.value_ms = has_timed_out(self) ? 1 : (self->deadline_ns - clock_now_ns()) / NS_PER_MS + 1;
+    rankrun_status status =
+        front.signal_fd < 0 ? error_system("cannot watch for signals") : plan_round(self->job, &self->round, &found);
+    if (status == RANKRUN_OK && found.count == 0) {
+        say(SAY_NOTICE, "%s", cluster_text(&self->job->place).text);
+        return supervisor_run(self->job, &front, self->report);
+    }
+    int exit_status = found.count > 0 ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
+    if (found.count == 0)
+        faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());
+    faults_say(&found);
+    record_write_error(self->report, exit_status, found.messages[0]);
+    return exit_status;
+}
+
+static sweep_verdict kill_all(pid_t pid, void *context)
+{
+    (void)pid;
+    (void)context;
+    return SWEEP_KILL;
+}
+
+/* For a job that ends while no rank runs. */
+static int end_between_attempts(const rendezvous *self, const char *outcome, int exit_status)
+{
+    const cluster *place = &self->job->place;
+    job_ending ending = {.outcome = outcome, .exit_status = exit_status, .error = "", .run_id = place->run_id};
+    if (record_write(self->report, &ending) != RANKRUN_OK)
+        say(SAY_ERROR, "%s", rankrun_last_error());
+    return exit_status;
+}
+
+/* An attempt that ended by itself has written the report, and its status stands unless a restart was due. */
+static int conclude(rendezvous *self, bool ended_with_attempt)
+{
+    bool awaited_restart = self->exit_status != 0 && self->failure_count <= self->job->place.max_restarts;
+    if (self->exit_status != NO_STATUS && (ended_with_attempt || !awaited_restart))
+        return self->exit_status;
+    if (!*self->error.text && self->stop_signal != 0) {
+        say(SAY_NOTICE, "stopped by %s while waiting for the other nodes", child_signal_name(self->stop_signal).text);
+        return end_between_attempts(self, "stopped", EXIT_SIGNAL_BASE + self->stop_signal);
+    }
+    if (!*self->error.text && has_timed_out(self)) {
+        say(SAY_ERROR, "the timeout ran out while waiting for the other nodes");
+        return end_between_attempts(self, "timed_out", EXIT_TIMED_OUT);
+    }
+    if (*self->error.text)
+        say(SAY_ERROR, "%s", self->error.text);
+    else
+        self->error = torchrun_say_failure(&self->agent);
+    if (self->exit_status != NO_STATUS)
+        return self->exit_status;
+    record_write_error(self->report, EXIT_LAUNCHER_FAILED, self->error.text);
+    return EXIT_LAUNCHER_FAILED;
+}
+
+int rendezvous_run(setup *job, const guardian *front, record *report)
+{
+    rendezvous self = {
+        .job = job,
+        .front = front,
+        .report = report,
+        .guardian_fd = front->line_fd,
+        .deadline_ns = deadline_after_ms(job->settings.timeout.value_ms),
+        .supervisor_fd = -1,
+        .worker_fd = -1,
+        .exit_status = NO_STATUS,
+    };
+    if (torchrun_start(&self.agent, &job->settings, &job->place, &front->caller) == RANKRUN_OK)
+        say(SAY_NOTICE, "waiting for the other nodes at %s", text_quote(job->place.rendezvous.endpoint.text).text);
+    else
+        note_error(&self);
+
+    /* torchrun may host the rendezvous, so it lives until the ranks have had their grace. */
+    bool had_attempt = false;
+    while (self.supervisor != 0 || (self.agent.pid != 0 && !must_end(&self))) {
+        had_attempt = self.supervisor != 0;
+        if (take_turn(&self))
+            return supervise(&self);
+    }
+    while (sweep_children(kill_all, NULL) > 0)
+        waitpid(-1, NULL, __WALL);
+    int exit_status = conclude(&self, had_attempt);
+    torchrun_close(&self.agent);
+    return exit_status;
+}
