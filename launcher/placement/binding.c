@@ -57,7 +57,7 @@ unsigned binding_parts_needed(const config *settings)
         parts |= MACHINE_TOPOLOGY | MACHINE_QUOTA;
     if (settings->model.value)
         parts |= MACHINE_MEMORY;
-    if (ranks == RANKS_AUTO || ranks == RANKS_GPU || settings->device.value != DEVICE_CPU ||
+    if (ranks == RANKS_AUTO || ranks == RANKS_GPU || ranks == RANKS_XPU || settings->device.value != DEVICE_CPU ||
         has_rank_setting(settings, RANK_DEVICE))
         parts |= MACHINE_GPUS;
     return parts;
@@ -82,13 +82,30 @@ uint64_t binding_gpus_to_measure(const config *settings)
     return gpus;
 }
 
+/* Only someone who asks for GPUs by name means the integrated ones too. */
+static int count_gpus(const machine *host, int ranks)
+{
+    const gpu_tally amd = ranks == RANKS_XPU ? (gpu_tally){0} : host->amd_gpus, intel = host->intel_gpus;
+    if (ranks != RANKS_XPU && (host->gpus.count > 0 || host->is_cuda_broken))
+        return host->gpus.count;
+    if (amd.discrete > 0 || intel.discrete > 0 || ranks == RANKS_AUTO)
+        return amd.discrete > 0 ? amd.discrete : intel.discrete;
+    return amd.integrated > 0 ? amd.integrated : intel.integrated;
+}
+
 int binding_count_ranks(const config *settings, const machine *host, faults *found)
 {
     int ranks = settings->ranks.value;
     if (ranks > 0)
         return ranks;
-    if (ranks != RANKS_CPU && host->gpus.count > 0)
-        return host->gpus.count;
+    if (ranks != RANKS_CPU && count_gpus(host, ranks) > 0)
+        return count_gpus(host, ranks);
+    if (ranks == RANKS_XPU) {
+        faults_add(found, settings->ranks.origin,
+                   "ranks = xpu starts one rank for each Intel GPU, but this job can see none; check /dev/dri and "
+                   "ZE_AFFINITY_MASK, or give a number, cpu or auto");
+        return 1;
+    }
     if (ranks != RANKS_CPU && host->is_cuda_broken) {
         faults_add(found, settings->ranks.origin, "cannot count the GPUs: %s. To do without, give a number or cpu",
                    host->no_gpu_reason.text);

@@ -129,6 +129,8 @@ static void probe_gpus(const char *root, uint64_t measured_gpus, machine *self)
         uint64_t node;
         self->gpu_nodes[i] = kernel_file_number(folder.text, "numa_node", "", &node) ? (int)node : -1;
     }
+    self->amd_gpus = other_gpus_count_amd(root, environ);
+    self->intel_gpus = other_gpus_count_intel(root, environ);
 }
 
 rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts,

@@ -5,13 +5,14 @@
 
 #include "cuda/cuda.h"
 #include "placement/mask.h"
+#include "placement/other_gpus.h"
 
 /* The parts of a machine that cost time to find out. The allowed CPUs are always known. */
 typedef enum {
     MACHINE_QUOTA = 1 << 0,    /* for ranks = cpu | auto, and bound ranks' threads */
     MACHINE_TOPOLOGY = 1 << 1, /* for bind, cpus and numa_node */
     MACHINE_MEMORY = 1 << 2,   /* for a model */
-    MACHINE_GPUS = 1 << 3,     /* for device = cuda, and ranks = gpu | auto. Starts a short-lived child */
+    MACHINE_GPUS = 1 << 3,     /* for device = cuda, and ranks = gpu | xpu | auto. Starts a short-lived child */
     MACHINE_ALL = (1 << 4) - 1
 } machine_part;
 
@@ -46,6 +47,8 @@ typedef struct {
     int gpu_nodes[GPU_MAX_COUNT]; /* -1 if unknown */
     phrase no_gpu_reason;         /* why there are none */
     bool is_cuda_broken;          /* there may be GPUs all the same, so no_gpu_reason is a fault */
+    gpu_tally amd_gpus;
+    gpu_tally intel_gpus;
 } machine;
 
 /* Fills in `parts`, a union of machine_part. Having no GPU, cgroup or sysfs is no error. Free the result even after a

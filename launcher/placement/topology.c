@@ -81,9 +81,17 @@ static void print_node(const machine *self, const node_info *node, FILE *to)
     fputc('\n', to);
 }
 
+static void print_other_gpus(const char *vendor, gpu_tally count, FILE *to)
+{
+    if (count.discrete + count.integrated > 0)
+        fprintf(to, "%s GPUs: %d, and %d integrated\n", vendor, count.discrete, count.integrated);
+}
+
 void machine_print(const machine *self, FILE *to)
 {
     print_cpus(self, to);
+    print_other_gpus("AMD", self->amd_gpus, to);
+    print_other_gpus("Intel", self->intel_gpus, to);
     for (size_t i = 0; i < self->node_count; i++)
         print_node(self, &self->nodes[i], to);
     if (self->memory_limit_bytes > 0)
