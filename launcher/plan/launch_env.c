@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/environment.h"
 #include "base/scoped.h"
 
 /* What the launcher sets. A template must not inherit one that differs between ranks or attempts. */
@@ -73,12 +74,19 @@ static void set_job_variables(env_list *env, const plan *job)
     env_list_set(env, "TORCHELASTIC_USE_AGENT_STORE", job->place->use_agent_store);
 }
 
+/* Under ROCm, HIP's variable beats CUDA's. */
+static const char *visibility_variable(const launch *self)
+{
+    const char *for_hip = env_list_get(&self->common_env, "HIP_VISIBLE_DEVICES");
+    return for_hip && *for_hip && self->plan->gpu_count == 0 ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+}
+
 /* What CUDA_VISIBLE_DEVICES is for a rank under --virtual-local-rank: the entry of the job's list that is its GPU. */
 static rankrun_status find_visible_device(const launch *self, int local_rank, phrase *device)
 {
     int ordinal = plan_class_of(self->plan, local_rank)->ordinal;
     int index = ordinal == RANKRUN_CPU ? local_rank : ordinal;
-    const char *list = env_list_get(&self->common_env, "CUDA_VISIBLE_DEVICES");
+    const char *list = env_list_get(&self->common_env, visibility_variable(self));
     if (!list) {
         snprintf(device->text, sizeof device->text, "%d", index);
         return RANKRUN_OK;
@@ -88,9 +96,9 @@ static rankrun_status find_visible_device(const launch *self, int local_rank, ph
         entry = strchr(entry, ',');
         if (!entry++)
             return error_set(RANKRUN_E_INVALID,
-                             "--virtual-local-rank has no GPU for local rank %d in CUDA_VISIBLE_DEVICES=%s; list more "
-                             "GPUs, or start fewer ranks",
-                             local_rank, text_quote(list).text);
+                             "--virtual-local-rank has no GPU for local rank %d in %s=%s; list more GPUs, or "
+                             "start fewer ranks",
+                             local_rank, visibility_variable(self), text_quote(list).text);
     }
     entry += strspn(entry, " ");
     snprintf(device->text, sizeof device->text, "%.*s", (int)strcspn(entry, ", "), entry);
@@ -154,6 +162,9 @@ rankrun_status launch_env_prepare(launch *self, char *const *envp)
     for (size_t i = 0; i < settings->env_count; i++)
         env_list_set(env, settings->env[i].name, settings->env[i].value);
     set_job_variables(env, job);
+    /* Lightning looks for the checkpoint of a requeued job only if this is set. A rank's tasks are the ranks. */
+    if (environment_get(envp, "SLURM_NTASKS"))
+        env_list_set_number(env, "SLURM_NTASKS", job->world_size);
     rankrun_status status = env_list_settle(env);
     if (status != RANKRUN_OK)
         return status;
@@ -187,6 +198,7 @@ rankrun_status launch_rank_env(const launch *self, int local_rank, const launch_
         if (status != RANKRUN_OK)
             return status;
         env_list_set(env, "CUDA_VISIBLE_DEVICES", device.text);
+        env_list_set(env, visibility_variable(self), device.text);
     }
     for (size_t i = 0; i < settings->rank_setting_count; i++) {
         const rank_setting *setting = &settings->rank_settings[i];

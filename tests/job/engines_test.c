@@ -27,7 +27,7 @@ TEST(a_slurm_step_places_the_node_and_its_task_variables_are_hidden)
     assert_status(job, 0);
     for (int rank = 4; rank < 6; rank++)
         assert_contains(job.out, test_format("%d/6 GROUP_RANK=2 MASTER_ADDR=gpu08 MASTER_PORT=29500 "
-                                             "TORCHELASTIC_RUN_ID=slurm-77.3 SLURM_JOB_ID=77\n",
+                                             "TORCHELASTIC_RUN_ID=slurm-77.3 SLURM_JOB_ID=77 SLURM_NTASKS=6\n",
                                              rank));
 }
 
@@ -90,9 +90,9 @@ TEST(a_torchrun_that_a_rank_starts_places_the_rankrun_under_it)
 TEST(a_place_that_cannot_work_is_refused_with_every_fault_before_any_rank_starts)
 {
     set_variables("PMI_SIZE=2 PMI_RANK=1");
-    process job = process_run(JOB("--max-restarts", "1", program));
+    process job = process_run(JOB("--master-port", "0", program));
     assert_status(job, 2);
     assert_contains(job.err, "--master-addr");
-    assert_contains(job.err, "max_restarts works on one node only");
+    assert_contains(job.err, "port 0 picks a free port");
     ck_assert_str_eq(job.out, "");
 }

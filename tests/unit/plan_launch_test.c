@@ -145,6 +145,9 @@ TEST(only_a_virtual_local_rank_changes_which_gpus_are_visible)
     assert_contains(environment_of(rig, 2), "|CUDA_VISIBLE_DEVICES=2|");
     assert_contains(environment_of(rig, 2), "|LOCAL_RANK=0|");
 
+    rig->envp = (char *[]){"CUDA_VISIBLE_DEVICES=0", "HIP_VISIBLE_DEVICES=4,5,6,7", NULL};
+    assert_contains(environment_of(rig, 2), "|CUDA_VISIBLE_DEVICES=6|");
+    assert_contains(environment_of(rig, 2), "|HIP_VISIBLE_DEVICES=6|");
     rig->envp = (char *[]){"CUDA_VISIBLE_DEVICES=5, GPU-ab", NULL};
     launch start;
     assert_fails(launch_prepare(&rig->plan, "py", rig->envp, &start), RANKRUN_E_INVALID, "no GPU for local rank 2");
