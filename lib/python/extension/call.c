@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/wait.h"
+#include "job/api.h"
 
 static bool handler_raised(void *context)
 {
@@ -17,13 +17,13 @@ static bool handler_raised(void *context)
 
 void call_begin(blocking_call *call)
 {
-    wait_set_interrupt(handler_raised, call);
+    api_set_interrupt(handler_raised, call);
     call->thread = PyEval_SaveThread();
 }
 
 bool call_end(blocking_call *call, rankrun_status status)
 {
-    wait_set_interrupt(NULL, NULL);
+    api_set_interrupt(NULL, NULL);
     PyEval_RestoreThread(call->thread);
     if (PyErr_Occurred())
         return false;

@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "base/error.h"
+#include "job/api.h"
 #include "job/template.h"
 
 static bool is_taken_for_native;
@@ -13,6 +14,35 @@ __attribute__((constructor(101))) static void prevent_fork_at_load(void)
     is_taken_for_native = template_is_pending(ROLE_FORK_AT_LOAD);
     if (is_taken_for_native)
         unsetenv(LINK_VARIABLE);
+}
+
+/* Moves the pending exception to the library's last error. */
+static const char *take_exception(void)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *text = PyObject_Str(value);
+    const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    error_format("Python could not fork the ranks: %s", message ? message : "it raised an exception");
+    PyErr_Clear();
+    Py_XDECREF(text);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    return rankrun_last_error();
+}
+
+/* For a C library that calls rankrun_init() before the script does: the interpreter must know of that fork too. */
+static const char *fork_through_python(void)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *forking = PyImport_ImportModule("rankrun._forking");
+    PyObject *result = forking ? PyObject_CallMethod(forking, "fork_ranks", NULL) : NULL;
+    const char *failure = result ? NULL : take_exception();
+    Py_XDECREF(result);
+    Py_XDECREF(forking);
+    PyGILState_Release(gil);
+    return failure;
 }
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -33,5 +63,6 @@ PyMODINIT_FUNC PyInit__native(void)
         Py_DECREF(module);
         return NULL;
     }
+    api_set_fork(fork_through_python);
     return module;
 }

@@ -190,14 +190,14 @@ rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bund
     return status == RANKRUN_OK ? bundle_attach(&layout, from, device, false, result) : status;
 }
 
-size_t rankrun_bundle_count(const rankrun_bundle *bundle)
+size_t bundle_count(const rankrun_bundle *bundle)
 {
     return bundle ? bundle->table.tensor_count : 0;
 }
 
-const rankrun_tensor *rankrun_bundle_at(const rankrun_bundle *bundle, size_t index)
+const rankrun_tensor *bundle_at(const rankrun_bundle *bundle, size_t index)
 {
-    return index < rankrun_bundle_count(bundle) ? &bundle->tensors[index] : NULL;
+    return index < bundle_count(bundle) ? &bundle->tensors[index] : NULL;
 }
 
 static int compare_name(const void *name, const void *tensor)
@@ -205,19 +205,19 @@ static int compare_name(const void *name, const void *tensor)
     return strcmp(name, ((const rankrun_tensor *)tensor)->name);
 }
 
-const rankrun_tensor *rankrun_bundle_find(const rankrun_bundle *bundle, const char *name)
+const rankrun_tensor *bundle_find(const rankrun_bundle *bundle, const char *name)
 {
     if (!bundle || !name)
         return NULL;
     return bsearch(name, bundle->tensors, bundle->table.tensor_count, sizeof *bundle->tensors, compare_name);
 }
 
-int rankrun_bundle_sender(const rankrun_bundle *bundle)
+int bundle_sender(const rankrun_bundle *bundle)
 {
     return bundle ? bundle->sender : -1;
 }
 
-void rankrun_bundle_release(rankrun_bundle *bundle)
+void bundle_release(rankrun_bundle *bundle)
 {
     if (!bundle)
         return;

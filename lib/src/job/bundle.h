@@ -7,6 +7,7 @@
 #include "format/checkpoint.h"
 #include "format/table.h"
 #include "ipc/parcel.h"
+#include "job/api.h"
 
 typedef struct {
     region memory;

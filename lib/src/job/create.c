@@ -52,8 +52,8 @@ static rankrun_status from_contents(table *layout, const contents *source, rankr
     return status == RANKRUN_OK ? bundle_adopt(layout, own, policy, device, result) : status;
 }
 
-rankrun_status rankrun_bundle_create(const rankrun_spec *specs, size_t count, rankrun_policy policy, int device,
-                                     rankrun_bundle **bundle)
+rankrun_status bundle_create(const rankrun_spec *specs, size_t count, rankrun_policy policy, int device,
+                             rankrun_bundle **bundle)
 {
     device_id place;
     rankrun_status status = check_request(policy, device, bundle, &place);
@@ -113,7 +113,7 @@ rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int de
     return status == RANKRUN_OK ? from_checkpoint(&layout, file, policy, &place, bundle) : status;
 }
 
-rankrun_status rankrun_bundle_load(const char *path, rankrun_policy policy, int device, rankrun_bundle **bundle)
+rankrun_status bundle_load(const char *path, rankrun_policy policy, int device, rankrun_bundle **bundle)
 {
     device_id place;
     rankrun_status status = check_request(policy, device, bundle, &place);

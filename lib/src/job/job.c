@@ -59,8 +59,8 @@ void job_exit(rankrun_job *job)
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank)
 {
     int first = board_global_rank(&job->board, 0), last = first + job->shape.local_size - 1;
-    if (rank < 0 || rank >= rankrun_world_size(job))
-        return error_set(RANKRUN_E_INVALID, "there is no rank %d in a job of %d", rank, rankrun_world_size(job));
+    if (rank < 0 || rank >= job_world_size(job))
+        return error_set(RANKRUN_E_INVALID, "there is no rank %d in a job of %d", rank, job_world_size(job));
     if (rank < first || rank > last)
         return error_set(RANKRUN_E_UNSUPPORTED,
                          "rank %d is on another node; bundles travel only within this one, among ranks %d to %d", rank,
@@ -142,12 +142,27 @@ static rankrun_status join(rankrun_job *job)
     return RANKRUN_OK;
 }
 
-rankrun_status rankrun_init(rankrun_job **job)
+static _Atomic fork_function bindings_fork;
+
+void job_set_fork(fork_function fork_ranks)
+{
+    bindings_fork = fork_ranks;
+}
+
+static rankrun_status fork_into_ranks(void)
+{
+    if (!bindings_fork)
+        return template_serve();
+    const char *failure = bindings_fork();
+    return failure ? error_set(RANKRUN_E_INVALID, "%s", failure) : RANKRUN_OK;
+}
+
+rankrun_status job_init(rankrun_job **job)
 {
     if (!job)
         return error_set(RANKRUN_E_INVALID, "the pointer for the job is NULL");
     *job = NULL;
-    rankrun_status status = template_is_pending(ROLE_FORK_AT_INIT) ? template_serve() : RANKRUN_OK;
+    rankrun_status status = template_is_pending(ROLE_FORK_AT_INIT) ? fork_into_ranks() : RANKRUN_OK;
     if (status != RANKRUN_OK)
         return status;
 
@@ -191,7 +206,7 @@ static void leave(rankrun_job *job)
     process_unlock();
 }
 
-void rankrun_finalize(rankrun_job *job)
+void job_finalize(rankrun_job *job)
 {
     if (job != &the_job)
         return;
@@ -203,45 +218,45 @@ void rankrun_finalize(rankrun_job *job)
         leave(job);
 }
 
-int rankrun_rank(const rankrun_job *job)
+int job_rank(const rankrun_job *job)
 {
     return job ? job->shape.node_rank * job->shape.local_size + job->local_rank : -1;
 }
 
-int rankrun_world_size(const rankrun_job *job)
+int job_world_size(const rankrun_job *job)
 {
     return job ? job->shape.node_count * job->shape.local_size : -1;
 }
 
-int rankrun_local_rank(const rankrun_job *job)
+int job_local_rank(const rankrun_job *job)
 {
     return job ? job->local_rank : -1;
 }
 
-int rankrun_local_size(const rankrun_job *job)
+int job_local_size(const rankrun_job *job)
 {
     return job ? job->shape.local_size : -1;
 }
 
-int rankrun_restart_count(const rankrun_job *job)
+int job_restart_count(const rankrun_job *job)
 {
     return job ? job->shape.restart_count : -1;
 }
 
-rankrun_status rankrun_barrier(rankrun_job *job)
+rankrun_status job_barrier(rankrun_job *job)
 {
     rankrun_status status = job_check(job, "rankrun_barrier()");
     return status == RANKRUN_OK ? collectives_barrier(&job->collectives) : status;
 }
 
-rankrun_status rankrun_broadcast(rankrun_job *job, void *data, size_t nbytes, int root)
+rankrun_status job_broadcast(rankrun_job *job, void *data, size_t nbytes, int root)
 {
     rankrun_status status = job_check(job, "rankrun_broadcast()");
     return status == RANKRUN_OK ? collectives_broadcast(&job->collectives, data, nbytes, root, sharing_locate(data))
                                 : status;
 }
 
-rankrun_status rankrun_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
+rankrun_status job_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
 {
     rankrun_status status = job_check(job, "rankrun_allreduce()");
     return status == RANKRUN_OK ? collectives_allreduce(&job->collectives, data, count, dtype, op, sharing_locate(data))

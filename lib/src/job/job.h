@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "collectives/collectives.h"
+#include "job/api.h"
 #include "job/control.h"
 #include "job/inbox.h"
 #include "job/outbox.h"

@@ -6,7 +6,7 @@
 
 static const void *host_address(size_t index, void *context)
 {
-    const rankrun_tensor *tensor = rankrun_bundle_at(context, index);
+    const rankrun_tensor *tensor = bundle_at(context, index);
     return tensor->device == RANKRUN_CPU ? tensor->data : NULL;
 }
 
@@ -16,7 +16,7 @@ static rankrun_status read_range(size_t index, uint64_t offset_bytes, void *to, 
     return bundle->backend->read(to, (const char *)bundle->tensors[index].data + offset_bytes, size_bytes);
 }
 
-rankrun_status rankrun_bundle_save(const rankrun_bundle *bundle, const char *path)
+rankrun_status bundle_save(const rankrun_bundle *bundle, const char *path)
 {
     if (!bundle || !path)
         return error_set(RANKRUN_E_INVALID, "the %s is NULL", bundle ? "path to save to" : "bundle to save");
