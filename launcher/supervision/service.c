@@ -1,18 +1,27 @@
 /* Answers what the ranks ask over their control sockets. No answer ever waits. */
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "base/exit.h"
 #include "base/say.h"
 #include "base/scoped.h"
 #include "supervision/state.h"
 
 enum {
-    INBOX_BUFFER_BYTES = 1 << 20 /* the kernel grants less, but enough for its senders' full queues */
+    SPARE_FDS = 16 /* that the spool leaves for the supervisor's other work */
 };
 
-static int inbox_count(const rank_link *link)
+/* Descriptors are numbered from the lowest that is free, so a new one's number tells how near this is. */
+static rlim_t descriptor_limit(void)
 {
-    return (link->owner->plan->local_size + SENDERS_PER_INBOX - 1) / SENDERS_PER_INBOX;
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+static bool is_local_rank(const supervisor *self, int32_t value)
+{
+    return value >= 0 && value < self->plan->local_size;
 }
 
 static void release_model(rank_link *link)
@@ -22,19 +31,22 @@ static void release_model(rank_link *link)
     link->wants_model = false;
 }
 
-/* Emptying them frees the queued bundles, even if a child of the rank still has the sockets open. */
-static void close_inboxes(rank_link *link)
+/* Emptying the inbox frees its bundles, even if a child of the rank still has the socket open. */
+static void drop_queued_bundles(rank_link *link)
 {
-    for (int i = 0; link->inboxes && i < inbox_count(link); i++) {
-        inbox_ends *ends = &link->inboxes[i];
-        if (ends->read_fd >= 0 && shutdown(ends->read_fd, SHUT_RD) == 0) {
-            while (message_discard(ends->read_fd))
-                continue;
-        }
-        fd_close(&ends->read_fd);
-        fd_close(&ends->write_fd);
+    supervisor *owner = link->owner;
+    spool_drop(&owner->spool, link->local_rank);
+    scoped_free inbox_ends *ends = memory_take(&link->inboxes);
+    if (!ends)
+        return;
+    if (shutdown(ends->read_fd, SHUT_RD) == 0) {
+        while (message_discard(ends->read_fd))
+            continue;
     }
-    free(memory_take(&link->inboxes));
+    close(ends->read_fd);
+    close(ends->write_fd);
+    board_count_in_flight(&owner->board, link->local_rank,
+                          -atomic_load(&owner->board.seats[link->local_rank].in_flight));
 }
 
 static bool send_fd(const rank_link *link, message_head head, int fd)
@@ -42,43 +54,33 @@ static bool send_fd(const rank_link *link, message_head head, int fd)
     return message_send(link->control.fd, &head, sizeof head, &(fd_list){{fd}, 1}, MSG_DONTWAIT);
 }
 
-/* The receiver is sent its end first, so bundles in flight can never keep it from getting that. Returns NULL with
- * errno set. */
-static const inbox_ends *find_inbox(rank_link *receiver, int index)
+/* An inbox is only the quicker way. So there is none unless descriptors are plentiful, here and in flight. */
+static bool open_inbox(rank_link *receiver)
 {
-    if (!receiver->inboxes) {
-        size_t size_bytes = (size_t)inbox_count(receiver) * sizeof *receiver->inboxes;
-        receiver->inboxes = malloc(size_bytes);
-        if (!receiver->inboxes)
-            return NULL;
-        memset(receiver->inboxes, -1, size_bytes);
-    }
-    inbox_ends *found = &receiver->inboxes[index];
-    if (found->read_fd >= 0)
-        return found;
-    int ends[2];
-    if (!message_socket_pair(ends))
-        return NULL;
-    scoped_fd read_fd = ends[0];
-    scoped_fd write_fd = ends[1];
-    setsockopt(write_fd, SOL_SOCKET, SO_SNDBUF, &(int){INBOX_BUFFER_BYTES}, sizeof(int));
-    if (!send_fd(receiver, message_head_of(MESSAGE_INBOX, index), read_fd))
-        return NULL;
-    *found = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
-    return found;
+    const board *shared = &receiver->owner->board;
+    int pair[2];
+    scoped_free inbox_ends *ends = malloc(sizeof *ends);
+    if (!ends || atomic_load(&shared->header->in_flight) >= IN_FLIGHT_PER_JOB || !message_socket_pair(pair))
+        return false;
+    scoped_fd read_fd = pair[0];
+    scoped_fd write_fd = pair[1];
+    if ((rlim_t)write_fd > descriptor_limit() / 2 || !send_fd(receiver, message_head_of(MESSAGE_INBOX, 0), read_fd))
+        return false;
+    board_count_in_flight(shared, receiver->local_rank, 1);
+    *ends = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
+    receiver->inboxes = memory_take(&ends);
+    return true;
 }
 
+/* Whatever the failure, the sender is told MESSAGE_BUSY and uses the spool. */
 static bool send_outbox(rank_link *sender, message_head request)
 {
     supervisor *owner = sender->owner;
-    errno = EAGAIN; /* for a receiver that is gone, or about to be: the sender then finds that on the board */
-    if (request.value < 0 || request.value >= owner->plan->local_size || board_is_gone(&owner->board, request.value) ||
-        owner->links[request.value].control.fd < 0)
-        return false;
-    const inbox_ends *ends = find_inbox(&owner->links[request.value], sender->local_rank / SENDERS_PER_INBOX);
-    if (!ends && (errno == EPIPE || errno == ECONNRESET))
-        errno = EAGAIN;
-    return ends && send_fd(sender, request, ends->write_fd);
+    rank_link *receiver = is_local_rank(owner, request.value) ? &owner->links[request.value] : NULL;
+    bool sent = receiver && receiver->control.fd >= 0 && !board_is_gone(&owner->board, request.value) &&
+                (receiver->inboxes || open_inbox(receiver)) && send_fd(sender, request, receiver->inboxes->write_fd);
+    errno = EAGAIN;
+    return sent;
 }
 
 bool service_tell(const rank_link *link, const void *message, size_t size_bytes)
@@ -93,7 +95,7 @@ bool service_tell(const rank_link *link, const void *message, size_t size_bytes)
 static void send_error(const rank_link *link, message_head request, rankrun_status status)
 {
     error_message failure = protocol_error(status);
-    failure.head.serial = request.serial;
+    failure.head.serial = request.kind;
     service_tell(link, &failure, sizeof failure);
 }
 
@@ -116,6 +118,7 @@ static void answer(rank_link *link, message_head request)
     } else if (!sent && errno != ETOOMANYREFS && errno != EAGAIN) {
         send_error(link, request, error_system("the launcher, which is bound by the hard limit, cannot answer"));
     } else if (!sent) {
+        request.serial = request.kind;
         request.kind = MESSAGE_BUSY;
         service_tell(link, &request, sizeof request);
     }
@@ -154,30 +157,97 @@ static void hold_lifeline(rank_link *link, int fd)
     loop_watch(&link->owner->loop, &link->lifeline, EPOLLIN);
 }
 
+/* The sender was told that its bundle would arrive, so the job cannot go on without it. */
+static void fail_to_spool(rank_link *link)
+{
+    error_prefix("cannot keep the bundles that rank %d has sent", link->owner->plan->first_rank + link->local_rank);
+    attempt_break(link->owner, EXIT_LAUNCHER_FAILED);
+}
+
+static void spool_bundle(rank_link *link, message_head *message, size_t size_bytes, fd_list *fds)
+{
+    supervisor *owner = link->owner;
+    int receiver = message->value;
+    atomic_store(&owner->board.seats[link->local_rank].is_spooling, false);
+    if (!is_local_rank(owner, receiver) || board_is_gone(&owner->board, receiver) || fds->count == 0)
+        return;
+    message->kind = MESSAGE_BUNDLE;
+    message->value = link->local_rank;
+    bool is_full = (rlim_t)fds->fds[fds->count - 1] + SPARE_FDS >= descriptor_limit();
+    rankrun_status status =
+        spool_add(&owner->spool, &owner->board, receiver, &owner->links[receiver].control.fd, message, size_bytes, fds);
+    spool_deliver(&owner->spool, &owner->board, receiver, link->local_rank);
+    if (status != RANKRUN_OK || (is_full && spool_offload(&owner->spool, &owner->board) != RANKRUN_OK))
+        fail_to_spool(link);
+}
+
+static void warn_of_stall(rank_link *link)
+{
+    if (!link->owner->has_warned_of_stall)
+        say(SAY_ERROR, "rank %d is waiting to send or receive: " IN_FLIGHT_ADVICE,
+            link->owner->plan->first_rank + link->local_rank);
+    link->owner->has_warned_of_stall = true;
+}
+
+/* The largest that a rank sends. */
+typedef union {
+    message_head head;
+    fault_message fault;
+    char parcel[PARCEL_MAX_BYTES];
+} rank_message;
+
+static void act_on(rank_link *link, rank_message *message, size_t size_bytes, fd_list *fds)
+{
+    supervisor *owner = link->owner;
+    message_head head = message->head;
+    if (head.kind == MESSAGE_SPOOL) {
+        spool_bundle(link, &message->head, size_bytes, fds);
+    } else if (head.kind == MESSAGE_FETCH && is_local_rank(owner, head.value)) {
+        spool_deliver(&owner->spool, &owner->board, link->local_rank, head.value);
+    } else if (head.kind == MESSAGE_STALLED) {
+        warn_of_stall(link);
+    } else if (head.kind == MESSAGE_FAULT && size_bytes == sizeof message->fault) {
+        note_fault(link, &message->fault);
+    } else if (head.kind == MESSAGE_LIFELINE && fds->count == 1) {
+        hold_lifeline(link, fd_take(&fds->fds[0]));
+    } else if (head.kind == MESSAGE_UNBOUND) {
+        start_warn_of_binding(owner, (binding_refusal){.memory_errno = head.value});
+    } else if (head.kind == MESSAGE_UNSTARTED) {
+        say(SAY_ERROR, "local rank %d cannot wait for its start: %s", link->local_rank, strerror(head.value));
+    } else if (head.kind == MESSAGE_MODEL_TAKEN) {
+        release_model(link);
+    } else if (head.kind == MESSAGE_FINALIZED) {
+        release_model(link);
+        drop_queued_bundles(link);
+    } else {
+        answer(link, head);
+    }
+}
+
+/* As message_receive(), but if the descriptors do not fit it first makes room for them. */
+static ssize_t receive_message(rank_link *link, rank_message *message, fd_list *fds)
+{
+    int fd = link->control.fd;
+    if (message_receive(fd, message, sizeof *message, fds, MSG_DONTWAIT | MSG_PEEK) < 0 && errno == EMFILE)
+        spool_offload(&link->owner->spool, &link->owner->board);
+    fd_list_close(fds);
+    return message_receive(fd, message, sizeof *message, fds, MSG_DONTWAIT);
+}
+
 /* Returns as message_receive() does. */
 static ssize_t serve_one(rank_link *link)
 {
-    fault_message message; /* the largest that a rank sends */
+    static rank_message message;
     scoped(fd_list_close) fd_list fds = {.count = 0};
-    ssize_t size = message_receive(link->control.fd, &message, sizeof message, &fds, MSG_DONTWAIT);
+    ssize_t size = receive_message(link, &message, &fds);
+    if (size < 0 && errno == EMFILE && message.head.kind == MESSAGE_SPOOL) {
+        error_format_errno("the launcher is bound by the hard limit");
+        fail_to_spool(link);
+    }
     if (size < (ssize_t)sizeof message.head || message.head.version != PROTOCOL_VERSION)
         return size;
-    if (message.head.kind == MESSAGE_FAULT && size == sizeof message) {
-        note_fault(link, &message);
-    } else if (message.head.kind == MESSAGE_LIFELINE && fds.count == 1) {
-        hold_lifeline(link, fd_take(&fds.fds[0]));
-    } else if (message.head.kind == MESSAGE_UNBOUND) {
-        start_warn_of_binding(link->owner, (binding_refusal){.memory_errno = message.head.value});
-    } else if (message.head.kind == MESSAGE_UNSTARTED) {
-        say(SAY_ERROR, "local rank %d cannot wait for its start: %s", link->local_rank, strerror(message.head.value));
-    } else if (message.head.kind == MESSAGE_MODEL_TAKEN) {
-        release_model(link);
-    } else if (message.head.kind == MESSAGE_FINALIZED) {
-        release_model(link);
-        close_inboxes(link);
-    } else {
-        answer(link, message.head);
-    }
+    act_on(link, &message, (size_t)size, &fds);
+    bell_ring(&link->owner->board.seats[link->local_rank].mail);
     return size;
 }
 
@@ -215,5 +285,5 @@ void service_close(rank_link *link)
     loop_drop(&link->owner->loop, &link->control);
     drop_lifeline(link);
     release_model(link);
-    close_inboxes(link);
+    drop_queued_bundles(link);
 }

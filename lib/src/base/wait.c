@@ -76,18 +76,11 @@ rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns)
     return RANKRUN_OK;
 }
 
-rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, backoff *pause)
+rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns)
 {
+    bell unrung = {0};
     if (pause->interval_ms < LONGEST_BACKOFF_MS)
         pause->interval_ms = pause->interval_ms * 2 + 1;
     int64_t retry_ns = deadline_after_ms(pause->interval_ms);
-    if (deadline_ns <= retry_ns)
-        return bell_wait(self, heard, deadline_ns);
-    rankrun_status status = bell_wait(self, heard, retry_ns);
-    return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
-}
-
-rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns)
-{
-    return bell_back_off(&(bell){0}, 0, deadline_ns, pause);
+    return bell_wait(&unrung, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
 }

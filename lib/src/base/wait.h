@@ -30,13 +30,11 @@ void bell_ring(bell *self);
  * deadline has passed, or RANKRUN_E_INTERRUPTED. */
 rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns);
 
-/* The kernel has no event for room among descriptors in flight, so that one wait also wakes at growing intervals.
+/* The kernel has no event for room among descriptors in flight, so that one wait wakes at growing intervals.
  * Start from {0}. */
 typedef struct {
     int64_t interval_ms;
 } backoff;
-
-rankrun_status bell_back_off(bell *self, uint32_t heard, int64_t deadline_ns, backoff *pause);
 
 /* Sleeps for longer each time. Returns as bell_wait() does. */
 rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns);

@@ -27,10 +27,11 @@ typedef enum {
 typedef struct {
     _Alignas(64) _Atomic uint32_t state; /* a seat_state */
     _Atomic uint32_t missed_peer;        /* 1 + the local rank that this one was first told is gone; 0 if none */
-    _Atomic uint32_t is_crowded;         /* a sender to it is held back by the cap on descriptors in flight */
-    bell mail;                           /* rung when it has a bundle, or room to send one, or any rank leaves */
-    uint64_t rules_offset_bytes;         /* of its rule list, in the board's rules */
-    device_id device;                    /* the device that it is configured for */
+    _Atomic int32_t in_flight;    /* the descriptors in its inbox, and that socket itself until it is picked up */
+    _Atomic uint32_t is_spooling; /* the supervisor has yet to read its last MESSAGE_SPOOL */
+    bell mail;                    /* rung for a bundle, room to send one, the supervisor's answer, or a departure */
+    uint64_t rules_offset_bytes;  /* of its rule list, in the board's rules */
+    device_id device;             /* the device that it is configured for */
 } board_seat;
 
 typedef enum {
@@ -64,6 +65,7 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each bell 
     _Atomic uint32_t departures; /* counts up whenever a rank finalises or exits */
     _Alignas(64) bell news;      /* rung when either of those changes; collectives sleep on it too */
     _Alignas(64) bell fetches;   /* rung when a rank asks the spool for a bundle, or leaves */
+    _Atomic int32_t in_flight;   /* the sum over the seats */
 } board_header;
 
 /* One process's view of the board. All zeros is a closed one. */
@@ -96,6 +98,12 @@ static inline bool board_is_gone(const board *self, int local_rank)
 static inline int board_global_rank(const board *self, int local_rank)
 {
     return self->shape.node_rank * self->shape.local_size + local_rank;
+}
+
+static inline void board_count_in_flight(const board *self, int local_receiver, int32_t change)
+{
+    atomic_fetch_add(&self->seats[local_receiver].in_flight, change);
+    atomic_fetch_add(&self->header->in_flight, change);
 }
 
 static inline board_queue *board_queue_of(const board *self, int local_receiver, int local_sender)

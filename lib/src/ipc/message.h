@@ -19,7 +19,8 @@ void fd_list_close(fd_list *self);
 
 bool message_socket_pair(int ends[2]);
 
-/* `fds` may be NULL. Returns false with errno set; it retries EINTR and raises no SIGPIPE. */
+/* `fds` may be NULL. Returns false with errno set; it retries EINTR and raises no SIGPIPE. Only the hard limit
+ * caps the descriptors in flight. */
 bool message_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags);
 
 /* Returns the size of the message, 0 at the end, or -1 with errno set: EMSGSIZE if the message is too large, EMFILE

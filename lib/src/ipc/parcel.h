@@ -7,7 +7,8 @@
 
 enum {
     PARCEL_MAX_SEGMENTS = MESSAGE_MAX_FDS - 1,
-    GRANT_NO_SEGMENT = -1 /* for a group with no bytes */
+    PARCEL_MAX_BYTES = 1 << 18, /* more than the most grants and segments take */
+    GRANT_NO_SEGMENT = -1       /* for a group with no bytes */
 };
 
 /* Where a group lies, and how the receiver is to hold it. */

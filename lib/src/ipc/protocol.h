@@ -8,19 +8,17 @@
 
 enum {
     PROTOCOL_VERSION = 2,
-    /* Each sender's bundles reach a rank through one of its inboxes, which this many senders share. Their queues then
-     * fit a socket's buffer, and a rank that hears from 4,096 others needs 256 descriptors. */
-    SENDERS_PER_INBOX = 16,
     QUEUE_LENGTH = 16, /* bundles that may wait between one pair of ranks */
     ERROR_TEXT_BYTES = 512
 };
 
 typedef enum {
-    /* A rank asks, and the launcher answers at once with the same kind and serial, MESSAGE_BUSY or MESSAGE_ERROR. */
+    /* A rank asks, and the launcher answers at once with the same kind and value. Or it refuses, with the
+     * kind of the request as the serial. */
     MESSAGE_MODEL = 1,  /* the answer is a parcel */
     MESSAGE_OUTBOX = 2, /* value: a local rank. The answer has the socket that leads to its inbox */
     MESSAGE_DOOR = 3,   /* the answer has the socket that leads to the GPU owner */
-    MESSAGE_BUSY = 4,   /* too many descriptors are in flight: ask again */
+    MESSAGE_BUSY = 4,   /* it cannot pass a descriptor now. value: as in the request */
     MESSAGE_ERROR = 5,  /* value: a rankrun_status. Text follows */
 
     /* A rank tells. */
@@ -30,13 +28,16 @@ typedef enum {
     MESSAGE_UNBOUND = 9,    /* value: the errno with which the system refused a forked rank's memory policy */
     MESSAGE_UNSTARTED = 20, /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
     MESSAGE_LIFELINE = 21,  /* a socket comes along, whose other end closes when the program ends */
+    MESSAGE_SPOOL = 40,     /* a MESSAGE_BUNDLE for the spool, but its value is the receiver's local rank */
+    MESSAGE_FETCH = 41,     /* value: the local rank whose next bundle it wants from the spool */
+    MESSAGE_STALLED = 42,   /* it has waited long at the cap on descriptors in flight */
 
     /* The launcher tells a rank. */
-    MESSAGE_INBOX = 10, /* value: which inbox. Its socket comes along */
+    MESSAGE_INBOX = 10, /* its inbox comes along */
     MESSAGE_GO = 11,    /* a forked rank is now the supervisor's child, and may run. value: its NUMA node or -1 */
 
-    /* One rank to another. */
-    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. A parcel */
+    /* One rank to another, through its inbox or the spool. */
+    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. serial: its number in the queue. A parcel */
 
     /* The launcher to a template. */
     MESSAGE_FORK = 13, /* value: a local rank. serial: a bit for each stream to leave as it is. Its variables follow,

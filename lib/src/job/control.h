@@ -1,4 +1,5 @@
-/* A rank's end of its control socket. Any thread may use it. */
+/* A rank's end of its control socket. Any thread may use it. Only control_tell() waits for the launcher, which rings
+ * the rank's bell whenever it has read from the socket or written to it. */
 #pragma once
 
 #include <pthread.h>
@@ -6,32 +7,29 @@
 #include "ipc/board.h"
 #include "ipc/letter.h"
 
-enum {
-    MAX_INBOXES = BOARD_MAX_RANKS / SENDERS_PER_INBOX
-};
+typedef struct unclaimed_letter unclaimed_letter;
 
 typedef struct {
     bool has_launcher;
     int fd; /* open until the process ends: a write to a readonly tensor is reported after rankrun_finalize() too */
     pthread_mutex_t lock;
-    uint64_t serial;
-    int inbox_fds[MAX_INBOXES]; /* -1 until the launcher has sent it, which it does before anyone can write to it */
+    uint32_t unanswered;         /* a bit for each kind of request that is under way */
+    unclaimed_letter *unclaimed; /* read while looking for another kind; the oldest is first */
 } control;
 
-/* With an `fd` of -1 there is no launcher, and all that works is the one inbox, for sending to oneself. */
+/* With an `fd` of -1 there is no launcher, and nothing ever arrives. */
 void control_open(control *self, int fd);
 void control_close(control *self);
 
 void control_tell(control *self, message_kind kind);
 
-/* The answer is of the same kind, or MESSAGE_BUSY. It must be closed whatever the result. */
+/* `*is_sent` is false if the socket is full. */
+rankrun_status control_try_tell(control *self, message_kind kind, int32_t value, bool *is_sent);
+
+/* Takes the oldest message of a kind. The letter has no head if there is none, and must be closed whatever the
+ * result. */
+rankrun_status control_take(control *self, message_kind kind, letter *result);
+
+/* Takes the answer to a request, or else makes the request, unless one of that kind is under way. So the answer may be
+ * to an earlier request, with another value. It is of the same kind or MESSAGE_BUSY, and otherwise as above. */
 rankrun_status control_ask(control *self, message_kind kind, int32_t value, letter *answer);
-
-/* The socket that leads to a local rank's inbox for this rank; -1 if the launcher is busy. */
-rankrun_status control_open_outbox(control *self, int local_peer, int *fd);
-
-/* Picks up the inboxes that the launcher has sent. */
-rankrun_status control_collect_inboxes(control *self);
-
-/* One of this rank's inboxes, which stays the control's; -1 if it has not been picked up. */
-int control_inbox(control *self, int index);

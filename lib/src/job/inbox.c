@@ -1,45 +1,47 @@
-/* Receives bundles. One leaves its inbox only once this process has all its descriptors, so running out of descriptors
- * or memory loses none. */
+/* Receives bundles. The board says which are queued. Each is in the rank's inbox, or else in the launcher's spool,
+ * which sends it over the control socket when asked. One leaves its socket only once this process has all its
+ * descriptors, so running out of descriptors or memory loses none. */
 #include "job/inbox.h"
 
 #include <sys/socket.h>
 
 #include "base/scoped.h"
 #include "job/bundle.h"
-#include "job/job.h"
+#include "job/request.h"
 
-/* A bundle that has left its inbox. One that cannot be opened waits here too, so that it holds no other sender up. */
+/* A bundle that has left its socket. One that cannot be opened waits here too, so that it holds no other sender up. */
 struct arrival {
     arrival *next;
     int local_sender;
-    rankrun_bundle *bundle; /* NULL until it is open */
+    uint8_t number;
+    letter wrapped; /* each of these three is made from the one before, which is then closed */
     parcel unopened;
+    rankrun_bundle *bundle;
 };
+
+/* One call of rankrun_recv(). */
+typedef struct {
+    int local_sender; /* or RANKRUN_ANY */
+    int64_t deadline_ns;
+    int64_t grace_ns;  /* until when the spool's answer is awaited in any case; 0 if this call has not asked it */
+    fetch_state fetch; /* what the last try found; FETCH_NONE if nothing was queued */
+    in_flight_wait stall;
+} receipt;
+
+static arrival *arrival_new(void)
+{
+    arrival *self = calloc(1, sizeof *self);
+    if (self)
+        self->unopened = PARCEL_EMPTY;
+    return self;
+}
 
 static void arrival_free(arrival *self)
 {
     rankrun_bundle_release(self->bundle);
     parcel_close(&self->unopened);
+    letter_close(&self->wrapped);
     free(self);
-}
-
-void inbox_open(inbox *self)
-{
-    *self = (inbox){.lock = PTHREAD_MUTEX_INITIALIZER, .end = &self->first};
-}
-
-void inbox_close(inbox *self)
-{
-    while (self->first) {
-        arrival *unwanted = self->first;
-        self->first = unwanted->next;
-        arrival_free(unwanted);
-    }
-}
-
-static int inbox_count(const rankrun_job *job)
-{
-    return (job->shape.local_size + SENDERS_PER_INBOX - 1) / SENDERS_PER_INBOX;
 }
 
 /* A GPU bundle goes to the GPU that the rank is configured for, if there is one. */
@@ -47,6 +49,13 @@ static rankrun_status arrival_open(const rankrun_job *job, arrival *self)
 {
     if (self->bundle)
         return RANKRUN_OK;
+    if (self->wrapped.head) {
+        parcel_close(&self->unopened);
+        rankrun_status status = parcel_unwrap(&self->wrapped, &self->unopened);
+        if (status != RANKRUN_OK)
+            return status;
+        letter_close(&self->wrapped);
+    }
     const device_id *own = &job->board.seats[job->local_rank].device, *theirs = &self->unopened.device;
     bool moves = !device_is_host(theirs) && !device_is_host(own);
     rankrun_status status = bundle_unpack(&self->unopened, moves ? own : theirs, &self->bundle);
@@ -55,76 +64,141 @@ static rankrun_status arrival_open(const rankrun_job *job, arrival *self)
     return status;
 }
 
-/* Moves the next bundle of an inbox to the list. `*opened` is NULL if there is none. */
-static rankrun_status open_next(rankrun_job *job, int index, arrival **opened)
+void inbox_open(inbox *self)
 {
-    *opened = NULL;
-    int fd = control_inbox(&job->control, index);
-    if (fd < 0)
-        return RANKRUN_OK;
-    scoped(letter_close) letter received;
-    rankrun_status status = letter_peek(fd, MSG_DONTWAIT, &received);
-    if (status != RANKRUN_OK || !received.head)
-        return status;
-    int local_sender = received.head->value;
-    if (received.head->kind != MESSAGE_BUNDLE || local_sender < 0 || local_sender >= job->shape.local_size)
-        return protocol_mismatch();
-    arrival *next = malloc(sizeof *next);
-    if (!next)
-        return error_no_memory();
-    *next = (arrival){.local_sender = local_sender};
-    status = parcel_unwrap(&received, &next->unopened);
-    if (status == RANKRUN_OK && !message_discard(fd))
-        status = error_system("cannot receive a message");
-    if (status != RANKRUN_OK) {
-        arrival_free(next);
-        return status;
+    *self = (inbox){.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .end = &self->first};
+}
+
+void inbox_close(inbox *self)
+{
+    fd_close(&self->fd);
+    while (self->first) {
+        arrival *unwanted = self->first;
+        self->first = unwanted->next;
+        arrival_free(unwanted);
     }
+}
+
+static void add_arrival(rankrun_job *job, arrival *next)
+{
     arrival_open(job, next); /* which frees its descriptors. A failure is told to whoever asks for this bundle */
     *job->inbox.end = next;
     job->inbox.end = &next->next;
-    *opened = next;
+}
+
+rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number)
+{
+    arrival *next = arrival_new();
+    if (!next)
+        return error_no_memory();
+    next->local_sender = job->local_rank;
+    next->number = number;
+    next->unopened = *packed;
+    *packed = PARCEL_EMPTY;
+    pthread_mutex_lock(&job->inbox.lock);
+    add_arrival(job, next);
+    pthread_mutex_unlock(&job->inbox.lock);
     return RANKRUN_OK;
 }
 
-/* Opens bundles until one from that sender is on the list, or none is queued. */
-static rankrun_status open_until(rankrun_job *job, int local_sender)
+static rankrun_status pick_up_inbox(rankrun_job *job)
 {
-    arrival *opened = NULL;
-    rankrun_status status = RANKRUN_OK;
-    if (local_sender != RANKRUN_ANY) {
-        do
-            status = open_next(job, local_sender / SENDERS_PER_INBOX, &opened);
-        while (opened && opened->local_sender != local_sender);
+    scoped(letter_close) letter news;
+    rankrun_status status = control_take(&job->control, MESSAGE_INBOX, &news);
+    if (status != RANKRUN_OK || !news.head)
         return status;
-    }
-    for (int tried = 0; status == RANKRUN_OK && !opened && tried < inbox_count(job); tried++) {
-        status = open_next(job, job->inbox.next_inbox, &opened);
-        job->inbox.next_inbox = (job->inbox.next_inbox + 1) % inbox_count(job);
-    }
-    return status;
+    board_count_in_flight(&job->board, job->local_rank, -1);
+    return letter_take_fd(&news, &job->inbox.fd);
 }
 
-static arrival **find_on_list(inbox *self, int local_sender)
+/* From the inbox, or else from the spool. The letter has no head if neither has sent any. */
+static rankrun_status take_letter(rankrun_job *job, letter *result)
 {
-    arrival **link = &self->first;
-    while (*link && local_sender != RANKRUN_ANY && (*link)->local_sender != local_sender)
-        link = &(*link)->next;
+    rankrun_status status = job->inbox.fd < 0 ? pick_up_inbox(job) : RANKRUN_OK;
+    if (status == RANKRUN_OK && job->inbox.fd >= 0)
+        status = letter_take(job->inbox.fd, MSG_DONTWAIT, result);
+    if (status != RANKRUN_OK)
+        return status;
+    if (!result->head)
+        return control_take(&job->control, MESSAGE_BUNDLE, result);
+    board_count_in_flight(&job->board, job->local_rank, -(int)result->fds.count);
+    return RANKRUN_OK;
+}
+
+/* Moves one bundle from its socket to the list, if there is any. */
+static rankrun_status read_next(rankrun_job *job, bool *has_read)
+{
+    *has_read = false;
+    arrival *next = arrival_new();
+    if (!next)
+        return error_no_memory();
+    rankrun_status status = take_letter(job, &next->wrapped);
+    const message_head *head = next->wrapped.head;
+    if (status == RANKRUN_OK && head &&
+        (head->kind != MESSAGE_BUNDLE || head->value < 0 || head->value >= job->shape.local_size))
+        status = protocol_mismatch();
+    if (status != RANKRUN_OK || !head) {
+        arrival_free(next);
+        return status;
+    }
+    next->local_sender = head->value;
+    next->number = (uint8_t)head->serial;
+    add_arrival(job, next);
+    *has_read = true;
+    return RANKRUN_OK;
+}
+
+static board_queue *queue_from(const rankrun_job *job, int local_sender)
+{
+    return board_queue_of(&job->board, job->local_rank, local_sender);
+}
+
+static bool has_queued(const rankrun_job *job, int local_sender)
+{
+    const board_queue *queue = queue_from(job, local_sender);
+    return atomic_load(&queue->sent) != atomic_load(&queue->taken);
+}
+
+/* Finds the sender's next bundle. With RANKRUN_ANY, any sender's will do. */
+static arrival **find_on_list(rankrun_job *job, int local_sender)
+{
+    arrival **link = &job->inbox.first;
+    for (; *link; link = &(*link)->next) {
+        int sender = (*link)->local_sender;
+        if ((local_sender == RANKRUN_ANY || sender == local_sender) && has_queued(job, sender) &&
+            (*link)->number == atomic_load(&queue_from(job, sender)->taken))
+            break;
+    }
     return link;
 }
 
-/* A bundle for which there is no room stays on the list. One that can never be opened here is dropped. */
+/* The sender to be served, or -1 if nothing is queued. With RANKRUN_ANY they take turns. */
+static int choose_sender(const rankrun_job *job, int local_sender)
+{
+    if (local_sender != RANKRUN_ANY)
+        return has_queued(job, local_sender) ? local_sender : -1;
+    for (int i = 0; i < job->shape.local_size; i++) {
+        int sender = (job->inbox.next_sender + i) % job->shape.local_size;
+        if (has_queued(job, sender))
+            return sender;
+    }
+    return -1;
+}
+
+/* A bundle that cannot be opened now stays on the list. One that can never be opened here is dropped. */
 static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle **bundle)
 {
     arrival *taken = *link;
     int sender = board_global_rank(&job->board, taken->local_sender);
     rankrun_status status = arrival_open(job, taken);
-    if (status == RANKRUN_E_LIMIT)
+    if (status == RANKRUN_E_LIMIT || status == RANKRUN_E_TIMEOUT || status == RANKRUN_E_INTERRUPTED)
         return error_wrap(status, "the bundle from rank %d cannot be opened now, and stays queued", sender);
     *link = taken->next;
     if (!taken->next)
         job->inbox.end = link;
-    atomic_fetch_add(&board_queue_of(&job->board, job->local_rank, taken->local_sender)->taken, 1);
+    board_queue *queue = queue_from(job, taken->local_sender);
+    atomic_store(&queue->fetch, FETCH_NONE);
+    atomic_fetch_add(&queue->taken, 1);
     bell_ring(&job->board.seats[taken->local_sender].mail);
     *bundle = memory_take(&taken->bundle);
     arrival_free(taken);
@@ -143,36 +217,46 @@ static rankrun_status error_still_queued(const rankrun_job *job, rankrun_status 
         board_global_rank(&job->board, job->inbox.first->local_sender));
 }
 
-/* `*bundle` stays NULL if there is none. */
-static rankrun_status try_receive(rankrun_job *job, int local_sender, rankrun_bundle **bundle)
+/* The supervisor hears of it over the control socket, and the spool's holders from their bell. */
+static rankrun_status ask_spool(rankrun_job *job, int local_sender, receipt *call)
 {
-    rankrun_status status = RANKRUN_OK;
-    pthread_mutex_lock(&job->inbox.lock);
-    if (!*find_on_list(&job->inbox, local_sender)) {
-        status = control_collect_inboxes(&job->control);
-        if (status == RANKRUN_OK)
-            status = open_until(job, local_sender);
-    }
-    arrival **link = find_on_list(&job->inbox, local_sender);
-    if (*link)
-        status = deliver(job, link, bundle);
-    else if (status != RANKRUN_OK)
-        status = error_still_queued(job, status);
-    pthread_mutex_unlock(&job->inbox.lock);
+    board_queue *queue = queue_from(job, local_sender);
+    fetch_state before = atomic_exchange(&queue->fetch, FETCH_ASKED);
+    call->fetch = before == FETCH_REFUSED ? FETCH_REFUSED : FETCH_ASKED;
+    if (before == FETCH_ASKED)
+        return RANKRUN_OK;
+    if (call->grace_ns == 0)
+        call->grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
+    bell_ring(&job->board.header->fetches);
+    bool is_sent;
+    rankrun_status status = control_try_tell(&job->control, MESSAGE_FETCH, local_sender, &is_sent);
+    if (!is_sent)
+        atomic_store(&queue->fetch, FETCH_NONE);
     return status;
 }
 
-void inbox_make_room(rankrun_job *job)
+/* Under the inbox's lock. `*bundle` stays NULL if there is none yet. */
+static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundle **bundle)
 {
-    pthread_mutex_lock(&job->inbox.lock);
-    control_collect_inboxes(&job->control);
-    for (int index = 0; index < inbox_count(job); index++) {
-        arrival *opened;
-        do
-            open_next(job, index, &opened);
-        while (opened);
-    }
-    pthread_mutex_unlock(&job->inbox.lock);
+    call->fetch = FETCH_NONE;
+    int sender = choose_sender(job, call->local_sender);
+    if (sender < 0)
+        return RANKRUN_OK;
+    rankrun_status status = RANKRUN_OK;
+    for (bool has_read = true; has_read && !*find_on_list(job, sender);)
+        status = read_next(job, &has_read);
+    arrival **link = find_on_list(job, sender);
+    if (!*link && status == RANKRUN_OK)
+        status = ask_spool(job, sender, call);
+    else if (*link && call->local_sender == RANKRUN_ANY)
+        job->inbox.next_sender = sender + 1;
+
+    /* A bundle that cannot be had keeps its turn, and others go ahead meanwhile. */
+    if (!*link && (status != RANKRUN_OK || call->fetch == FETCH_REFUSED || clock_now_ns() >= call->grace_ns))
+        link = find_on_list(job, call->local_sender);
+    if (*link)
+        return deliver(job, link, bundle);
+    return status == RANKRUN_OK ? status : error_still_queued(job, status);
 }
 
 /* The sender, if it is gone; for RANKRUN_ANY, one of the other ranks if they all are. Otherwise -1. */
@@ -191,27 +275,51 @@ static int gone_sender(const rankrun_job *job, int local_sender)
     return gone;
 }
 
-static rankrun_status receive(rankrun_job *job, int local_sender, int64_t deadline_ns, rankrun_bundle **bundle)
+static rankrun_status error_timed_out(const rankrun_job *job, const receipt *call, int timeout_ms)
 {
-    board_seat *seat = &job->board.seats[job->local_rank];
+    if (call->fetch != FETCH_NONE)
+        return error_set(RANKRUN_E_TIMEOUT, "timed out: a bundle is queued with the launcher, which does not answer");
+    if (call->local_sender == RANKRUN_ANY)
+        return error_set(RANKRUN_E_TIMEOUT, "no bundle came within %d ms", timeout_ms);
+    return error_set(RANKRUN_E_TIMEOUT, "no bundle came from rank %d within %d ms",
+                     board_global_rank(&job->board, call->local_sender), timeout_ms);
+}
+
+static rankrun_status await_news(rankrun_job *job, receipt *call, uint32_t heard, int timeout_ms)
+{
+    bell *own = &job->board.seats[job->local_rank].mail;
+    if (call->fetch == FETCH_REFUSED) {
+        rankrun_status status = request_wait_at_cap(job, &call->stall, call->deadline_ns);
+        return status == RANKRUN_OK ? status : error_wrap(status, "cannot receive a bundle, which stays queued");
+    }
+    if (call->fetch == FETCH_ASKED && clock_now_ns() < call->grace_ns) {
+        rankrun_status status = bell_wait(own, heard, call->grace_ns);
+        return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
+    }
+    rankrun_status status = bell_wait(own, heard, call->deadline_ns);
+    return status == RANKRUN_E_TIMEOUT ? error_timed_out(job, call, timeout_ms) : status;
+}
+
+static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms, rankrun_bundle **bundle)
+{
+    receipt call = {.local_sender = local_sender, .deadline_ns = deadline_after_ms(timeout_ms)};
+    request_set_deadline(call.deadline_ns);
     for (;;) {
-        /* Who is gone is read first: whatever they sent is then in the inbox already. */
-        uint32_t heard = bell_listen(&seat->mail);
+        /* Who is gone is read first: whatever they sent is then on the board already. */
+        uint32_t heard = bell_listen(&job->board.seats[job->local_rank].mail);
         int gone = gone_sender(job, local_sender);
-        rankrun_status status = try_receive(job, local_sender, bundle);
+        pthread_mutex_lock(&job->inbox.lock);
+        rankrun_status status = try_receive(job, &call, bundle);
+        pthread_mutex_unlock(&job->inbox.lock);
         if (status != RANKRUN_OK || *bundle)
             return status;
-        if (gone >= 0) {
+        if (gone >= 0 && call.fetch == FETCH_NONE) {
             status = board_report_gone(&job->board, job->local_rank, gone);
             return local_sender == RANKRUN_ANY ? error_wrap(status, "no rank is left to receive from") : status;
         }
-        if (atomic_exchange(&seat->is_crowded, false)) {
-            inbox_make_room(job);
-            continue;
-        }
         status = job_check_still_open(job);
         if (status == RANKRUN_OK)
-            status = bell_wait(&seat->mail, heard, deadline_ns);
+            status = await_news(job, &call, heard, timeout_ms);
         if (status != RANKRUN_OK)
             return status;
     }
@@ -229,11 +337,8 @@ rankrun_status rankrun_recv(rankrun_job *job, int from, int timeout_ms, rankrun_
     if (from != RANKRUN_ANY)
         status = job_local_peer(job, from, &local_sender);
     if (status == RANKRUN_OK)
-        status = receive(job, local_sender, deadline_after_ms(timeout_ms), bundle);
+        status = receive(job, local_sender, timeout_ms, bundle);
+    request_set_deadline(NO_DEADLINE);
     job_exit(job);
-    if (status != RANKRUN_E_TIMEOUT)
-        return status;
-    if (from == RANKRUN_ANY)
-        return error_set(status, "no bundle came within %d ms", timeout_ms);
-    return error_set(status, "no bundle came from rank %d within %d ms", from, timeout_ms);
+    return status;
 }

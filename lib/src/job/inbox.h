@@ -1,20 +1,21 @@
-/* What a rank keeps for receiving: the bundles that it has taken from its inboxes, and nobody has asked for yet. */
+/* What a rank keeps for receiving: its inbox, and the bundles that it has read and nobody has asked for yet. */
 #pragma once
 
 #include <pthread.h>
 
-#include "rankrun.h"
+#include "ipc/parcel.h"
 
 typedef struct arrival arrival;
 
 typedef struct {
     pthread_mutex_t lock;
+    int fd; /* -1 until it is picked up from the launcher, which sends it before anyone can write to it */
     arrival *first, **end; /* in order of arrival */
-    int next_inbox;        /* inboxes take turns, so that none is starved */
+    int next_sender;       /* whose turn it is, in a receive from any rank */
 } inbox;
 
 void inbox_open(inbox *self);
 void inbox_close(inbox *self);
 
-/* Opens every queued bundle ahead of its rankrun_recv(), so that its descriptors are no longer in flight. */
-void inbox_make_room(rankrun_job *job);
+/* Takes a parcel that this rank sends to itself, with its number in the queue. */
+rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number);

@@ -1,20 +1,41 @@
-/* Sends bundles. A bundle is one message in the receiver's inbox, so it arrives whole or not at all, and from then on
- * the kernel holds its memory. */
+/* Sends bundles. A bundle is one message, so it arrives whole or not at all. It goes straight to the receiver's inbox
+ * while the job has few descriptors in flight, and otherwise to the launcher's spool. Neither way needs an answer from
+ * the launcher, and on neither does the bundle depend on its sender. */
 #include "job/outbox.h"
 
+#include <sys/resource.h>
+
 #include "base/scoped.h"
-#include "job/job.h"
+#include "base/size.h"
 #include "job/pack.h"
+#include "job/request.h"
+
+enum {
+    LIMIT_SHARE = 8 /* under a low limit, a job keeps to one part in this many */
+};
 
 typedef enum {
     POST_DONE,
-    POST_QUEUE_FULL,  /* the receiver rings when it has made room */
-    POST_KERNEL_FULL, /* too many descriptors are in flight */
+    POST_QUEUE_FULL,      /* the receiver rings when it has made room */
+    POST_LAUNCHER_BEHIND, /* the launcher rings when it has caught up */
+    POST_KERNEL_FULL,     /* too many descriptors are in flight */
 } post_outcome;
+
+/* One bundle on its way out. */
+typedef struct {
+    int local_peer;
+    parcel *packed; /* with none, a post only waits for room in the queue */
+    uint8_t number;
+    bool is_patient; /* it lets the launcher catch up, which keeps few descriptors in flight */
+    post_outcome outcome;
+} posting;
 
 void outbox_open(outbox *self)
 {
-    *self = (outbox){.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    *self = (outbox){.lock = PTHREAD_MUTEX_INITIALIZER,
+                     .most_in_flight = (int)size_min(IN_FLIGHT_PER_JOB, limit.rlim_cur / LIMIT_SHARE)};
     for (int i = 0; i < OUTBOX_ROUTES; i++)
         self->routes[i].fd = -1;
 }
@@ -25,49 +46,95 @@ void outbox_close(outbox *self)
         fd_close(&self->routes[i].fd);
 }
 
-/* The socket stays the outbox's. It is -1 if the launcher cannot pass one on just now. */
-static rankrun_status find_route(rankrun_job *job, int local_peer, int *fd)
+static int find_route(const outbox *self, int local_peer)
+{
+    for (int i = 0; i < OUTBOX_ROUTES; i++) {
+        if (self->routes[i].fd >= 0 && self->routes[i].local_peer == local_peer)
+            return self->routes[i].fd;
+    }
+    return -1;
+}
+
+/* Gets a route from the launcher, unless that refuses or, which sets `*is_awaited`, has not answered yet. */
+static rankrun_status open_route(rankrun_job *job, int local_peer, bool *is_awaited)
 {
     outbox *self = &job->outbox;
-    for (int i = 0; i < OUTBOX_ROUTES; i++) {
-        *fd = self->routes[i].fd;
-        if (*fd >= 0 && self->routes[i].local_peer == local_peer)
-            return RANKRUN_OK;
+    while (find_route(self, local_peer) < 0) {
+        scoped(letter_close) letter answer;
+        rankrun_status status = control_ask(&job->control, MESSAGE_OUTBOX, local_peer, &answer);
+        *is_awaited = !answer.head;
+        if (status != RANKRUN_OK || !answer.head)
+            return status;
+        if (answer.head->kind == MESSAGE_OUTBOX) {
+            route *slot = &self->routes[self->next_route++ % OUTBOX_ROUTES];
+            fd_close(&slot->fd);
+            slot->local_peer = answer.head->value;
+            status = letter_take_fd(&answer, &slot->fd);
+        }
+        if (status != RANKRUN_OK || answer.head->value == local_peer)
+            return status;
     }
-    route *slot = &self->routes[self->next_route % OUTBOX_ROUTES];
-    fd_close(&slot->fd);
-    slot->local_peer = local_peer;
-    rankrun_status status = control_open_outbox(&job->control, local_peer, &slot->fd);
-    self->next_route += slot->fd >= 0;
-    *fd = slot->fd;
-    return status;
-}
-
-/* An inbox is shut a moment before the board shows that its rank is gone. */
-static bool will_pass(int errno_value)
-{
-    return errno_value == EAGAIN || errno_value == ETOOMANYREFS || errno_value == EPIPE || errno_value == ECONNRESET;
-}
-
-/* With no parcel, it only finds out whether the queue has room. */
-static rankrun_status try_post(rankrun_job *job, int local_peer, const parcel *packed, post_outcome *outcome)
-{
-    uint8_t *sent = &job->outbox.sent[local_peer];
-    uint8_t queued = (uint8_t)(*sent - atomic_load(&board_queue_of(&job->board, local_peer, job->local_rank)->taken));
-    *outcome = queued < QUEUE_LENGTH ? POST_DONE : POST_QUEUE_FULL;
-    if (!packed || *outcome == POST_QUEUE_FULL)
-        return RANKRUN_OK;
-
-    int fd = -1;
-    *outcome = POST_KERNEL_FULL;
-    rankrun_status status = find_route(job, local_peer, &fd);
-    if (status != RANKRUN_OK || fd < 0)
-        return status;
-    if (!parcel_send(packed, fd, message_head_of(MESSAGE_BUNDLE, job->local_rank)))
-        return will_pass(errno) ? RANKRUN_OK : error_system("cannot queue the bundle");
-    ++*sent;
-    *outcome = POST_DONE;
     return RANKRUN_OK;
+}
+
+static bool send_numbered(const posting *post, int socket_fd, message_kind kind, int32_t value)
+{
+    message_head head = message_head_of(kind, value);
+    head.serial = post->number;
+    return parcel_send(post->packed, socket_fd, head);
+}
+
+static rankrun_status post_to_spool(rankrun_job *job, posting *post)
+{
+    _Atomic uint32_t *is_spooling = &job->board.seats[job->local_rank].is_spooling;
+    post->outcome = POST_LAUNCHER_BEHIND;
+    if (atomic_exchange(is_spooling, true) && post->is_patient)
+        return RANKRUN_OK;
+    if (send_numbered(post, job->control.fd, MESSAGE_SPOOL, post->local_peer)) {
+        post->outcome = POST_DONE;
+        return RANKRUN_OK;
+    }
+    atomic_store(is_spooling, false);
+    if (errno == ETOOMANYREFS)
+        post->outcome = POST_KERNEL_FULL;
+    return errno == ETOOMANYREFS || errno == EAGAIN ? RANKRUN_OK : error_system("cannot queue the bundle");
+}
+
+static rankrun_status post_to_peer(rankrun_job *job, posting *post)
+{
+    int fd_count = (int)post->packed->segment_count + 1;
+    if (atomic_load(&job->board.header->in_flight) + fd_count > job->outbox.most_in_flight ||
+        atomic_load(&job->board.seats[post->local_peer].in_flight) + fd_count > IN_FLIGHT_PER_INBOX)
+        return post_to_spool(job, post);
+    bool is_awaited = false;
+    rankrun_status status = open_route(job, post->local_peer, &is_awaited);
+    if (status != RANKRUN_OK || (is_awaited && post->is_patient)) {
+        post->outcome = POST_LAUNCHER_BEHIND;
+        return status;
+    }
+    int fd = find_route(&job->outbox, post->local_peer);
+    if (fd < 0)
+        return post_to_spool(job, post);
+    board_count_in_flight(&job->board, post->local_peer, fd_count);
+    if (send_numbered(post, fd, MESSAGE_BUNDLE, job->local_rank))
+        return RANKRUN_OK;
+    board_count_in_flight(&job->board, post->local_peer, -fd_count);
+    return post_to_spool(job, post);
+}
+
+/* Under the outbox's lock. */
+static rankrun_status try_post(rankrun_job *job, posting *post)
+{
+    board_queue *queue = board_queue_of(&job->board, post->local_peer, job->local_rank);
+    post->number = atomic_load(&queue->sent);
+    post->outcome = (uint8_t)(post->number - atomic_load(&queue->taken)) < QUEUE_LENGTH ? POST_DONE : POST_QUEUE_FULL;
+    if (!post->packed || post->outcome == POST_QUEUE_FULL)
+        return RANKRUN_OK;
+    rankrun_status status =
+        post->local_peer == job->local_rank ? inbox_add_own(job, post->packed, post->number) : post_to_peer(job, post);
+    if (status == RANKRUN_OK && post->outcome == POST_DONE)
+        atomic_fetch_add(&queue->sent, 1);
+    return status;
 }
 
 static rankrun_status error_timed_out(int rank, post_outcome outcome)
@@ -75,45 +142,40 @@ static rankrun_status error_timed_out(int rank, post_outcome outcome)
     if (outcome == POST_QUEUE_FULL)
         return error_set(RANKRUN_E_TIMEOUT, "timed out: rank %d has not received the last %d bundles", rank,
                          QUEUE_LENGTH);
-    return error_set(RANKRUN_E_TIMEOUT,
-                     "timed out sending to rank %d: too many bundles wait to be received; raise the "
-                     "limit on descriptors with \"ulimit -n\"",
-                     rank);
+    return error_set(RANKRUN_E_TIMEOUT, "timed out sending to rank %d: the launcher does not answer", rank);
 }
 
-/* The receiver may be waiting for this very bundle, while others that are queued for it keep it from being sent. */
-static void ask_for_room(rankrun_job *job, int local_peer)
-{
-    board_seat *receiver = &job->board.seats[local_peer];
-    if (!atomic_exchange(&receiver->is_crowded, true))
-        bell_ring(&receiver->mail);
-}
-
-static rankrun_status post(rankrun_job *job, int local_peer, const parcel *packed, int64_t deadline_ns)
+static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packed, int64_t deadline_ns)
 {
     bell *own = &job->board.seats[job->local_rank].mail;
-    for (backoff pause = {0};;) {
+    int rank = board_global_rank(&job->board, local_peer);
+    int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
+    int64_t patience_ns = grace_ns < deadline_ns ? grace_ns : deadline_ns;
+    for (in_flight_wait stall = {0};;) {
         uint32_t heard = bell_listen(own);
         if (board_is_gone(&job->board, local_peer))
             return board_report_gone(&job->board, job->local_rank, local_peer);
-        post_outcome outcome;
+        posting post = {.local_peer = local_peer, .packed = packed, .is_patient = clock_now_ns() < patience_ns};
         pthread_mutex_lock(&job->outbox.lock);
-        rankrun_status status = try_post(job, local_peer, packed, &outcome);
+        rankrun_status status = try_post(job, &post);
         pthread_mutex_unlock(&job->outbox.lock);
-        if (status != RANKRUN_OK || outcome == POST_DONE)
+        if (status != RANKRUN_OK || post.outcome == POST_DONE)
+            return status;
+        status = job_check_still_open(job);
+        if (status != RANKRUN_OK)
             return status;
 
-        status = job_check_still_open(job);
-        if (status == RANKRUN_OK && outcome == POST_QUEUE_FULL) {
-            status = bell_wait(own, heard, deadline_ns);
-        } else if (status == RANKRUN_OK) {
-            if (pause.interval_ms > 0) /* it did not pass by itself */
-                ask_for_room(job, local_peer);
-            status = bell_back_off(own, heard, deadline_ns, &pause);
+        if (post.outcome == POST_KERNEL_FULL) {
+            status = request_wait_at_cap(job, &stall, deadline_ns);
+            if (status != RANKRUN_OK)
+                return error_wrap(status, "cannot send to rank %d", rank);
+            continue;
         }
-        if (status == RANKRUN_E_TIMEOUT)
-            return error_timed_out(board_global_rank(&job->board, local_peer), outcome);
-        if (status != RANKRUN_OK)
+        bool may_go_ahead = post.outcome == POST_LAUNCHER_BEHIND && post.is_patient;
+        status = bell_wait(own, heard, may_go_ahead ? patience_ns : deadline_ns);
+        if (status == RANKRUN_E_TIMEOUT && !may_go_ahead)
+            return error_timed_out(rank, post.outcome);
+        if (status == RANKRUN_E_INTERRUPTED)
             return status;
     }
 }
@@ -132,7 +194,8 @@ static rankrun_status send_bundle(rankrun_job *job, const rankrun_bundle *bundle
 
     /* Waiting for room first spares a send that times out its copy. */
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
-    status = post(job, local_peer, NULL, deadline_ns);
+    request_set_deadline(deadline_ns);
+    status = post_until(job, local_peer, NULL, deadline_ns);
     if (status != RANKRUN_OK)
         return status;
 
@@ -142,7 +205,7 @@ static rankrun_status send_bundle(rankrun_job *job, const rankrun_bundle *bundle
     scoped(parcel_close) parcel packed;
     status = bundle_pack(bundle, rules, &packed);
     if (status == RANKRUN_OK)
-        status = post(job, local_peer, &packed, deadline_ns);
+        status = post_until(job, local_peer, &packed, deadline_ns);
     if (status == RANKRUN_OK)
         bell_ring(&receiver->mail);
     return status;
@@ -154,6 +217,7 @@ rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, ra
     if (status != RANKRUN_OK)
         return status;
     status = send_bundle(job, bundle, to, policy, timeout_ms);
+    request_set_deadline(NO_DEADLINE);
     job_exit(job);
     return status;
 }

@@ -1,4 +1,4 @@
-/* What a rank keeps for sending: how much it has sent to each peer, and the sockets to the last few. */
+/* What a rank keeps for sending: the sockets that lead to the inboxes of its last few receivers. */
 #pragma once
 
 #include <pthread.h>
@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     pthread_mutex_t lock;
     route routes[OUTBOX_ROUTES];
-    unsigned next_route;           /* the slot to reuse next */
-    uint8_t sent[BOARD_MAX_RANKS]; /* modulo 256, as the board's `taken` */
+    unsigned next_route; /* the slot to reuse next */
+    int most_in_flight;  /* the descriptors that the job's inboxes may hold between them */
 } outbox;
 
 void outbox_open(outbox *self);

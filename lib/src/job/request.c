@@ -1,27 +1,35 @@
 /* Asks the launcher for something, and waits for its answer. */
-#include "job/job.h"
+#include "job/request.h"
 
-enum {
-    BUSY_PATIENCE_MS = 30000
-};
+static _Thread_local int64_t own_deadline_ns = NO_DEADLINE;
+
+void request_set_deadline(int64_t deadline_ns)
+{
+    own_deadline_ns = deadline_ns;
+}
+
+rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64_t deadline_ns)
+{
+    if (in_flight_should_report(wait))
+        control_try_tell(&job->control, MESSAGE_STALLED, 0, &wait->is_reported);
+    return in_flight_sleep(wait, deadline_ns);
+}
 
 rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer)
 {
-    int64_t deadline_ns = deadline_after_ms(BUSY_PATIENCE_MS);
+    int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
+    int64_t deadline_ns = own_deadline_ns > grace_ns ? own_deadline_ns : grace_ns;
     bell *own = &job->board.seats[job->local_rank].mail;
-    for (backoff pause = {0};;) {
-        rankrun_status status = control_ask(&job->control, kind, 0, answer);
-        if (status != RANKRUN_OK || answer->head->kind != MESSAGE_BUSY)
-            return status;
-        letter_close(answer);
-        inbox_make_room(job);
+    for (in_flight_wait stall = {0};; letter_close(answer)) {
         uint32_t heard = bell_listen(own);
+        rankrun_status status = control_ask(&job->control, kind, 0, answer);
+        if (status != RANKRUN_OK || (answer->head && answer->head->kind == kind))
+            return status;
         status = job_check_still_open(job);
-        if (status == RANKRUN_OK)
-            status = bell_back_off(own, heard, deadline_ns, &pause);
-        if (status == RANKRUN_E_TIMEOUT)
-            return error_set(RANKRUN_E_LIMIT, "the launcher cannot answer while so many bundles wait to be received; "
-                                              "raise the limit on descriptors with \"ulimit -n\"");
+        if (status == RANKRUN_OK && answer->head)
+            status = request_wait_at_cap(job, &stall, deadline_ns);
+        else if (status == RANKRUN_OK && (status = bell_wait(own, heard, deadline_ns)) == RANKRUN_E_TIMEOUT)
+            error_format("timed out: the launcher does not answer");
         if (status != RANKRUN_OK)
             return status;
     }

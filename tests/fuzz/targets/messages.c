@@ -15,7 +15,7 @@
 enum {
     MOST_MESSAGES = 16,
     MOST_FDS = 4,
-    MOST_KINDS = 24, /* some more than there are */
+    MOST_KINDS = 44, /* some more than there are */
     SEGMENT_BYTES = 1 << 18
 };
 
@@ -72,8 +72,7 @@ void fuzz_prime(void)
     int ends[2];
     depot_fill(&store);
     fuzz_require(message_socket_pair(ends), strerror(errno));
-    fuzz_require(depot_send(&store, 0, ends[0], (message_head){PROTOCOL_VERSION, MESSAGE_MODEL, .serial = 1}),
-                 strerror(errno));
+    fuzz_require(depot_send(&store, 0, ends[0], message_head_of(MESSAGE_MODEL, 0)), strerror(errno));
     fuzz_require_ok(letter_take(ends[1], 0, &answer));
     close(ends[0]);
     close(ends[1]);
@@ -138,6 +137,7 @@ static void supervisor_receive(fuzz_bytes messages)
     for (size_t i = 0; i < self.depot.segment_count; i++)
         fuzz_require(self.depot.claims[i] == 0 && self.depot.segments[i].fd < 0, "a segment is still claimed");
     depot_close(&self.depot);
+    spool_close(&self.spool);
     board_close(&self.board);
     close(self.board_fd);
     loop_close(&self.loop);
@@ -167,14 +167,18 @@ static void require_sound_bundle(const rankrun_bundle *bundle, int live_fd)
     fuzz_require(io_read_at(live_fd, live, sizeof live, 0) && memcmp(live, zeros, sizeof live) == 0, "a write crossed");
 }
 
+/* Tries each answer in turn. The end of the stream has been sent, so there is always another, or an error. */
 static rankrun_status fetch_model(control *line, rankrun_bundle **model)
 {
-    scoped(letter_close) letter answer;
-    scoped(parcel_close) parcel received = PARCEL_EMPTY;
-    rankrun_status status = control_ask(line, MESSAGE_MODEL, 0, &answer);
-    if (status == RANKRUN_OK)
-        status = parcel_unwrap(&answer, &received);
-    return status == RANKRUN_OK ? bundle_unpack(&received, &(device_id){0}, model) : status;
+    for (;;) {
+        scoped(letter_close) letter answer;
+        scoped(parcel_close) parcel received = PARCEL_EMPTY;
+        rankrun_status status = control_ask(line, MESSAGE_MODEL, 0, &answer);
+        if (status != RANKRUN_OK)
+            return status;
+        if (parcel_unwrap(&answer, &received) == RANKRUN_OK)
+            return bundle_unpack(&received, &(device_id){0}, model);
+    }
 }
 
 static bool rank_receive(fuzz_bytes layout, fuzz_bytes messages)

@@ -7,6 +7,7 @@
 
 enum {
     THREADS = 3,
+    QUEUE_LENGTH = 16,
     HELD = 200, /* more than the descriptors that the tests allow */
     HEAP_SLACK_KIB = 1024
 };
@@ -109,21 +110,18 @@ static void out_of_descriptors(void)
     rankrun_bundle_release(bundle);
 }
 
-/* The senders fill the kernel's allowance of descriptors in flight before rank 0 asks for its model. */
+/* More descriptors are queued than may be in flight, before rank 0 asks for its model. */
 static void model_behind_full_queues(void)
 {
-    rankrun_bundle *bundle = make_numbers(1, 1, RANKRUN_COW);
-    int64_t sent = 0;
-    while (rank > 0 && rankrun_send(job, bundle, 0, RANKRUN_COW, 0) == RANKRUN_OK)
-        sent++;
-    rankrun_bundle_release(bundle);
-    OK(rankrun_allreduce(job, &sent, 1, RANKRUN_I64, RANKRUN_SUM));
+    for (int i = 0; rank > 0 && i < QUEUE_LENGTH; i++)
+        send_number(1, 0, RANKRUN_COW);
+    OK(rankrun_barrier(job));
     if (rank > 0)
         return;
-    REQUIRE(sent < 16L * (world_size - 1));
+    rankrun_bundle *bundle;
     OK(rankrun_model(job, &bundle));
     rankrun_bundle_release(bundle);
-    for (; sent > 0; sent--)
+    for (int i = 0; i < QUEUE_LENGTH * (world_size - 1); i++)
         REQUIRE(receive_number(RANKRUN_ANY) == 1);
 }
 
@@ -232,13 +230,13 @@ static void finalize_while_waiting(void)
     run_threads(receive_or_finalize);
 }
 
-/* The last rank is behind another inbox, and sends only once the others have filled the allowance in flight. */
+/* The last rank sends only once the others have queued more descriptors than may be in flight. */
 static void wanted_sender_is_crowded_out(void)
 {
     int last = world_size - 1;
     rankrun_bundle *bundle = make_numbers(1, 1, RANKRUN_COW);
-    while (rank > 0 && rank < 8 && rankrun_send(job, bundle, 0, RANKRUN_COW, 0) == RANKRUN_OK)
-        continue;
+    for (int i = 0; rank > 0 && rank < 8 && i < QUEUE_LENGTH; i++)
+        OK(rankrun_send(job, bundle, 0, RANKRUN_COW, FOREVER));
     OK(rankrun_barrier(job));
     if (rank == last)
         OK(rankrun_send(job, bundle, 0, RANKRUN_COW, FOREVER));

@@ -1,0 +1,199 @@
+/* Scenarios for the cap on descriptors in flight, the launcher's spool, and a launcher that does not answer. */
+#include <pthread.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "scenario.h"
+
+enum {
+    QUEUE_LENGTH = 16,
+    MOST_FDS = 253 /* in one message */
+};
+
+static void fill_queue(int to)
+{
+    for (int i = 0; i < QUEUE_LENGTH; i++)
+        send_number(rank * QUEUE_LENGTH + i, to, i % 2 ? RANKRUN_COW : RANKRUN_READONLY);
+}
+
+static void empty_queue(int from)
+{
+    for (int i = 0; i < QUEUE_LENGTH; i++)
+        REQUIRE(receive_number(from) == from * QUEUE_LENGTH + i);
+}
+
+/* Lets the test act, until it writes a byte or closes stdin. */
+static void pause_for_test(const char *news)
+{
+    printf("%s\n", news);
+    fflush(stdout);
+    getchar();
+}
+
+static void *get_model(void *unused)
+{
+    rankrun_bundle *model;
+    OK(rankrun_model(job, &model));
+    rankrun_bundle_release(model);
+    return unused;
+}
+
+static void all_to_all(void)
+{
+    for (int to = 0; to < world_size; to++)
+        fill_queue(to);
+    OK(rankrun_barrier(job));
+    for (int from = 0; from < world_size; from++)
+        empty_queue(from);
+}
+
+static void model_then_all_to_all(void)
+{
+    get_model(NULL);
+    all_to_all();
+}
+
+static void senders_exit(void)
+{
+    if (rank > 0) {
+        fill_queue(0);
+        _exit(EXIT_SUCCESS);
+    }
+    await_departure();
+    for (int from = world_size - 1; from > 0; from--)
+        empty_queue(from);
+    rankrun_bundle *none;
+    REQUIRE(rankrun_recv(job, RANKRUN_ANY, FOREVER, &none) == RANKRUN_E_PEER_GONE);
+}
+
+/* Rank 0 never receives. */
+static void idle_receiver(void)
+{
+    if (rank > 0)
+        fill_queue(0);
+    OK(rankrun_barrier(job));
+    if (rank > 0)
+        return;
+    pause_for_test("full");
+    rankrun_finalize(job);
+    pause_for_test("finalised");
+}
+
+static void senders_take_turns(void)
+{
+    if (rank > 0)
+        fill_queue(0);
+    OK(rankrun_barrier(job));
+    for (int round = 0; rank == 0 && round < QUEUE_LENGTH; round++) {
+        for (int i = 1; i < world_size; i++)
+            REQUIRE(receive_number(RANKRUN_ANY) % QUEUE_LENGTH == round);
+    }
+}
+
+/* The test stops the supervisor at the pause. From then on another thread of each rank waits for it. */
+static void stopped_supervisor(void)
+{
+    rankrun_bundle *bundle = make_numbers(7, 1, RANKRUN_COW), *none;
+    OK(rankrun_barrier(job));
+    if (rank == 0)
+        pause_for_test("running");
+    OK(rankrun_barrier(job));
+    pthread_t waiter;
+    REQUIRE(pthread_create(&waiter, NULL, get_model, NULL) == 0);
+    FAILS(rankrun_recv(job, RANKRUN_ANY, 20, &none), RANKRUN_E_TIMEOUT, "no bundle");
+    OK(rankrun_barrier(job));
+    OK(rankrun_send(job, bundle, 1 - rank, RANKRUN_COW, 0));
+    OK(rankrun_send(job, bundle, 1 - rank, RANKRUN_COW, 20));
+    OK(rankrun_barrier(job));
+    FAILS(rankrun_recv(job, 1 - rank, 0, &none), RANKRUN_E_TIMEOUT, "launcher, which does not answer");
+    FAILS(rankrun_recv(job, RANKRUN_ANY, 20, &none), RANKRUN_E_TIMEOUT, "launcher, which does not answer");
+    OK(rankrun_barrier(job));
+    if (rank == 0)
+        REQUIRE(kill(getppid(), SIGCONT) == 0);
+    REQUIRE(receive_number(1 - rank) == 7 && receive_number(RANKRUN_ANY) == 7);
+    pthread_join(waiter, NULL);
+    rankrun_bundle_release(bundle);
+}
+
+/* Does what another program might: leaves more descriptors in a socket than the limit. Returns that socket. */
+static int exceed_the_cap(void)
+{
+    int ends[2];
+    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(MOST_FDS * sizeof(int))];
+    } control;
+    memset(&control, 0, sizeof control); /* each is a copy of stdin */
+    control.header.cmsg_len = CMSG_LEN(MOST_FDS * sizeof(int));
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    while (sendmsg(ends[0], &message, 0) < 0) /* another test may be at the cap, and no event tells when it is not */
+        usleep(10000);
+    close(ends[0]);
+    return ends[1];
+}
+
+static void over_the_soft_limit(void)
+{
+    struct rlimit before, after;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &before) == 0 && before.rlim_cur < MOST_FDS);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    int unread_fd = rank == 0 ? exceed_the_cap() : -1;
+    OK(rankrun_barrier(job));
+    all_to_all();
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &after) == 0 && after.rlim_cur == before.rlim_cur);
+    REQUIRE(sigpending(&signals) == 0 && !sigismember(&signals, SIGCHLD) && waitpid(-1, NULL, WNOHANG | __WALL) < 0);
+    OK(rankrun_barrier(job));
+    if (rank == 0)
+        close(unread_fd);
+}
+
+/* Rank 0 holds the user at the cap until the test has heard of it. Rank 1 has bundles in the spool by then. */
+static void over_the_hard_limit(void)
+{
+    if (rank == 2)
+        fill_queue(1);
+    OK(rankrun_barrier(job));
+    int unread_fd = rank == 0 ? exceed_the_cap() : -1;
+    OK(rankrun_barrier(job));
+    rankrun_bundle *bundle = make_numbers(7, 1, RANKRUN_COW), *got;
+    if (rank == 1) {
+        rankrun_status status;
+        int count = 0;
+        for (; (status = rankrun_recv(job, 2, 0, &got)) == RANKRUN_OK; count++)
+            rankrun_bundle_release(got);
+        FAILS(status, RANKRUN_E_TIMEOUT, "ulimit -Hn");
+        FAILS(rankrun_send(job, bundle, 0, RANKRUN_COW, 0), RANKRUN_E_TIMEOUT, "ulimit -Hn");
+        OK(rankrun_send(job, bundle, 0, RANKRUN_COW, FOREVER));
+        for (; count < QUEUE_LENGTH; count++)
+            REQUIRE(receive_number(2) == 2 * QUEUE_LENGTH + count);
+    } else if (rank == 0) {
+        pause_for_test("at the cap");
+        close(unread_fd);
+        REQUIRE(receive_number(1) == 7);
+    }
+    rankrun_bundle_release(bundle);
+}
+
+int main(int argc, char **argv)
+{
+    static const scenario scenarios[] = {
+        {"all_to_all", all_to_all},
+        {"model_then_all_to_all", model_then_all_to_all},
+        {"senders_exit", senders_exit},
+        {"idle_receiver", idle_receiver},
+        {"senders_take_turns", senders_take_turns},
+        {"stopped_supervisor", stopped_supervisor},
+        {"over_the_soft_limit", over_the_soft_limit},
+        {"over_the_hard_limit", over_the_hard_limit},
+        {NULL, NULL},
+    };
+    return scenario_main(argc, argv, scenarios);
+}
