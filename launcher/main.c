@@ -16,11 +16,19 @@ static int fail(record *report)
     return EXIT_LAUNCHER_FAILED;
 }
 
-static int refuse(const faults *found, record *report)
+static int refuse(const setup *job, const faults *found, record *report)
 {
+    int exit_status = found->count == 1 && job->program_status != 0 ? job->program_status : EXIT_REFUSED;
     faults_say(found);
-    record_write_error(report, EXIT_REFUSED, found->messages[0]);
-    return EXIT_REFUSED;
+    record_write_error(report, exit_status, found->messages[0]);
+    return exit_status;
+}
+
+/* Only a run writes a report, and a check sees whether it could. */
+static rankrun_status open_report(const config *settings, record *report)
+{
+    rankrun_status status = record_open(report, settings->action == ACTION_RUN ? settings->report.value : NULL);
+    return status == RANKRUN_OK && settings->action == ACTION_CHECK ? record_check(settings->report.value) : status;
 }
 
 static int finish_printing(rankrun_status status)
@@ -102,10 +110,10 @@ int main(int argc, char **argv)
     if (status == RANKRUN_OK || status == RANKRUN_E_INVALID)
         status = needs_plan(job.settings.action) ? setup_prepare(&job, &found) : RANKRUN_OK;
     record report;
-    if (record_open(&report, job.settings.action == ACTION_RUN ? job.settings.report.value : NULL) != RANKRUN_OK)
+    if (open_report(&job.settings, &report) != RANKRUN_OK)
         faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());
 
-    int exit_status = found.count > 0        ? refuse(&found, &report)
+    int exit_status = found.count > 0        ? refuse(&job, &found, &report)
                       : status != RANKRUN_OK ? fail(&report)
                                              : act(&job, &report);
     record_close(&report);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/say.h"
+#include "load/preflight.h"
 #include "process/installation.h"
 
 enum {
@@ -56,16 +57,46 @@ static void check_descriptors(const setup *self, faults *found)
                    is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
 }
 
-/* The plan and the owner must see the GPUs as the ranks do. */
+static bool is_for_gpus(const char *name)
+{
+    return strncmp(name, "CUDA_", strlen("CUDA_")) == 0 || strcmp(name, "RANKRUN_CUDART") == 0;
+}
+
+/* The plan and the owner must see the GPUs as the ranks do. setenv() would search the environment once for each. */
 static rankrun_status adopt_gpu_variables(const config *settings)
 {
+    static env_list adopted;
     for (size_t i = 0; i < settings->env_count; i++) {
-        const char *name = settings->env[i].name;
-        bool is_for_gpus = strncmp(name, "CUDA_", strlen("CUDA_")) == 0 || strcmp(name, "RANKRUN_CUDART") == 0;
-        if (is_for_gpus && setenv(name, settings->env[i].value, 1) < 0)
-            return error_no_memory();
+        if (!is_for_gpus(settings->env[i].name))
+            continue;
+        if (adopted.count == 0)
+            env_list_set_all(&adopted, environ);
+        env_list_set(&adopted, settings->env[i].name, settings->env[i].value);
     }
-    return RANKRUN_OK;
+    if (adopted.count == 0 && !adopted.out_of_memory)
+        return RANKRUN_OK;
+    rankrun_status status = env_list_settle(&adopted);
+    if (status == RANKRUN_OK)
+        environ = adopted.entries;
+    return status;
+}
+
+/* A dry run only shows the plan, which may be for a program that is yet to be written. */
+static bool needs_preflight(const config *settings)
+{
+    return settings->action == ACTION_RUN || settings->action == ACTION_CHECK;
+}
+
+static rankrun_status prepare_launch(setup *self, faults *found)
+{
+    const config *settings = &self->settings;
+    const char *python = launch_is_python(settings) ? installation_python() : NULL;
+    rankrun_status status = launch_prepare(&self->plan, python, environ, &self->launch);
+    if (status == RANKRUN_OK && needs_preflight(settings) && settings->command.argv)
+        status = preflight_check_program(&self->launch, found, &self->program_status);
+    if (status == RANKRUN_E_INVALID)
+        faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
+    return unless_recorded(status);
 }
 
 rankrun_status setup_prepare(setup *self, faults *found)
@@ -78,18 +109,16 @@ rankrun_status setup_prepare(setup *self, faults *found)
         status = unless_recorded(cluster_read(settings, environ, &self->place, found));
     if (status != RANKRUN_OK)
         return status;
+    if (!settings->model.value && settings->tie_count > 0)
+        say(SAY_NOTICE, "%s: a tie does nothing in a job with no model", origin_text(settings->ties[0].origin).text);
     bool has_model = settings->model.value && open_model(settings, &self->model, found);
     status = plan_make(settings, has_model ? &self->model : NULL, &self->host, &self->place, &self->plan, found);
     if (status != RANKRUN_OK)
         return unless_recorded(status);
     check_descriptors(self, found);
-    if (found->count > 0)
-        return RANKRUN_OK;
-    const char *python = launch_is_python(settings) ? installation_python() : NULL;
-    status = launch_prepare(&self->plan, python, environ, &self->launch);
-    if (status == RANKRUN_E_INVALID)
-        faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
-    return unless_recorded(status);
+    if (needs_preflight(settings))
+        preflight_check_logs(&self->plan, found);
+    return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
 }
 
 static bool model_was_removed(const setup *self)

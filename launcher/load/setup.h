@@ -10,7 +10,8 @@ typedef struct {
     cluster place;
     checkpoint model;
     plan plan;
-    launch launch; /* only if there is a command */
+    launch launch;      /* only if there is a command */
+    int program_status; /* the exit status for a program that cannot be executed, or 0 */
 } setup;
 
 /* Goes on from `settings`, which config_read() filled, and adds what is wrong to `found`. Only a failure of the

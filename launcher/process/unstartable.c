@@ -2,7 +2,6 @@
 #include "process/unstartable.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "base/exit.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "process/executable.h"
 
 /* The file is there, so what the kernel could not find is what runs it. */
 static void explain_interpreter(const char *program)
@@ -32,15 +32,11 @@ static void explain_interpreter(const char *program)
 /* The first file that execvp() tried, or NULL. Its errno cannot tell: any folder that may not be searched is EACCES. */
 static const char *find_in_path(const char *program, const char *folders, char path[PATH_MAX])
 {
-    for (const char *end;; folders = end + 1) {
-        end = strchrnul(folders, ':');
-        int length =
-            snprintf(path, PATH_MAX, "%.*s%s%s", (int)(end - folders), folders, end > folders ? "/" : "", program);
-        if (length < PATH_MAX && access(path, F_OK) == 0)
+    while (executable_next_place(&folders, program, path)) {
+        if (access(path, F_OK) == 0)
             return path;
-        if (!*end)
-            return NULL;
     }
+    return NULL;
 }
 
 static bool is_executable(const char *path)
@@ -83,6 +79,8 @@ static int explain_file(const char *path, int exec_errno)
         error_format("cannot run %s: it is a folder", name.text);
     else if (exec_errno == EACCES)
         error_format("cannot run %s: permission denied; make it executable with \"chmod +x\"", name.text);
+    else if (exec_errno == E2BIG)
+        error_format("cannot run %s: its arguments and variables are too long; pass long values in a file", name.text);
     else
         error_format_errno("cannot run %s", name.text);
     return exec_errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
@@ -93,7 +91,7 @@ int unstartable_explain(const char *program, const char *search_path, int exec_e
     if (strchr(program, '/') || (exec_errno != ENOENT && exec_errno != EACCES))
         return explain_file(program, exec_errno);
     char path[PATH_MAX];
-    if (find_in_path(program, search_path ? search_path : "/bin:/usr/bin", path))
+    if (find_in_path(program, executable_folders(search_path), path))
         return explain_file(path, is_executable(path) ? ENOENT : EACCES);
     if (access(program, F_OK) < 0)
         return explain_absence(program);

@@ -1,5 +1,6 @@
 /* Bad input ends with status 2 and its cause before any rank starts, and the checks alone start nothing. */
 #include <jansson.h>
+#include <sys/stat.h>
 
 #include "base/scoped.h"
 #include "support/probe.h"
@@ -48,6 +49,84 @@ TEST_EACH(bad_input_is_refused_with_its_cause_before_any_rank_starts, COUNT_OF(b
     }
 }
 
+static void write_program(const char *path, const char *text)
+{
+    test_write_file(path, text);
+    ck_assert_int_eq(chmod(path, 0755), 0);
+}
+
+static void write_programs(void)
+{
+    write_program("fine", "#! /bin/sh -e\n");
+    write_program("bare", "exit 0\n");
+    write_program("orphan", "#!/no/such/interpreter\n");
+    write_program("nested", "#!./orphan\n");
+    write_program("broken/fine", "#!/no/such/interpreter\n");
+    write_program("prog0", "#!/bin/sh\n");
+    test_write_file("plain", "text");
+    test_write_file("path.ini", "[env]\nPATH = plain:broken:\n");
+    test_write_file("rank.ini", "[rank 0]\nenv.PATH = .\n");
+    test_write_file("long.ini", test_format("[env]\nLONG = %0*d\n", 32 * getpagesize(), 0));
+    const char *script = "LC_ALL=C sed 's,/ld-,/no-,' /bin/true >loaderless && chmod +x loaderless";
+    process_must_succeed(ARGS("sh", "-c", script));
+}
+
+static const struct {
+    const char *command; /* for the shell, with rankrun as "$@" */
+    int status;
+    const char *cause;
+} starts[] = {
+    {"\"$@\" ./missing", 127, "\"./missing\" was not found"},
+    {"\"$@\" fine", 127, "put \"./\" before it"},
+    {"\"$@\" ./plain", 126, "chmod +x"},
+    {"\"$@\" ./broken", 126, "it is a folder"},
+    {"\"$@\" ./orphan", 127, "its interpreter \"/no/such/interpreter\""},
+    {"\"$@\" ./nested", 127, "its interpreter"},
+    {"\"$@\" ./loaderless", 127, "its dynamic loader"},
+    {"\"$@\" -c long.ini true", 126, "too long"},
+    {"\"$@\" --start-method fork -c rank.ini fine", 127, "\"fine\""},
+    {"PYTHON_EXEC=no-python \"$@\" train.py", 127, "\"no-python\" was not found"},
+    {"PYTHON_EXEC=true \"$@\" train.py", 2, "can't open file \"train.py\""},
+    {"\"$@\" --log-dir plain/logs true", 2, "log folder in \"plain/logs\""},
+    {"\"$@\" --log-dir /proc/new/logs true", 2, "log folder"},
+    {"TMPDIR=missing \"$@\" --redirects 1 true", 2, "log folder in \"missing\""},
+    {"\"$@\" --report missing/report true", 2, "--report"},
+    {"\"$@\" --report broken true", 2, "--report"},
+    {"\"$@\" --report plain true", 2, "is not a report"},
+    {"ulimit -n 64; \"$@\" -n 100 true", 2, "descriptors"},
+    {"\"$@\" ./bare", 0, NULL},
+    {"\"$@\" -c path.ini fine", 0, NULL},
+    {"\"$@\" -c rank.ini fine", 0, NULL},
+    {"\"$@\" './prog${local_rank}'", 0, NULL},
+    {"PYTHON_EXEC=./fine \"$@\" in-a-container.py", 0, NULL},
+    {"TMPDIR=missing \"$@\" true", 0, NULL},
+    {"\"$@\" --tie a=b true", 0, "no model"},
+};
+
+TEST_EACH(a_check_ends_as_the_run_does_if_no_rank_can_start, COUNT_OF(starts))
+{
+    write_programs();
+    process check = process_run(ARGS("sh", "-c", starts[_i].command, "sh", RANKRUN, "--check"));
+    process job = process_run(ARGS("sh", "-c", starts[_i].command, "sh", RANKRUN));
+    assert_status(check, starts[_i].status);
+    assert_status(job, starts[_i].status);
+    if (starts[_i].cause)
+        assert_contains(check.err, starts[_i].cause);
+    if (starts[_i].status != 0)
+        ck_assert_str_eq(check.err, job.err);
+}
+
+TEST(a_check_leaves_the_disk_as_it_was)
+{
+    test_write_file("old.json", "{}");
+    const char *const *list = ARGS("sh", "-c", "ls -AR; cat old.json");
+    process before = process_run(list);
+    process_must_succeed(JOB("--check", "--log-dir", "new/logs", "--report", "new.json", "true"));
+    process_must_succeed(JOB("--check", "--log-dir", ".", "--report", "old.json", "true"));
+    process after = process_run(list);
+    ck_assert_str_eq(after.out, before.out);
+}
+
 TEST(faults_of_the_config_and_of_the_plan_come_in_one_run)
 {
     write_inputs();
@@ -67,6 +146,11 @@ TEST(a_job_needs_a_program_but_its_check_does_not)
     assert_status(job, 2);
     process check = process_run(JOB("--model", "m.safetensors", "--check"));
     assert_status(check, 0);
+}
+
+TEST(a_dry_run_needs_no_program_on_disk)
+{
+    process_must_succeed(JOB("--dry-run", "./missing"));
 }
 
 TEST(a_dry_run_prints_the_plan_and_starts_nothing)

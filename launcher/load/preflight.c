@@ -1,0 +1,65 @@
+/* Finds what would keep a planned job's first rank from starting. A run and --check both come through here. */
+#include "load/preflight.h"
+
+#include <string.h>
+
+#include "base/argument.h"
+#include "base/scoped.h"
+#include "output/output.h"
+#include "process/executable.h"
+#include "process/unstartable.h"
+
+void preflight_check_logs(const plan *job, faults *found)
+{
+    if (output_check_logs(job->settings, job->local_size) != RANKRUN_OK)
+        faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
+}
+
+/* A wrapper that PYTHON_EXEC names may enter a container, where the files are others. */
+static bool reads_script_here(const launch *command, exec_forecast program)
+{
+    const config *settings = command->plan->settings;
+    bool is_module = settings->module.value && !settings->run_path.value;
+    bool may_be_wrapper = getenv("PYTHON_EXEC") && program.is_script;
+    return command->is_python && !is_module && !may_be_wrapper;
+}
+
+static rankrun_status check_script(const command_setting *command, faults *found)
+{
+    scoped_free char *script = argument_expand(command->argv[0], 0);
+    if (!script)
+        return error_no_memory();
+    /* Python also runs a folder inside a zip file, and takes "-" and the like for its own options. */
+    if (script[0] != '-' && access(script, R_OK) < 0 && (errno == ENOENT || errno == EACCES)) {
+        const char *cause = strerror(errno), *fix = errno == ENOENT ? "check its spelling" : "check its permissions";
+        faults_add(found, NO_ORIGIN, "Python can't open file %s: %s; %s", text_quote(script).text, cause, fix);
+    }
+    return RANKRUN_OK;
+}
+
+rankrun_status preflight_check_program(const launch *command, faults *found, int *exit_status)
+{
+    /* The first process is local rank 0, or else a template, which has no rank's variables. */
+    const config *settings = command->plan->settings;
+    scoped(env_list_free) env_list own = {0};
+    scoped_free char **envp = NULL;
+    scoped_free char **argv = NULL;
+    rankrun_status status = settings->start_method.value == START_SPAWN
+                                ? launch_rank_env(command, 0, &(launch_attempt){.run_id = ""}, &own)
+                                : env_list_settle(&own);
+    if (status == RANKRUN_OK)
+        status = env_list_merge(&command->common_env, &own, &envp);
+    if (status == RANKRUN_OK)
+        status = launch_rank_argv(command, 0, &argv);
+    if (status != RANKRUN_OK)
+        return status;
+
+    const char *own_path = env_list_get(&own, "PATH");
+    const char *search_path = own_path ? own_path : env_list_get(&command->common_env, "PATH");
+    exec_forecast program = executable_forecast(argv, envp, search_path);
+    if (program.exec_errno == 0)
+        return reads_script_here(command, program) ? check_script(&settings->command, found) : RANKRUN_OK;
+    *exit_status = unstartable_explain(argv[0], search_path, program.exec_errno);
+    faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
+    return RANKRUN_OK;
+}

@@ -1,0 +1,11 @@
+/* Finds, without starting or creating anything, what would keep a planned job's first rank from starting. */
+#pragma once
+
+#include "plan/launch.h"
+
+/* Adds a fault if the log folder cannot be created. */
+void preflight_check_logs(const plan *job, faults *found);
+
+/* Adds a fault if the program, its interpreter or its script cannot be run. If there is an exit status of its own for
+ * that fault, `*exit_status` is set to it. Only a failure of the launcher's own is returned. */
+rankrun_status preflight_check_program(const launch *command, faults *found, int *exit_status);
