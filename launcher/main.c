@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/exit.h"
+#include "base/files.h"
 #include "base/say.h"
 #include "doctor/doctor.h"
 #include "supervision/supervisor.h"
@@ -33,9 +34,18 @@ static rankrun_status open_report(const config *settings, record *report)
 
 static int finish_printing(rankrun_status status)
 {
-    if (status == RANKRUN_OK && (fflush(stdout) != 0 || ferror(stdout)))
+    if (status == RANKRUN_OK && (fflush(stdout) != 0 || ferror(stdout) || !file_confirm_writes(STDOUT_FILENO)))
         status = error_system("cannot write to stdout");
+    if (status == RANKRUN_OK && say_loss_at(0))
+        return EXIT_LAUNCHER_FAILED;
     return status == RANKRUN_OK ? EXIT_SUCCESS : fail(NULL);
+}
+
+static int run_doctor(void)
+{
+    int verdict = doctor_run();
+    int exit_status = finish_printing(RANKRUN_OK);
+    return exit_status != EXIT_SUCCESS ? exit_status : verdict;
 }
 
 static void say_plan(const plan *planned)
@@ -89,7 +99,7 @@ static int act(setup *job, record *report)
         config_print_starter(stdout);
         break;
     case ACTION_DOCTOR:
-        return doctor_run();
+        return run_doctor();
     case ACTION_HELP:
         config_print_help(stdout);
         break;
