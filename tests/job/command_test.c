@@ -97,6 +97,7 @@ TEST_EACH(a_script_runs_under_the_python_that_rankrun_was_installed_into, COUNT_
     ck_assert_ptr_nonnull(getcwd(folder, sizeof folder));
     ck_assert_int_eq(process_run(ARGS("install", "-D", RANKRUN, "env/rankrun")).status, 0);
     write_script("env/.rankrun-python", test_format(installations[_i].first_line, folder), 0755);
+    test_write_file("train.py", "");
     write_script("named", "#!/bin/sh\nprintf named\n", 0755);
     write_script("path/python3", "#!/bin/sh\nprintf 'from PATH'\n", 0755);
     if (installations[_i].has_neighbour)
