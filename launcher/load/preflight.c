@@ -2,12 +2,38 @@
 #include "load/preflight.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/argument.h"
 #include "base/scoped.h"
 #include "output/output.h"
 #include "process/executable.h"
 #include "process/unstartable.h"
+
+enum {
+    LAUNCHER_OWN_FDS = 16, /* with those of the rank that it is starting */
+    MODEL_FDS = 2          /* the table, and the loader's socket or a segment */
+};
+
+void preflight_check_descriptors(const plan *job, faults *found)
+{
+    const config *settings = job->settings;
+    /* The control socket; two streams, with a log for each; and Python's error file. */
+    bool is_raw = settings->output.value == OUTPUT_RAW;
+    bool has_logs = settings->log_dir.value && strcmp(settings->log_dir.value, "/dev/null") != 0;
+    rlim_t per_process = 1U + (has_logs ? 4U : is_raw ? 0U : 2U), per_rank = per_process + launch_is_python(settings);
+    rlim_t needed = (rlim_t)job->local_size * per_rank + LAUNCHER_OWN_FDS;
+    needed += settings->start_method.value == START_SPAWN ? 0U : per_process; /* the template */
+    needed += job->has_model ? MODEL_FDS : 0U;
+    needed += settings->report.value != NULL;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)
+        faults_add(found, settings->ranks.origin,
+                   "%d ranks need at least %llu descriptors in the launcher, and the hard limit is %llu; raise "
+                   "\"ulimit -Hn\"%s",
+                   job->local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
+                   is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
+}
 
 void preflight_check_logs(const plan *job, faults *found)
 {

@@ -3,6 +3,9 @@
 
 #include "plan/launch.h"
 
+/* Adds a fault if the launcher may not open as many descriptors as the job needs. */
+void preflight_check_descriptors(const plan *job, faults *found);
+
 /* Adds a fault if the log folder cannot be created. */
 void preflight_check_logs(const plan *job, faults *found);
 

@@ -4,16 +4,11 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/say.h"
 #include "load/preflight.h"
 #include "process/installation.h"
-
-enum {
-    LAUNCHER_OWN_FDS = 10
-};
 
 /* A fault in the input has been recorded, and is no failure of the launcher's. */
 static rankrun_status unless_recorded(rankrun_status status)
@@ -38,23 +33,6 @@ static bool open_model(const config *settings, checkpoint *model, faults *found)
     if (model->warning)
         say(SAY_NOTICE, "%s", model->warning);
     return status == RANKRUN_OK;
-}
-
-static void check_descriptors(const setup *self, faults *found)
-{
-    const config *settings = &self->settings;
-    /* The control socket; two streams, with a log for each; and Python's error file. */
-    bool is_raw = settings->output.value == OUTPUT_RAW;
-    bool has_logs = settings->log_dir.value && strcmp(settings->log_dir.value, "/dev/null") != 0;
-    rlim_t per_rank = 1U + (has_logs ? 4U : is_raw ? 0U : 2U) + launch_is_python(settings);
-    rlim_t needed = (rlim_t)self->plan.local_size * per_rank + LAUNCHER_OWN_FDS;
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)
-        faults_add(found, settings->ranks.origin,
-                   "%d ranks need at least %llu descriptors in the launcher, and the hard limit is %llu; raise "
-                   "\"ulimit -Hn\"%s",
-                   self->plan.local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
-                   is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
 }
 
 static bool is_for_gpus(const char *name)
@@ -115,7 +93,7 @@ rankrun_status setup_prepare(setup *self, faults *found)
     status = plan_make(settings, has_model ? &self->model : NULL, &self->host, &self->place, &self->plan, found);
     if (status != RANKRUN_OK)
         return unless_recorded(status);
-    check_descriptors(self, found);
+    preflight_check_descriptors(&self->plan, found);
     if (needs_preflight(settings))
         preflight_check_logs(&self->plan, found);
     return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
