@@ -90,6 +90,22 @@ def test_awkward_arrays_arrive_with_their_values():
     assert rankrun.Bundle({"z": torch.tensor([1j]).conj()})["z"].numpy()[0] == -1j
 
 
+@pytest.mark.parametrize("policy", ["readonly", "shared"])
+@pytest.mark.parametrize("values", [[1, 2], []])
+def test_dlpack_gives_a_writable_copy_when_asked(policy, values):
+    tensor = rankrun.Bundle({"x": np.array(values, "i4")}, policy=policy)["x"]
+    copy = torch.from_dlpack(tensor.__dlpack__(copy=True))
+    copy += 1
+    assert (copy.tolist(), tensor.numpy().tolist()) == ([value + 1 for value in values], values)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="from_dlpack has no copy argument")
+def test_numpy_may_write_to_its_copy_of_a_readonly_tensor():
+    tensor = rankrun.Bundle({"x": np.ones(2)}, policy="readonly")["x"]
+    np.from_dlpack(tensor, copy=True)[0] = 2
+    assert tensor.numpy().tolist() == [1, 1]
+
+
 def test_readonly_numpy_views_cannot_be_made_writable():
     tensor = rankrun.Bundle({"x": np.ones(3)}, policy="readonly")["x"]
     for view in (tensor.numpy(), np.from_dlpack(tensor)):

@@ -82,3 +82,9 @@ def test_bad_arguments_are_refused_with_the_fix():
         job.recv(timeout=-1)
     with pytest.raises(rankrun.InvalidError, match=r"rankrun\.Bundle"):
         job.send({"x": np.ones(1)}, to=0, policy="shared")
+
+
+@pytest.mark.parametrize("policy", ["clone", "readonly"])
+def test_a_released_model_is_freed_with_its_last_view(policy, tmp_path):
+    rankrun.Bundle({"weight": np.ones(1 << 20)}).save(tmp_path / "model")
+    run(RANKRUN, "--model", tmp_path / "model", "--policy", policy, PROGRAMS / "release_model.py")

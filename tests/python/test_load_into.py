@@ -1,6 +1,7 @@
 """Bundle.load_into."""
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -140,3 +141,19 @@ def test_lazy_tensors_are_refused_by_name_where_they_cannot_serve():
     with pytest.raises(rankrun.InvalidError, match=r"weight \(float64 \[2, 3\] in the bundle, float32 of any shape"):
         rankrun.Bundle(nn.Linear(3, 2).double().state_dict()).load_into(lazy)
     assert rankrun.prepare_ddp(lazy).has_uninitialized_params()
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_slices_that_save_model_recorded_as_ties_are_slices_again(device, tmp_path):
+    def build(matrix):
+        module = torch.nn.Module()
+        for name, view in {"matrix": matrix, "row": matrix[1], "column": matrix[:, 2]}.items():
+            module.register_buffer(name, view)
+        return module
+
+    saved = build(torch.arange(9.0).view(3, 3))
+    safetensors.torch.save_model(saved, tmp_path / "model")
+    loaded = rankrun.load(tmp_path / "model").load_into(build(torch.zeros(3, 3, device=device)))
+    for module in (saved, loaded):
+        module.matrix.mul_(2)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())

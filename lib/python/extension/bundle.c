@@ -1,6 +1,9 @@
 /* Making, describing and saving bundles. Python holds each as a capsule around its keeper. */
 #include "native.h"
 
+#include "base/scoped.h"
+#include "job/bundle.h"
+
 static const char capsule_name[] = "rankrun.bundle";
 
 void keeper_release(keeper *self)
@@ -91,10 +94,17 @@ static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
     int device;
     if (!PyArg_ParseTuple(args, "yO&i", &path, convert_policy, &policy, &device))
         return NULL;
-    rankrun_bundle *bundle = NULL;
+    scoped(checkpoint_close) checkpoint file;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_bundle_load(path, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
+    if (!call_end(&call, checkpoint_open(path, NULL, 0, &file)))
+        return NULL;
+    /* Level 2 is the caller of rankrun.load(). */
+    if (file.warning && PyErr_WarnEx(PyExc_UserWarning, file.warning, 2) < 0)
+        return NULL;
+    rankrun_bundle *bundle = NULL;
+    call_begin(&call);
+    return call_end(&call, bundle_read(&file, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
 }
 
 static PyObject *native_save(PyObject *Py_UNUSED(module), PyObject *args)

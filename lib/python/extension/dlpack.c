@@ -5,7 +5,8 @@ enum {
     DL_CPU = 1,
     DL_CUDA = 2,
     DL_UINT = 1,
-    DL_FLAG_READ_ONLY = 1
+    DL_FLAG_READ_ONLY = 1,
+    DL_FLAG_IS_COPIED = 2
 };
 
 typedef struct {
@@ -106,11 +107,12 @@ static loan *loan_begin(keeper *kept, const rankrun_tensor *source, uint8_t dtyp
     return self;
 }
 
-static PyObject *capsule_make(keeper *kept, const rankrun_tensor *source, int dtype_code, bool versioned)
+static PyObject *capsule_make(keeper *kept, const rankrun_tensor *source, int dtype_code, bool versioned, bool is_copy)
 {
     loan *lent = loan_begin(kept, source, (uint8_t)dtype_code);
     if (!lent)
         return PyErr_NoMemory();
+    lent->versioned.flags |= is_copy ? DL_FLAG_IS_COPIED : 0;
     PyObject *capsule = versioned ? PyCapsule_New(&lent->versioned, versioned_name, capsule_destroy)
                                   : PyCapsule_New(&lent->legacy, legacy_name, capsule_destroy);
     if (!capsule)
@@ -124,7 +126,8 @@ static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
     const char *name;
     int dtype_code;
     int versioned;
-    if (!PyArg_ParseTuple(args, "O&sip", convert_keeper, &kept, &name, &dtype_code, &versioned))
+    int is_copy = false;
+    if (!PyArg_ParseTuple(args, "O&sip|p", convert_keeper, &kept, &name, &dtype_code, &versioned, &is_copy))
         return NULL;
     const rankrun_tensor *found = rankrun_bundle_find(kept->bundle, name);
     if (!found)
@@ -138,7 +141,7 @@ static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
         source.shape = &nbytes;
         dtype_code = DL_UINT;
     }
-    return capsule_make(kept, &source, dtype_code, versioned);
+    return capsule_make(kept, &source, dtype_code, versioned, is_copy);
 }
 
 /* A name and a capsule for each tensor; None in place of the capsule if it is empty, or `codes` lacks its dtype. */
@@ -153,7 +156,8 @@ static PyObject *native_export_all(PyObject *Py_UNUSED(module), PyObject *args)
     for (size_t i = 0; pairs && i < count; i++) {
         const rankrun_tensor *tensor = rankrun_bundle_at(kept->bundle, i);
         PyObject *code = tensor->nbytes > 0 ? PyDict_GetItemString(codes, rankrun_dtype_name(tensor->dtype)) : NULL;
-        PyObject *capsule = code ? capsule_make(kept, tensor, (int)PyLong_AsLong(code), false) : Py_NewRef(Py_None);
+        PyObject *capsule =
+            code ? capsule_make(kept, tensor, (int)PyLong_AsLong(code), false, false) : Py_NewRef(Py_None);
         PyObject *pair = Py_BuildValue("sN", tensor->name, capsule);
         if (!pair || PyList_SetItem(pairs, (Py_ssize_t)i, pair) < 0)
             Py_CLEAR(pairs);

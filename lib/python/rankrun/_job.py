@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._bundle import Bundle
-from rankrun._errors import InvalidError
+from rankrun._errors import Error, InvalidError
 from rankrun._forking import fork_ranks
 from rankrun._memory import Memory, memory_of
 from rankrun._tensor import CPU, Tensor
@@ -20,6 +21,7 @@ _LONGEST_TIMEOUT_MS = 2**31 - 1
 
 _job: Job | None = None
 _model: Bundle | None = None
+_model_was_released = False
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,20 @@ class Job:
     restart_count: int
 
     def model(self) -> Bundle:
-        """Waits for the job's model. It is the same bundle each time, and lives as long as the process."""
+        """Waits for the job's model. It is the same bundle each time, and the job keeps it until `release_model`."""
         global _model
         if _model is None:
             _model = Bundle._wrap(_native.model())
         return _model
+
+    def release_model(self) -> None:
+        """Drops the job's own reference to the model, which is then freed with the last of its tensors and views.
+
+        Until then, `model()` takes it back. Afterwards that raises NoModelError.
+        """
+        global _model, _model_was_released
+        _model_was_released |= _model is not None
+        _model = None
 
     def send(
         self, tensors: Mapping[str, Any], to: int, policy: str | None = None, timeout: float | None = None
@@ -89,7 +100,10 @@ def init() -> Job:
 
 
 def model_in_use() -> Mapping[str, Tensor]:
-    """The job's model if this process has asked for it, and otherwise nothing."""
+    """The job's model if this process has asked for it and not freed it, and otherwise nothing."""
+    if _model is None and _model_was_released:
+        with contextlib.suppress(Error):  # it is gone, or this is a forked child
+            return Bundle._wrap(_native.model())
     return _model or {}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
             if _differ(source, bundle[pairs[name]]):
                 conflicts.append(f"{first} and {name}")
     views = {name: source.torch() for name, source in chosen.values()}
+    views |= _restore_slices(chosen.values(), views, targets)
     unfilled = [name for name, target in targets.items() if id(target) not in chosen]
 
     problems = {
@@ -80,6 +81,37 @@ def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str
     most = max(map(len, by_prefix.values()), default=0)
     best = [found for found in by_prefix.values() if len(found) == most]
     return pairs | best[0] if len(best) == 1 else pairs
+
+
+def _restore_slices(
+    sources: Iterable[tuple[str, Tensor]], views: Mapping[str, torch.Tensor], targets: Mapping[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """Views for the targets that are parts of another. A file records those as plain ties, so the module must tell."""
+    names_at: dict[int, list[str]] = {}
+    for name, source in sources:
+        if source.nbytes:
+            names_at.setdefault(source._address, []).append(name)
+
+    slices = {}
+    for names in names_at.values():
+        if len(names) == 1:
+            continue
+        dense = [name for name in names if not is_lazy(targets[name]) and not targets[name].is_sparse]
+        wholes = {
+            targets[name].untyped_storage()._cdata: views[name]
+            for name in dense
+            if _fits(views[name], targets[name]) and _fills_its_storage(targets[name])
+        }
+        for name in dense:
+            part = targets[name]
+            whole = wholes.get(part.untyped_storage()._cdata)
+            if whole is not None and whole.dtype == part.dtype:
+                slices[name] = whole.as_strided(part.shape, part.stride(), part.storage_offset())
+    return slices
+
+
+def _fills_its_storage(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
 def _differ(one: Tensor, other: Tensor) -> bool:

@@ -86,7 +86,10 @@ class Tensor:
         copy: bool | None = None,
     ) -> object:
         """A DLPack capsule. A bundle's copies are complete when it is handed over, so no stream has to wait."""
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError(f'tensor "{self.name}" is exported only as a view on {self.device}; copy that view')
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f'tensor "{self.name}" is exported only on {self.device}; move its view from there')
+        bundle = self._bundle
+        if copy:
+            bundle = _native.create([(self.name, self.dtype, self.shape, self._address, None)], "clone", self._ordinal)
         versioned = max_version is not None and max_version[0] >= 1
-        return _native.export(self._bundle, self.name, DTYPES[self.dtype].dlpack_code, versioned)
+        return _native.export(bundle, self.name, DTYPES[self.dtype].dlpack_code, versioned, bool(copy))

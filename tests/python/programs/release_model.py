@@ -1,0 +1,34 @@
+"""Releases the job's model while a view of it lives, and then drops the view."""
+
+import ctypes
+
+import rankrun
+from rankrun._job import model_in_use
+
+
+def is_mapped(address):
+    page = ctypes.c_void_p(address & ~0xFFFF)
+    return ctypes.CDLL(None).msync(page, ctypes.c_size_t(1), 0) == 0
+
+
+job = rankrun.init()
+job.release_model()  # there is nothing to release yet
+view = job.model()["weight"].numpy()
+middle = view.ctypes.data + view.nbytes // 2
+
+job.release_model()
+assert view.sum() == view.size
+assert list(model_in_use()) == ["weight"]  # which prepare_ddp() goes by
+assert job.model()["weight"].numpy().ctypes.data == view.ctypes.data
+
+del view
+assert is_mapped(middle)
+job.release_model()
+assert not is_mapped(middle)
+assert not model_in_use()
+try:
+    job.model()
+except rankrun.NoModelError as error:
+    assert "released" in str(error)
+else:
+    raise AssertionError("the model came back")
