@@ -9,7 +9,7 @@ static uint32_t add_class(planner *self, int local_rank)
     plan_class *added = &job->classes[job->class_count];
     added->first_local_rank = local_rank;
     added->rule_list = self->rule_list_of[local_rank];
-    added->rules_offset_bytes = self->list_offsets[added->rule_list];
+    added->rules_offset_bytes = self->lists[added->rule_list].offset_bytes;
     added->ordinal = self->ordinal_of[local_rank];
     if (added->ordinal != RANKRUN_CPU)
         added->device = self->host->gpus.gpus[added->ordinal].device;

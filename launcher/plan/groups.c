@@ -1,95 +1,97 @@
 /* Gathers the tensors that every rank treats alike into groups, and lays out the model's table.
  *
- * Tensors that match the same patterns are of one kind, and no rule list can tell them apart. So the lists are
- * resolved against a sample with one tensor of each kind, and the cost does not multiply ranks by tensors. */
+ * Tensors that match the same patterns are of one kind, and no rule list can tell them apart. So a list is resolved
+ * only for the kinds that its patterns match, and the cost does not multiply ranks by tensors. */
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/rules.h"
+#include "plan/matcher.h"
 #include "plan/stages.h"
 
-#define NOT_SAMPLED UINT32_MAX
+/* For both of the times that a list is resolved. */
+enum {
+    STEPS_PER_RULE = 10,
+    STEPS_PER_MATCHED_KIND = 3,
+    STEPS_PER_DECIDED_KIND = 15
+};
+
+/* For what the later stages do for each pair of a class and a group. */
+enum {
+    STEPS_PER_GRANT = 10
+};
 
 typedef struct {
-    partition kinds;     /* of the model's tensors. Only an owner's kind means anything */
-    uint32_t *sample_of; /* for each kind: its owner's index in the sample, or NOT_SAMPLED */
-    tensor_info *sample; /* one owner of each kind, with all of its names */
-    size_t sample_count;
-    uint8_t *resolved; /* the sample's policies under one rule list */
-    partition groups;  /* of the sample */
+    tensor_kinds kinds;
+    partition groups; /* of the kinds */
+
+    /* Under the list that was resolved last. */
+    uint8_t *policy_of; /* for each kind; RANKRUN_CONFIGURED if no pattern matches it */
+    uint32_t *decided;  /* the kinds that a pattern matches */
+    size_t decided_count;
+    uint8_t other_policy; /* of the remaining kinds */
 } grouping;
 
 static void grouping_free(grouping *self)
 {
-    partition_free(&self->kinds);
+    tensor_kinds_free(&self->kinds);
     partition_free(&self->groups);
-    free(self->sample_of);
-    free(self->sample);
-    free(self->resolved);
+    free(self->policy_of);
+    free(self->decided);
 }
 
-/* Sets chosen[kind] to the first owner of that kind, and counts the names that those owners have. */
-static size_t choose_owners(const checkpoint *model, const partition *kinds, uint32_t *chosen)
+static rankrun_status make_room(grouping *self)
 {
-    for (size_t kind = 0; kind < kinds->part_count; kind++)
-        chosen[kind] = NOT_SAMPLED;
-    size_t name_count = 0;
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        uint32_t owner = model->tensors[i].owner, kind = kinds->part_of[owner];
-        if (chosen[kind] == NOT_SAMPLED)
-            chosen[kind] = owner;
-        name_count += chosen[kind] == owner;
+    self->policy_of = calloc(self->kinds.count + 1, sizeof *self->policy_of);
+    self->decided = calloc(self->kinds.count + 1, sizeof *self->decided);
+    return self->policy_of && self->decided ? partition_create(self->kinds.count, &self->groups) : error_no_memory();
+}
+
+/* Gives what rules_resolve() gives a rank for the list's text. Returns the steps that it took. */
+static uint64_t resolve_list(grouping *self, const policy_rule *rules, const rule_list *list)
+{
+    for (size_t i = 0; i < self->decided_count; i++)
+        self->policy_of[self->decided[i]] = RANKRUN_CONFIGURED;
+    uint8_t *policy_of = self->policy_of;
+    const uint32_t *matches = self->kinds.matches.items;
+    size_t decided_count = 0, matched_count = 0;
+    self->other_policy = RANKRUN_COW;
+    for (size_t i = 0; i < list->rule_count; i++) {
+        const policy_rule *rule = &rules[list->rules[i]];
+        if (rule_is_for_every_tensor(rule)) {
+            self->other_policy = (uint8_t)rule->policy;
+            break;
+        }
+        match_span span = self->kinds.spans[self->kinds.span_of[list->rules[i]]];
+        matched_count += span.end - span.first;
+        for (size_t match = span.first; match < span.end; match++) {
+            if (policy_of[matches[match]] == RANKRUN_CONFIGURED) {
+                policy_of[matches[match]] = (uint8_t)rule->policy;
+                self->decided[decided_count++] = matches[match];
+            }
+        }
     }
-    return name_count;
+    self->decided_count = decided_count;
+    return STEPS_PER_RULE * list->rule_count + STEPS_PER_MATCHED_KIND * matched_count +
+           STEPS_PER_DECIDED_KIND * decided_count;
 }
 
-static void copy_sample(grouping *self, const checkpoint *model, const uint32_t *chosen)
+static void split_by_policy(grouping *self)
 {
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        uint32_t owner = model->tensors[i].owner, kind = self->kinds.part_of[owner];
-        if (chosen[kind] == i)
-            self->sample_of[kind] = (uint32_t)self->sample_count;
-        if (chosen[kind] == owner)
-            self->sample[self->sample_count++] = model->tensors[i];
+    for (int policy = RANKRUN_COW; policy < PLAN_POLICY_SLOTS; policy++) {
+        for (size_t i = 0; policy != self->other_policy && i < self->decided_count; i++) {
+            if (self->policy_of[self->decided[i]] == policy)
+                partition_mark(&self->groups, self->decided[i]);
+        }
+        partition_split(&self->groups);
     }
-    for (size_t i = 0; i < self->sample_count; i++)
-        self->sample[i].owner = self->sample_of[self->kinds.part_of[self->sample[i].owner]];
 }
 
-static rankrun_status take_sample(grouping *self, const checkpoint *model)
-{
-    uint32_t *chosen = calloc(self->kinds.part_count + 1, sizeof *chosen);
-    if (!chosen)
-        return error_no_memory();
-    size_t name_count = choose_owners(model, &self->kinds, chosen);
-    self->sample_of = calloc(self->kinds.part_count + 1, sizeof *self->sample_of);
-    self->sample = calloc(name_count + 1, sizeof *self->sample);
-    self->resolved = calloc(name_count + 1, sizeof *self->resolved);
-    bool has_room = self->sample_of && self->sample && self->resolved;
-    if (has_room)
-        copy_sample(self, model, chosen);
-    free(chosen);
-    if (!has_room)
-        return error_no_memory();
-    return partition_create(name_count, &self->groups);
-}
-
-static void resolve_sample(const planner *self, grouping *work, size_t rule_list)
-{
-    rules_resolve(self->plan->rules + self->list_offsets[rule_list], work->sample, work->sample_count, work->resolved);
-}
-
-static rankrun_status split_sample(planner *self, grouping *work)
+static rankrun_status split_kinds(planner *self, grouping *work)
 {
     for (size_t list = 0; list < self->plan->rule_list_count; list++) {
-        resolve_sample(self, work, list);
-        /* What the other three leave is cow. */
-        for (int policy = RANKRUN_CLONE; policy < PLAN_POLICY_SLOTS; policy++) {
-            for (size_t i = 0; i < work->sample_count; i++) {
-                if (work->resolved[i] == policy)
-                    partition_mark(&work->groups, i);
-            }
-            partition_split(&work->groups);
-        }
+        if (!steps_spend(&self->steps_left, resolve_list(work, self->plan->settings->rules, &self->lists[list])))
+            return planner_refuse_effort(self, NO_ORIGIN);
+        split_by_policy(work);
         if (work->groups.part_count > TABLE_MAX_GROUPS) {
             planner_refuse(self, NO_ORIGIN,
                            "too many groups: the ranks' policies tell over %d kinds of tensor apart; give more ranks "
@@ -106,13 +108,16 @@ static rankrun_status record_policies(planner *self, grouping *work)
 {
     plan *job = self->plan;
     job->group_count = work->groups.part_count;
+    if (!steps_spend(&self->steps_left, STEPS_PER_GRANT * job->class_count * job->group_count))
+        return planner_refuse_effort(self, NO_ORIGIN);
     job->policies = malloc(job->rule_list_count * job->group_count + 1);
     if (!job->policies)
         return error_no_memory();
     for (size_t list = 0; list < job->rule_list_count; list++) {
-        resolve_sample(self, work, list);
-        for (size_t group = 0; group < job->group_count; group++)
-            job->policies[list * job->group_count + group] = work->resolved[work->groups.first_item[group]];
+        resolve_list(work, job->settings->rules, &self->lists[list]);
+        uint8_t *row = memset(job->policies + list * job->group_count, work->other_policy, job->group_count);
+        for (size_t i = 0; i < work->decided_count; i++)
+            row[work->groups.part_of[work->decided[i]]] = work->policy_of[work->decided[i]];
     }
     return RANKRUN_OK;
 }
@@ -124,7 +129,7 @@ static rankrun_status build_table(planner *self, const grouping *work)
     if (!group_of)
         return error_no_memory();
     for (size_t i = 0; i < model->tensor_count; i++)
-        group_of[i] = work->groups.part_of[work->sample_of[work->kinds.part_of[model->tensors[i].owner]]];
+        group_of[i] = work->groups.part_of[work->kinds.kind_of[i]];
     rankrun_status status =
         table_build(model->tensors, model->tensor_count, group_of, self->plan->group_count, &self->plan->table);
     free(group_of);
@@ -134,13 +139,11 @@ static rankrun_status build_table(planner *self, const grouping *work)
 rankrun_status groups_plan(planner *self)
 {
     grouping work = {0};
-    rankrun_status status = partition_create(self->model->tensor_count, &work.kinds);
-    if (status == RANKRUN_OK) {
-        patterns_split_tensors(self, &work.kinds);
-        status = take_sample(&work, self->model);
-    }
+    rankrun_status status = patterns_find_kinds(self, &work.kinds);
     if (status == RANKRUN_OK)
-        status = split_sample(self, &work);
+        status = make_room(&work);
+    if (status == RANKRUN_OK)
+        status = split_kinds(self, &work);
     if (status == RANKRUN_OK)
         status = record_policies(self, &work);
     if (status == RANKRUN_OK)

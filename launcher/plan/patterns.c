@@ -1,138 +1,203 @@
-/* Matches each pattern against the model once, and suggests a better one where it matches nothing. */
+/* Matches each distinct pattern against the model once, and sorts the tensors into kinds by what they match. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/rules.h"
+#include "base/scoped.h"
+#include "plan/matcher.h"
+#include "plan/name_filter.h"
 #include "plan/stages.h"
 
 enum {
-    SUGGESTION_NAMES = 4096, /* compared with a bad pattern: those nearest to it in sorted order */
-    SUGGESTION_BYTES = 256
+    STEPS_PER_PATTERN = 500,
+    STEPS_PER_MATCH = 40,
+    STEPS_PER_FAULT = 1500,
+    SCANS_BEFORE_FILTER = 2 /* of the whole model: building the filter costs about as much */
 };
 
-static bool mark_matches(const checkpoint *model, const char *pattern, partition *tensors)
-{
-    size_t literal_bytes = rules_literal_bytes(pattern);
-    bool has_match = false;
-    for (size_t i = rules_first_candidate(pattern, model->tensors, model->tensor_count); i < model->tensor_count; i++) {
-        const tensor_info *tensor = &model->tensors[i];
-        if (strncmp(tensor->name, pattern, literal_bytes) != 0)
-            break;
-        if (rules_match(pattern, tensor->name)) {
-            partition_mark(tensors, tensor->owner);
-            has_match = true;
-        }
-        if (pattern[literal_bytes] == '\0')
-            break;
-    }
-    return has_match;
-}
-
 typedef struct {
-    spelling search;
-    char best[SUGGESTION_BYTES];
-} suggestion;
+    planner *planner;
+    tensor_kinds *result; /* until the kinds are known, its matches are the tensors' owners */
+    partition owners;
+    name_filter filter;
+    size_t scanned_count;
+} search;
 
-/* Offers the first `head_bytes` of `head` followed by `tail`, if that pattern would match `name`. */
-static void offer_joined(suggestion *self, const char *name, const char *head, size_t head_bytes, const char *tail)
+/* The end of the names from `first` on that start with the first `prefix_bytes` of the pattern. */
+static size_t end_of_prefix(const checkpoint *model, size_t first, const char *pattern, size_t prefix_bytes)
 {
-    char joined[SUGGESTION_BYTES];
-    if (head_bytes + strlen(tail) >= sizeof joined)
-        return;
-    stpcpy(mempcpy(joined, head, head_bytes), tail);
-    if (!rules_match(joined, name))
-        return;
-    spelling trial = self->search;
-    spelling_offer(&trial, joined);
-    if (trial.best == joined) {
-        stpcpy(self->best, joined);
-        self->search.best = self->best;
-        self->search.distance = trial.distance;
+    size_t low = first, high = model->tensor_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strncmp(model->tensors[middle].name, pattern, prefix_bytes) == 0)
+            low = middle + 1;
+        else
+            high = middle;
     }
+    return low;
 }
 
-/* Offers the name's leading parts in place of the pattern's, with its wildcards kept: "ln_f.*" for "ln_g.*". */
-static void offer_respellings(suggestion *self, const char *pattern, const char *name)
+static rankrun_status add_match(search *self, size_t tensor)
 {
-    offer_joined(self, name, name, strlen(name), "");
-    size_t literal_bytes = rules_literal_bytes(pattern);
-    const char *tail = pattern[literal_bytes] ? memrchr(pattern, '.', literal_bytes) : NULL;
-    for (const char *dot = strchr(name, '.'); tail && dot; dot = strchr(dot + 1, '.'))
-        offer_joined(self, name, name, (size_t)(dot - name), tail);
+    uint32_t *added = array_extend(&self->result->matches, 1, sizeof *added);
+    if (!added)
+        return error_no_memory();
+    *added = self->planner->model->tensors[tensor].owner;
+    partition_mark(&self->owners, *added);
+    steps_spend(&self->planner->steps_left, STEPS_PER_MATCH);
+    return RANKRUN_OK;
 }
 
-/* Offers each of the name's parts in place of the one after a leading wildcard: "*.attn.*" for "*.atn.*". */
-static void offer_inner_parts(suggestion *self, const char *pattern, const char *name)
+static rankrun_status scan_names(search *self, const char *pattern, size_t first, size_t end)
 {
-    if (strncmp(pattern, "*.", 2) != 0)
-        return;
-    const char *tail = strchrnul(pattern + 2, '.');
-    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
-        char head[SUGGESTION_BYTES];
-        snprintf(head, sizeof head, "*.%.*s", (int)strcspn(dot + 1, "."), dot + 1);
-        offer_joined(self, name, head, strlen(head), tail);
+    const checkpoint *model = self->planner->model;
+    int64_t *steps_left = &self->planner->steps_left;
+    rankrun_status status = RANKRUN_OK;
+    self->scanned_count += end - first;
+    if (!self->filter.rows && self->scanned_count > SCANS_BEFORE_FILTER * model->tensor_count)
+        status = name_filter_build(model->tensors, model->tensor_count, &self->filter);
+    name_query query = name_filter_query(&self->filter, pattern);
+    matcher wanted;
+    matcher_init(&wanted, pattern);
+    for (size_t block = first / FILTER_BLOCK_NAMES;
+         block * FILTER_BLOCK_NAMES < end && steps_spend(steps_left, 1 + query.row_count); block++) {
+        for (uint64_t left = name_query_block(&query, block); left && status == RANKRUN_OK; left &= left - 1) {
+            size_t i = block * FILTER_BLOCK_NAMES + (size_t)__builtin_ctzll(left);
+            if (i >= first && i < end && matcher_matches(&wanted, model->tensors[i].name, steps_left))
+                status = add_match(self, i);
+        }
     }
+    return status;
 }
 
-/* Whether the pattern is right but for its ends: it has or lacks a prefix such as "transformer.", or it names a layer.
- * The repair is then in `result`. */
-static bool repair_ends(const char *pattern, const char *name, char result[SUGGESTION_BYTES])
+static rankrun_status find_matches(search *self, const char *pattern)
 {
-    const char *dot = strchr(pattern, '.');
-    const char *repairs[][2] = {{pattern, ".*"}, {"*.", pattern}, {"", dot ? dot + 1 : pattern}};
-    for (size_t i = 0; i < sizeof repairs / sizeof repairs[0]; i++) {
-        int length = snprintf(result, SUGGESTION_BYTES, "%s%s", repairs[i][0], repairs[i][1]);
-        /* Without its first part a pattern may be wildcards or a layer's number alone, which match by chance. */
-        bool is_vague = i == 2 && rules_literal_bytes(result) < 3;
-        if (length < SUGGESTION_BYTES && !is_vague && rules_match(result, name))
-            return true;
+    const checkpoint *model = self->planner->model;
+    size_t prefix_bytes = rules_literal_bytes(pattern);
+    const char *rest = pattern + prefix_bytes;
+    size_t first = rules_first_candidate(pattern, model->tensors, model->tensor_count);
+    size_t end =
+        end_of_prefix(model, first, pattern, prefix_bytes + (rest[0] == '\0')); /* a whole name, with its NUL */
+    steps_spend(&self->planner->steps_left, STEPS_PER_PATTERN);
+    if (rest[0] && strcmp(rest, "*") != 0)
+        return scan_names(self, pattern, first, end);
+    rankrun_status status = RANKRUN_OK;
+    for (size_t i = first; i < end && status == RANKRUN_OK; i++)
+        status = add_match(self, i);
+    return status;
+}
+
+static int compare_patterns(const void *left, const void *right)
+{
+    const policy_rule *a = *(const policy_rule *const *)left, *b = *(const policy_rule *const *)right;
+    int order = strcmp(a->pattern, b->pattern);
+    return order != 0 ? order : (a > b) - (a < b);
+}
+
+/* Gives each rule the entry of `spans` that is its pattern's: that of the first rule with the same pattern. */
+static rankrun_status share_spans(const config *settings, tensor_kinds *result)
+{
+    scoped_free const policy_rule **sorted = calloc(settings->rule_count + 1, sizeof(const policy_rule *));
+    result->spans = calloc(settings->rule_count + 1, sizeof *result->spans);
+    result->span_of = calloc(settings->rule_count + 1, sizeof *result->span_of);
+    if (!sorted || !result->spans || !result->span_of)
+        return error_no_memory();
+    size_t count = 0;
+    for (size_t i = 0; i < settings->rule_count; i++) {
+        if (settings->rules[i].pattern)
+            sorted[count++] = &settings->rules[i];
     }
-    return false;
-}
-
-static phrase suggest_pattern(const checkpoint *model, const char *pattern)
-{
-    size_t middle = rules_first_candidate(pattern, model->tensors, model->tensor_count);
-    size_t start = middle - size_min(middle, SUGGESTION_NAMES / 2);
-    size_t end = size_min(start + SUGGESTION_NAMES, model->tensor_count);
-    suggestion nearest = {.search = {.word = pattern}};
-    char repaired[SUGGESTION_BYTES];
-    for (size_t i = start; i < end; i++) {
-        if (repair_ends(pattern, model->tensors[i].name, repaired))
-            return faults_suggestion(&(spelling){.word = pattern, .best = repaired});
-        offer_respellings(&nearest, pattern, model->tensors[i].name);
-        offer_inner_parts(&nearest, pattern, model->tensors[i].name);
+    sort_items(sorted, count, sizeof(const policy_rule *), compare_patterns);
+    for (size_t i = 0, first = 0; i < count; i++) {
+        if (strcmp(sorted[i]->pattern, sorted[first]->pattern) != 0)
+            first = i;
+        result->span_of[sorted[i] - settings->rules] = (uint32_t)(sorted[first] - settings->rules);
     }
-    return faults_suggestion(&nearest.search);
+    return RANKRUN_OK;
 }
 
-static void refuse_pattern(planner *self, const policy_rule *rule)
+static rankrun_status match_rules(search *self)
 {
-    const checkpoint *model = self->model;
-    phrase pattern = text_quote(rule->pattern);
-    /* Faults past those that are kept are only counted, and a suggestion for a very long pattern would not fit. */
-    bool is_worth_search = self->found->count < FAULTS_KEPT && strlen(rule->pattern) < 2 * (size_t)SUGGESTION_BYTES;
-    phrase hint = is_worth_search ? suggest_pattern(model, rule->pattern) : (phrase){""};
-    if (model->tensor_count == 0)
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor; the model has none", pattern.text);
-    else if (hint.text[0])
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor%s", pattern.text, hint.text);
-    else
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor; it must match a whole name, such as %s",
-                       pattern.text, text_quote(model->tensors[0].name).text);
-}
-
-void patterns_split_tensors(planner *self, partition *tensors)
-{
-    const config *settings = self->plan->settings;
-    const char *last_matched = "";
+    const config *settings = self->planner->plan->settings;
     for (size_t i = 0; i < settings->rule_count; i++) {
         const policy_rule *rule = &settings->rules[i];
-        if (!rule->pattern || (last_matched[0] && strcmp(rule->pattern, last_matched) == 0))
+        if (!rule->pattern)
             continue;
-        if (mark_matches(self->model, rule->pattern, tensors))
-            last_matched = rule->pattern;
-        else
-            refuse_pattern(self, rule);
-        partition_split(tensors);
+        match_span *span = &self->result->spans[self->result->span_of[i]];
+        if (self->result->span_of[i] == i) {
+            span->first = self->result->matches.count;
+            rankrun_status status = find_matches(self, rule->pattern);
+            if (status != RANKRUN_OK)
+                return status;
+            span->end = self->result->matches.count;
+            partition_split(&self->owners);
+        }
+        if (span->first == span->end && steps_spend(&self->planner->steps_left, STEPS_PER_FAULT))
+            suggestions_refuse_pattern(self->planner, rule);
+        if (self->planner->steps_left < 0)
+            return planner_refuse_effort(self->planner, rule->origin);
     }
+    return RANKRUN_OK;
+}
+
+/* Numbers the kinds in order of their first names. Only an owner's part means anything. */
+static rankrun_status number_kinds(search *self)
+{
+    const checkpoint *model = self->planner->model;
+    tensor_kinds *result = self->result;
+    scoped_free uint32_t *numbers = calloc(self->owners.part_count + 1, sizeof *numbers); /* from 1 */
+    result->kind_of = calloc(model->tensor_count + 1, sizeof *result->kind_of);
+    if (!numbers || !result->kind_of)
+        return error_no_memory();
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        uint32_t *number = &numbers[self->owners.part_of[model->tensors[i].owner]];
+        if (*number == 0)
+            *number = (uint32_t)++result->count;
+        result->kind_of[i] = *number - 1;
+    }
+    return RANKRUN_OK;
+}
+
+/* Replaces the owners in each span with their kinds, each once. */
+static rankrun_status reduce_matches(tensor_kinds *self, size_t span_count)
+{
+    scoped_free const match_span **last_seen_in = calloc(self->count + 1, sizeof(const match_span *));
+    if (!last_seen_in)
+        return error_no_memory();
+    uint32_t *matches = self->matches.items;
+    for (match_span *span = self->spans; span < self->spans + span_count; span++) {
+        size_t kept_end = span->first;
+        for (size_t i = span->first; i < span->end; i++) {
+            uint32_t kind = self->kind_of[matches[i]];
+            if (last_seen_in[kind] != span)
+                matches[kept_end++] = kind;
+            last_seen_in[kind] = span;
+        }
+        span->end = kept_end;
+    }
+    return RANKRUN_OK;
+}
+
+rankrun_status patterns_find_kinds(planner *self, tensor_kinds *result)
+{
+    *result = (tensor_kinds){0};
+    search work = {.planner = self, .result = result};
+    rankrun_status status = partition_create(self->model->tensor_count, &work.owners);
+    if (status == RANKRUN_OK)
+        status = share_spans(self->plan->settings, result);
+    if (status == RANKRUN_OK)
+        status = match_rules(&work);
+    name_filter_free(&work.filter);
+    if (status == RANKRUN_OK)
+        status = number_kinds(&work);
+    partition_free(&work.owners);
+    return status == RANKRUN_OK ? reduce_matches(result, self->plan->settings->rule_count) : status;
+}
+
+void tensor_kinds_free(tensor_kinds *self)
+{
+    free(self->kind_of);
+    free(self->spans);
+    free(self->span_of);
+    array_free(&self->matches);
 }

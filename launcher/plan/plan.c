@@ -6,6 +6,15 @@
 #include "plan/launch.h"
 #include "plan/stages.h"
 
+rankrun_status planner_refuse_effort(planner *self, origin where)
+{
+    planner_refuse(
+        self, where,
+        "the rules take too long to apply to the ranks and the tensors; use fewer rules, and simpler patterns "
+        "that start as the tensors' names do");
+    return RANKRUN_E_INVALID;
+}
+
 static rankrun_status plan_ranks(planner *self)
 {
     rankrun_status status = ranks_plan(self);
@@ -31,7 +40,13 @@ rankrun_status plan_make(const config *settings, const checkpoint *model, const 
         .live_segment = PLAN_NO_SEGMENT,
     };
     size_t earlier_faults = found->count;
-    planner self = {.plan = result, .model = model, .host = host, .found = found};
+    planner self = {.plan = result,
+                    .model = model,
+                    .host = host,
+                    .found = found,
+                    .steps_left =
+                        (int64_t)size_max(PLAN_MAX_STEPS, model ? PLAN_MAX_STEPS_PER_TENSOR * model->tensor_count : 0),
+                    .suggestion_steps_left = PLAN_MAX_SUGGESTION_STEPS};
     launch_check(settings, found);
     rankrun_status status = plan_ranks(&self);
     if (status == RANKRUN_OK && model)
@@ -40,7 +55,8 @@ rankrun_status plan_make(const config *settings, const checkpoint *model, const 
         budget_plan(&self);
     free(self.ordinal_of);
     free(self.rule_list_of);
-    free(self.list_offsets);
+    free(self.lists);
+    free(self.listed_rules);
 
     bool is_refused = self.has_faults || found->count > earlier_faults;
     if (status == RANKRUN_E_INVALID || (status == RANKRUN_OK && is_refused))

@@ -12,8 +12,11 @@
 #include "placement/machine.h"
 
 enum {
-    PLAN_MAX_RANK_SEGMENTS = 250,    /* each is a descriptor, and one message carries them all */
-    PLAN_MAX_RULES_BYTES = 64 << 20, /* of all distinct rule lists together */
+    PLAN_MAX_RANK_SEGMENTS = 250,     /* each is a descriptor, and one message carries them all */
+    PLAN_MAX_RULES_BYTES = 64 << 20,  /* of all distinct rule lists together */
+    PLAN_MAX_STEPS = 1200000000,      /* of matching rules to ranks and tensors: about a second */
+    PLAN_MAX_STEPS_PER_TENSOR = 4000, /* if that is more: about as long as the headers took to read */
+    PLAN_MAX_SUGGESTION_STEPS = 300000000,
     PLAN_NO_SEGMENT = -1,
     PLAN_POLICY_SLOTS = RANKRUN_SHARED + 1 /* the length of an array that is indexed by rankrun_policy */
 };

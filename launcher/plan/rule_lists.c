@@ -2,11 +2,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/matcher.h"
 #include "plan/stages.h"
+
+enum {
+    STEPS_PER_NAMED_RANK = 8,
+    STEPS_PER_LISTED_RULE = 15
+};
 
 /* The list of some ranks that the same rules apply to. */
 typedef struct {
     char *text; /* NULL while it is only measured */
+    uint32_t *rules;
+    size_t rule_count;
     size_t size_bytes;
     bool is_complete; /* it has a rule for every tensor, so weaker ones cannot matter */
     size_t cohort;
@@ -23,8 +31,9 @@ static size_t stretch_start(const policy_rule *rules, size_t end)
     return start;
 }
 
-static void split_ranks(const plan *job, partition *cohorts)
+static rankrun_status split_ranks(planner *self, partition *cohorts)
 {
+    const plan *job = self->plan;
     const policy_rule *rules = job->settings->rules;
     for (size_t end = job->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
         const rank_selector *ranks = &rules[end - 1].ranks;
@@ -33,9 +42,12 @@ static void split_ranks(const plan *job, partition *cohorts)
             for (int rank = run.first; rank <= run.last; rank++)
                 partition_mark(cohorts, (size_t)rank);
         }
+        if (!steps_spend(&self->steps_left, STEPS_PER_NAMED_RANK * cohorts->marked_count))
+            return planner_refuse_effort(self, ranks->origin);
         partition_split(cohorts);
     }
     partition_finish(cohorts);
+    return RANKRUN_OK;
 }
 
 static void draft_append(draft *self, const policy_rule *rules, size_t start, size_t end)
@@ -47,10 +59,22 @@ static void draft_append(draft *self, const policy_rule *rules, size_t start, si
         if (self->text) {
             self->text[self->size_bytes] = (char)rule->policy;
             memcpy(self->text + self->size_bytes + 1, pattern, pattern_bytes);
+            self->rules[self->rule_count] = (uint32_t)(end - 1);
         }
         self->size_bytes += 1 + pattern_bytes;
-        self->is_complete = strcmp(pattern, "*") == 0;
+        self->rule_count++;
+        self->is_complete = rule_is_for_every_tensor(rule);
     }
+}
+
+/* What draft_append() does to a draft that is only measured, given the measure of those rules alone. */
+static void draft_grow(draft *self, const draft *added)
+{
+    if (self->is_complete)
+        return;
+    self->size_bytes += added->size_bytes;
+    self->rule_count += added->rule_count;
+    self->is_complete = added->is_complete;
 }
 
 static void write_drafts(const plan *job, const partition *cohorts, draft *drafts)
@@ -59,12 +83,18 @@ static void write_drafts(const plan *job, const partition *cohorts, draft *draft
     for (size_t end = job->settings->rule_count; end > 0;) {
         size_t start = stretch_start(rules, end);
         const rank_selector *ranks = &rules[start].ranks;
+        draft measure = {0};
+        draft_append(&measure, rules, start, end);
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
             rank_range run = selector_run(job, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++) {
                 uint32_t cohort = cohorts->part_of[rank];
-                if (cohorts->first_item[cohort] == (uint32_t)rank)
+                if (cohorts->first_item[cohort] != (uint32_t)rank)
+                    continue;
+                if (drafts[cohort].text)
                     draft_append(&drafts[cohort], rules, start, end);
+                else
+                    draft_grow(&drafts[cohort], &measure);
             }
         }
         end = start;
@@ -75,9 +105,11 @@ static void write_drafts(const plan *job, const partition *cohorts, draft *draft
 static rankrun_status make_drafts(planner *self, const partition *cohorts, draft *drafts, char **block)
 {
     write_drafts(self->plan, cohorts, drafts);
-    size_t total_bytes = 0;
-    for (size_t i = 0; i < cohorts->part_count; i++)
+    size_t total_bytes = 0, total_count = 0;
+    for (size_t i = 0; i < cohorts->part_count; i++) {
         total_bytes += drafts[i].size_bytes + 1;
+        total_count += drafts[i].rule_count;
+    }
     if (total_bytes > PLAN_MAX_RULES_BYTES) {
         planner_refuse(self, NO_ORIGIN,
                        "too many rules: those of %zu kinds of rank take %s, and the limit is %s; use wider patterns, "
@@ -85,13 +117,17 @@ static rankrun_status make_drafts(planner *self, const partition *cohorts, draft
                        cohorts->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
         return RANKRUN_E_INVALID;
     }
+    if (!steps_spend(&self->steps_left, STEPS_PER_LISTED_RULE * total_count))
+        return planner_refuse_effort(self, NO_ORIGIN);
     char *next = *block = calloc(total_bytes + 1, 1);
-    if (!next)
+    uint32_t *next_rule = self->listed_rules = calloc(total_count + 1, sizeof *next_rule);
+    if (!next || !next_rule)
         return error_no_memory();
     for (size_t i = 0; i < cohorts->part_count; i++) {
-        size_t size_bytes = drafts[i].size_bytes + 1;
-        drafts[i] = (draft){.text = next, .cohort = i};
-        next += size_bytes;
+        draft measure = drafts[i];
+        drafts[i] = (draft){.text = next, .rules = next_rule, .cohort = i};
+        next += measure.size_bytes + 1;
+        next_rule += measure.rule_count;
     }
     write_drafts(self->plan, cohorts, drafts);
     return RANKRUN_OK;
@@ -117,15 +153,16 @@ static rankrun_status keep_distinct(planner *self, const partition *cohorts, dra
     for (size_t i = 0; i < cohorts->part_count; i++)
         job->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
     job->rules = malloc(job->rules_bytes + 1);
-    self->list_offsets = calloc(cohorts->item_count + 1, sizeof *self->list_offsets);
+    self->lists = calloc(cohorts->item_count + 1, sizeof *self->lists);
     self->rule_list_of = calloc(cohorts->item_count + 1, sizeof *self->rule_list_of);
-    if (!job->rules || !self->list_offsets || !self->rule_list_of)
+    if (!job->rules || !self->lists || !self->rule_list_of)
         return error_no_memory();
 
     char *next = job->rules;
     for (size_t i = 0; i < cohorts->part_count; i++) {
         if (!repeats_previous(drafts, i)) {
-            self->list_offsets[job->rule_list_count++] = (uint64_t)(next - job->rules);
+            self->lists[job->rule_list_count++] =
+                (rule_list){(uint64_t)(next - job->rules), drafts[i].rules, drafts[i].rule_count};
             next = mempcpy(next, drafts[i].text, drafts[i].size_bytes + 1);
         }
         self->rule_list_of[cohorts->first_item[drafts[i].cohort]] = (uint32_t)job->rule_list_count - 1;
@@ -141,14 +178,12 @@ rankrun_status rule_lists_plan(planner *self)
     rankrun_status status = partition_create((size_t)self->plan->local_size, &cohorts);
     if (status != RANKRUN_OK)
         return status;
-    split_ranks(self->plan, &cohorts);
+    status = split_ranks(self, &cohorts);
 
     char *block = NULL;
     draft *drafts = calloc(cohorts.part_count, sizeof *drafts);
-    if (drafts)
-        status = make_drafts(self, &cohorts, drafts, &block);
-    else
-        status = error_no_memory();
+    if (status == RANKRUN_OK)
+        status = drafts ? make_drafts(self, &cohorts, drafts, &block) : error_no_memory();
     if (status == RANKRUN_OK)
         status = keep_distinct(self, &cohorts, drafts);
     free(block);

@@ -1,6 +1,7 @@
 /* Decides which segments hold each group, on the host and on the GPUs. */
 #include <stdlib.h>
 
+#include "base/scoped.h"
 #include "plan/stages.h"
 
 /* Who holds one group. The sets of GPUs have a bit for each ordinal. */
@@ -18,27 +19,32 @@ static bool has_gpu(uint64_t gpus, int ordinal)
     return gpus >> ordinal & 1;
 }
 
-static holders find_holders(const plan *job, size_t group)
+static void add_holder(holders *self, const plan_class *holder, rankrun_policy policy)
 {
-    holders found = {0};
-    for (size_t i = job->class_count; i-- > 0;) {
-        const plan_class *holder = &job->classes[i];
-        rankrun_policy policy = plan_policy(job, holder, group);
-        if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
-            found.cpu_sharer = holder;
-        else
-            found.reads_snapshot = true;
-        if (holder->ordinal == RANKRUN_CPU)
-            continue;
-        uint64_t gpu = (uint64_t)1 << holder->ordinal;
-        if (policy == RANKRUN_SHARED) {
-            found.gpu_sharer = holder;
-            found.sharing_gpus |= gpu;
-        } else if (policy == RANKRUN_READONLY) {
-            found.readonly_gpus |= gpu;
-        } else {
-            found.cloning_gpus |= gpu;
-        }
+    if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
+        self->cpu_sharer = holder;
+    else
+        self->reads_snapshot = true;
+    if (holder->ordinal == RANKRUN_CPU)
+        return;
+    uint64_t gpu = (uint64_t)1 << holder->ordinal;
+    if (policy == RANKRUN_SHARED) {
+        self->gpu_sharer = holder;
+        self->sharing_gpus |= gpu;
+    } else if (policy == RANKRUN_READONLY) {
+        self->readonly_gpus |= gpu;
+    } else {
+        self->cloning_gpus |= gpu;
+    }
+}
+
+/* Those of each group, or NULL if memory ran out. It goes class by class, as the policies lie in memory. */
+static holders *find_holders(const plan *job)
+{
+    holders *found = calloc(job->group_count + 1, sizeof *found);
+    for (size_t i = job->class_count; found && i-- > 0;) {
+        for (size_t group = 0; group < job->group_count; group++)
+            add_holder(&found[group], &job->classes[i], plan_policy(job, &job->classes[i], group));
     }
     return found;
 }
@@ -230,17 +236,16 @@ static rankrun_status make_room(planner *self)
 rankrun_status segments_plan(planner *self)
 {
     plan *job = self->plan;
-    rankrun_status status = make_room(self);
+    scoped_free holders *all = find_holders(job);
+    rankrun_status status = all ? make_room(self) : error_no_memory();
     for (size_t group = 0; group < job->group_count && status == RANKRUN_OK; group++) {
-        if (job->table.group_bytes[group] == 0)
-            continue;
-        holders who = find_holders(job, group);
-        status = place_on_host(self, group, &who);
+        if (job->table.group_bytes[group] > 0)
+            status = place_on_host(self, group, &all[group]);
     }
     for (size_t group = 0; job->gpu_count > 0 && group < job->group_count && status == RANKRUN_OK; group++) {
         if (job->table.group_bytes[group] == 0)
             continue;
-        holders who = find_holders(job, group);
+        holders who = all[group];
         if (who.gpu_sharer)
             check_sharing(self, group, &who);
         check_readonly(self, &who);

@@ -4,6 +4,7 @@
 
 #include "base/rules.h"
 #include "base/scoped.h"
+#include "plan/name_filter.h"
 #include "support/plan_rig.h"
 
 static const char gpt[] = "h.0.attn:100 h.0.mlp:200 h.11.attn:300 lm_head=wte ln_f.bias:0 ln_f.weight:400 wte:500";
@@ -189,6 +190,58 @@ TEST(the_largest_job_is_planned_with_a_rule_for_each_rank)
     assert_policy(rig, 4095, "t0409600", RANKRUN_COW);
     free(text);
     plan_rig_free(rig);
+}
+
+/* `line` that many times, with up to two "%d" in it counting up. */
+static const char *repeat(const char *line, int count)
+{
+    char *text = NULL;
+    size_t size_bytes = 0;
+    FILE *out = open_memstream(&text, &size_bytes);
+    for (int i = 0; i < count; i++)
+        fprintf(out, line, i, i);
+    fclose(out);
+    const char *kept = test_format("%s", text);
+    free(text);
+    return kept;
+}
+
+TEST(many_patterns_that_start_with_a_wildcard_are_within_the_limit_on_work)
+{
+    plan_rig *rig = rig_with_many_tensors(100000);
+    const char *common = repeat("clone = *%03d\n", 1000), *own = repeat("[rank %d]\nshared = *00%04d?\n", 1024);
+    assert_ok(plan_rig_plan(rig, test_format("[model]\n%s%s", common, own), "-n 1024"));
+    assert_policy(rig, 1023, "t0010239", RANKRUN_SHARED);
+    assert_policy(rig, 1022, "t0010239", RANKRUN_CLONE);
+    plan_rig_free(rig);
+}
+
+TEST(a_pattern_that_would_take_too_long_is_refused_before_it_is_tried)
+{
+    plan_rig *rig = plan_rig_create(test_format("%s:4", repeat("[", 1000)));
+    assert_fails(plan_rig_plan(rig, test_format("[model]\nclone = *%s\n", repeat("[", 100000)), ""), RANKRUN_E_INVALID,
+                 "job.ini:2: the rules take too long");
+    plan_rig_free(rig);
+}
+
+static const char *const odd_patterns[] = {
+    "*abc", "*b",    "*[ab]c.a*", "*[]abc]a",        "*[!]ab]", "*\\*ab*",   "*a\\bc*", "*[abc",
+    "?bc*", "*ab]*", "*a?c.*",    "*[[:alpha:]]abc", "ab*bc",   "*[\\]ab]a", "*[a]b[c]"};
+
+TEST_EACH(the_filter_lets_through_every_name_that_a_pattern_matches, COUNT_OF(odd_patterns))
+{
+    const tensor_info tensors[] = {{.name = "abc"},  {.name = "b"},    {.name = "xbc.a"}, {.name = "]a"},
+                                   {.name = "*ab"},  {.name = "[abc"}, {.name = "ab]"},   {.name = "aabc.c"},
+                                   {.name = "zabc"}, {.name = "abbc"}};
+    name_filter filter;
+    assert_ok(name_filter_build(tensors, COUNT_OF(tensors), &filter));
+    name_query query = name_filter_query(&filter, odd_patterns[_i]);
+    uint64_t matches = 0;
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        matches |= (uint64_t)(fnmatch(odd_patterns[_i], tensors[i].name, 0) == 0) << i;
+    ck_assert_uint_ne(matches, 0);
+    ck_assert_uint_eq(name_query_block(&query, 0) & matches, matches);
+    name_filter_free(&filter);
 }
 
 /* The rule that wins, found the slow and obvious way. */

@@ -1,0 +1,42 @@
+/* Matches names against a pattern at a known cost. fnmatch() cannot be interrupted, so its time is bounded beforehand:
+ * at each byte of the name, the latest "*" may try the piece of the pattern that follows it. */
+#include "plan/matcher.h"
+
+#include <string.h>
+
+#include "base/rules.h"
+#include "base/size.h"
+
+enum {
+    STEPS_PER_CALL = 30,
+    STEPS_PER_BYTE = 2, /* of the name and of the pattern */
+    STEPS_PER_RETRY = 4,
+    STEPS_PER_RETRIED_BYTE = 3
+};
+
+void matcher_init(matcher *self, const char *pattern)
+{
+    *self = (matcher){.pattern = pattern, .size_bytes = strlen(pattern), .has_bracket = strchr(pattern, '[') != NULL};
+    for (const char *piece = pattern; (piece = strchr(piece, '*'));) {
+        piece += strspn(piece, "*?"); /* which are passed once, not retried */
+        size_t piece_bytes = strcspn(piece, "*[\\");
+        if (piece[piece_bytes] != '*') /* a "*" in brackets or after a backslash would not end it */
+            piece_bytes = self->size_bytes - (size_t)(piece - pattern);
+        uint32_t *most =
+            *piece == '[' || *piece == '\\' ? &self->any_retry_steps : &self->retry_steps[(unsigned char)*piece];
+        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + STEPS_PER_RETRIED_BYTE * piece_bytes);
+    }
+}
+
+bool matcher_matches(const matcher *self, const char *name, int64_t *steps_left)
+{
+    uint64_t steps = STEPS_PER_CALL + STEPS_PER_BYTE * self->size_bytes, bracket_count = 0;
+    for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
+        steps += STEPS_PER_BYTE + self->retry_steps[*at] + self->any_retry_steps;
+        bracket_count += *at == '[';
+    }
+    /* A "[" that is never closed stands for itself, which takes reading the rest of the pattern to find out. */
+    if (!size_multiply(steps, 1 + (self->has_bracket ? bracket_count : 0), &steps))
+        steps = UINT64_MAX;
+    return steps_spend(steps_left, steps) && rules_match(self->pattern, name);
+}
