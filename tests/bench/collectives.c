@@ -1,10 +1,15 @@
 /* Times barrier, allreduce and broadcast, and checks their results. It builds against librankrun or, with
  * -DBENCH_MPI, against MPI. The arguments are sizes in bytes. Rank 0 prints "OPERATION BYTES MICROSECONDS" lines, each
- * the median over several batches of the slowest rank's time for one call. */
+ * the median over several batches of the slowest rank's time for one call.
+ *
+ * With the one argument "cpu", under the fork start method, it prints instead the CPU time that all ranks together
+ * spend on one barrier, for rankrun's and for a pthread barrier. */
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 static int own_rank, world_size;
@@ -97,7 +102,8 @@ typedef enum {
 
 enum {
     BATCH_COUNT = 7,
-    BATCH_US = 20000
+    BATCH_US = 20000,
+    CPU_BATCH_CALLS = 300
 };
 
 /* The root moves on with each call, so that a root that does not wait cannot run ahead of the others. */
@@ -119,20 +125,20 @@ static void check(operation what, float *data, size_t count)
         require(data[i] == (float)(i % 251 * ranks + sum_of_ranks), "the check of a result");
 }
 
-static double now_us(void)
+static double now_us(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
 static float time_batch_us(operation what, float *data, size_t count, int calls)
 {
     require(barrier(), "a barrier");
-    double start_us = now_us();
+    double start_us = now_us(CLOCK_MONOTONIC);
     for (int call = 0; call < calls; call++)
         run(what, data, count, call);
-    float slowest_us = (float)(now_us() - start_us);
+    float slowest_us = (float)(now_us(CLOCK_MONOTONIC) - start_us);
     require(reduce(&slowest_us, 1, true), "an allreduce");
     return slowest_us;
 }
@@ -163,8 +169,36 @@ static void measure(operation what, size_t size_bytes)
         printf("%s %zu %.3f\n", names[what], count * sizeof(float), times_us[BATCH_COUNT / 2]);
 }
 
+/* The two kinds take turns, so that they meet the same load. */
+static void measure_barrier_cpu(void)
+{
+    pthread_barrier_t *plain = mmap(NULL, sizeof *plain, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(plain != MAP_FAILED && join(), "joining the job");
+    pthread_barrierattr_t shared;
+    pthread_barrierattr_init(&shared);
+    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    require(own_rank != 0 || pthread_barrier_init(plain, &shared, (unsigned)world_size) == 0, "a pthread barrier");
+
+    float cpu_us[2] = {0};
+    for (int batch = 0; batch < 2 * BATCH_COUNT; batch++) {
+        require(barrier(), "a barrier");
+        double start_us = now_us(CLOCK_PROCESS_CPUTIME_ID);
+        for (int call = 0; call < CPU_BATCH_CALLS; call++)
+            require(batch % 2 ? pthread_barrier_wait(plain) <= 0 : barrier(), "a barrier");
+        cpu_us[batch % 2] += (float)(now_us(CLOCK_PROCESS_CPUTIME_ID) - start_us) / (BATCH_COUNT * CPU_BATCH_CALLS);
+    }
+    require(reduce(cpu_us, 2, false), "an allreduce");
+    if (own_rank == 0)
+        printf("rankrun %.3f\npthread %.3f\n", cpu_us[0], cpu_us[1]);
+    leave();
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "cpu") == 0) {
+        measure_barrier_cpu();
+        return EXIT_SUCCESS;
+    }
     const size_t default_sizes_bytes[] = {8, 4 << 10, 1 << 20, 64 << 20};
     int size_count = argc > 1 ? argc - 1 : (int)(sizeof default_sizes_bytes / sizeof *default_sizes_bytes);
     require(join(), "joining the job");

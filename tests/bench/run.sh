@@ -14,7 +14,7 @@ release=$project_root/build/release
 work=$project_root/build/bench
 
 build_programs() {
-    local flags=(-std=c11 -D_GNU_SOURCE -O3 -march=native)
+    local flags=(-std=c11 -D_GNU_SOURCE -O3 -march=native -pthread)
     local library=(-I"$project_root/lib/include" -L"$release/lib" "-Wl,-rpath,$release/lib" -lrankrun)
     build_release rankrun rankrun_command
     mkdir -p "$work/bin"

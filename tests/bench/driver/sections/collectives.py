@@ -1,8 +1,9 @@
-"""Barrier, allreduce and broadcast on two cores, beside Open MPI and Gloo.
+"""Barrier, allreduce and broadcast on two cores, beside Open MPI and Gloo; and a barrier's CPU time under load.
 
 The programs check their results, and each figure that they print is already a median after a warm-up.
 """
 
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 
@@ -68,7 +69,25 @@ def rows(ranks: int, sizes_bytes: Sequence[int], figures: Mapping[str, Figure]) 
     yield several_calls("broadcast", [f"broadcast {size}" for size in sizes_bytes], "Open MPI")
 
 
+def barrier_cpu(ranks: int, repeats: int) -> Row:
+    """A rank that waits awake takes the CPU from those that it waits for, most of all when others want it too."""
+    command = commands.on_two_cores([*commands.rankrun(ranks), "--start-method", "fork", BIN / "collectives", "cpu"])
+
+    def trial() -> list[tuple[str, float]]:
+        return [(contender, float(time_us) / 1e6) for contender, time_us in process.run(command).lines]
+
+    busy_command = commands.on_two_cores(["sh", "-c", "while :; do :; done"])
+    with subprocess.Popen([str(word) for word in busy_command]) as busy:
+        try:
+            figures = race([trial], repeats)
+        finally:
+            busy.kill()
+    work = f"CPU time of a barrier, {ranks} ranks on 2 cores beside a busy process"
+    return Row(work, figures.get("rankrun"), "pthread barrier", figures.get("pthread"), Target("within", 2))
+
+
 def run(options: Options) -> Iterator[Row]:
     sizes_bytes = options.size([8, 4096, MIB, 64 * MIB], smoke=[4096])
     for ranks in (2, options.size(4, smoke=3)):
         yield from rows(ranks, sizes_bytes, measure(ranks, sizes_bytes, options.repeats(5)))
+    yield barrier_cpu(options.size(16, smoke=3), options.repeats(5))
