@@ -18,7 +18,7 @@ __attribute__((used)) const api_table api_of_this_copy = {
     .local_rank = job_local_rank,
     .local_size = job_local_size,
     .restart_count = job_restart_count,
-    .model = rankrun_model,
+    .model = job_model,
     .bundle_count = bundle_count,
     .bundle_at = bundle_at,
     .bundle_find = bundle_find,
@@ -99,6 +99,11 @@ int rankrun_local_size(const rankrun_job *job)
 int rankrun_restart_count(const rankrun_job *job)
 {
     return serving->restart_count(job);
+}
+
+rankrun_status rankrun_model(rankrun_job *job, rankrun_bundle **model)
+{
+    return relay(serving->model(job, model));
 }
 
 size_t rankrun_bundle_count(const rankrun_bundle *bundle)

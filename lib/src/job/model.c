@@ -59,7 +59,7 @@ static rankrun_status share_model(rankrun_job *job, rankrun_bundle **model)
     return RANKRUN_OK;
 }
 
-rankrun_status rankrun_model(rankrun_job *job, rankrun_bundle **model)
+rankrun_status job_model(rankrun_job *job, rankrun_bundle **model)
 {
     if (!model)
         return error_set(RANKRUN_E_INVALID, "the pointer for the model is NULL");
