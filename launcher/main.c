@@ -1,12 +1,15 @@
 /* The rankrun command: reads what was asked for, plans it, and prints it or runs it. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/exit.h"
 #include "base/files.h"
 #include "base/say.h"
 #include "doctor/doctor.h"
+#include "process/torchrun.h"
+#include "supervision/rendezvous.h"
 #include "supervision/supervisor.h"
 
 static int fail(record *report)
@@ -65,11 +68,14 @@ static int run_job(setup *job, record *report)
 {
     if (job->settings.verbosity >= SAY_DETAIL)
         say_plan(&job->plan);
+    if (job->place.warning)
+        say(SAY_NOTICE, "%s", job->place.warning);
     guardian front;
     if (guardian_fork(&job->settings, &front) != RANKRUN_OK)
         return fail(report);
     if (front.supervisor == 0)
-        return supervisor_run(job, &front, report);
+        return job->place.rendezvous.backend ? rendezvous_run(job, &front, report)
+                                             : supervisor_run(job, &front, report);
     setup_forget_model(job);
     return guardian_watch(&front, report);
 }
@@ -115,10 +121,15 @@ int main(int argc, char **argv)
     static setup job;
     static faults found;
     caller_fill_standard_streams();
+    if (argc == 2 && strcmp(argv[1], TORCHRUN_WORKER_FLAG) == 0)
+        return torchrun_worker_run();
     rankrun_status status = config_read(argc, argv, environ, &job.settings, &found);
     say_set_level((say_level)job.settings.verbosity);
+    config_say_warnings(&job.settings);
     if (status == RANKRUN_OK || status == RANKRUN_E_INVALID)
         status = needs_plan(job.settings.action) ? setup_prepare(&job, &found) : RANKRUN_OK;
+    if (status == RANKRUN_OK && (job.settings.action == ACTION_RUN || job.settings.action == ACTION_CHECK))
+        torchrun_check(&job.place, &found);
     record report;
     if (open_report(&job.settings, &report) != RANKRUN_OK)
         faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());

@@ -95,9 +95,9 @@ echo 'import rankrun; rankrun.spawn(print)' >unguarded.py && python unguarded.py
 
 # Nodes. None of these ranks opens a connection.
 rankrun --nnodes 1:4 train.py
-rankrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint localhost:29400 train.py
+PYTHON_EXEC=false rankrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint localhost:29400 train.py
 rankrun --nnodes 2 --node-rank 1 train.py
-rankrun --nnodes 2 --node-rank 0 --master-addr localhost --max-restarts 1 train.py
+rankrun --nnodes 2 --node-rank 0 --rdzv-backend c10d --rdzv-endpoint localhost:29400 true
 SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=1 SLURM_PROCID=0 \
     SLURM_STEP_NODELIST=localhost rankrun train.py
 rank 'rankrun.init().barrier()' --nnodes 2 --node-rank 0 --master-addr localhost
