@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/say.h"
+#include "base/scoped.h"
 #include "load/preflight.h"
 #include "process/installation.h"
 
@@ -37,7 +38,12 @@ static bool open_model(const config *settings, checkpoint *model, faults *found)
 
 static bool is_for_gpus(const char *name)
 {
-    return strncmp(name, "CUDA_", strlen("CUDA_")) == 0 || strcmp(name, "RANKRUN_CUDART") == 0;
+    static const char *const prefixes[] = {"CUDA_", "RANKRUN_CUDART", "HIP_", "ROCR_", "ZE_", "ONEAPI_"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    }
+    return false;
 }
 
 /* The plan and the owner must see the GPUs as the ranks do. setenv() would search the environment once for each. */
