@@ -1,11 +1,12 @@
 /* Files that the launcher writes, in folders that the job's programs may clear. */
 #include "base/files.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#include "base/scoped.h"
+#include <unistd.h>
 
 enum {
     CREATE_TRIES = 4 /* a rank may remove the new folders before the file is in them */
@@ -13,10 +14,11 @@ enum {
 
 bool file_create_parents(const char *path)
 {
-    scoped_free char *copy = strdup(path);
-    if (!copy)
+    char copy[PATH_MAX];
+    errno = ENAMETOOLONG;
+    if (!memccpy(copy, path, '\0', sizeof copy))
         return false;
-    for (char *slash = strchr(copy + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (char *slash = strchr(copy + (copy[0] == '/'), '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(copy, 0777) < 0 && errno != EEXIST)
             return false;

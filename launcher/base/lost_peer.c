@@ -12,6 +12,7 @@ static const struct {
     {"gloo", "closed by peer"},
     {"gloo", "reset by peer"},
     {"gloo", "Broken pipe"},
+    {"gloo", "Socket unexpectedly closed"},
     {"NCCL", "remote process exited"},
     {"ncclRemoteError", ""},
     /* The store, which lives in rank 0. */

@@ -298,6 +298,15 @@ TEST_EACH(lost_output_is_in_the_report_also_when_a_rank_failed, 2)
     assert_contains(report_text("report.json", "write_errors"), "cannot write to stdout: No space left");
 }
 
+TEST_EACH(an_answer_that_cannot_be_written_is_a_failure, 3)
+{
+    static const char *const questions[] = {"--check", "--dry-run", "--doctor"};
+    if (access("/dev/full", W_OK) < 0)
+        test_skip("this machine has no /dev/full");
+    process job = process_run_prepared(JOB(questions[_i], OBEY), fill_both_streams);
+    assert_status(job, 125);
+}
+
 TEST(logs_that_cannot_be_put_back_are_in_the_status_and_the_report)
 {
     process job =
