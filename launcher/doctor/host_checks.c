@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "base/error.h"
 #include "base/io.h"
@@ -9,6 +10,7 @@
 #include "doctor/checks.h"
 #include "ipc/message.h"
 #include "memory/host.h"
+#include "process/sweep.h"
 
 static const char sample[] = "rankrun";
 
@@ -75,6 +77,22 @@ static void print_huge_pages(void)
            private.text);
 }
 
+/* A child tries, as the supervisor would: a sandbox may allow it to PID 1 alone. */
+static void print_subreaper(void)
+{
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(sweep_become_subreaper());
+    int wait_status = 0;
+    if (child < 0 || waitpid(child, &wait_status, 0) < 0)
+        printf("subreaper: unknown (%s)\n", strerror(errno));
+    else if (wait_status == 0)
+        puts("subreaper: yes");
+    else
+        puts("subreaper: no, so " SWEEP_WITHOUT_SUBREAPER);
+}
+
 static phrase describe_limit(rlim_t value, bool is_bytes)
 {
     phrase described = {"unlimited"};
@@ -116,6 +134,7 @@ bool doctor_check_host(void)
     else
         printf("memfd: FAILED: %s\n", rankrun_last_error());
     print_huge_pages();
+    print_subreaper();
     print_limits();
     return is_healthy;
 }

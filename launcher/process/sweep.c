@@ -3,11 +3,17 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/scoped.h"
 #include "process/child.h"
 #include "process/procfs.h"
+
+int sweep_become_subreaper(void)
+{
+    return prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 ? 0 : errno;
+}
 
 typedef struct {
     sweep_judge *judge;

@@ -6,6 +6,11 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#define SWEEP_WITHOUT_SUBREAPER "a process that leaves its rank's process group may outlive the job"
+
+/* Has orphaned descendants become this process's children. Returns 0, or the errno with which a sandbox refused. */
+int sweep_become_subreaper(void);
+
 typedef enum {
     SWEEP_KILL,
     SWEEP_AWAIT, /* it is ending by itself */

@@ -16,18 +16,46 @@ enum {
     RETRY_MS = 5
 };
 
+/* With no subreaper, forked ranks end with the template, and nothing will tell how. */
+static void disown_ranks(supervisor *self)
+{
+    for (int i = 0; i < self->started_count; i++) {
+        if (!rank_is_running(&self->ranks[i]))
+            continue;
+        if (self->life.phase < PHASE_STOPPING) {
+            error_format("the template (pid %d) was killed, and its ranks with it", self->template.inner_pid);
+            attempt_break(self, EXIT_LAUNCHER_FAILED);
+        }
+        children_disown(self, i);
+    }
+}
+
 void forking_dismiss(supervisor *self)
 {
     template_link *template = &self->template;
+    if (template->stage != TEMPLATE_NONE && !self->front->is_subreaper)
+        disown_ranks(self);
     loop_drop(&self->loop, &template->socket);
     loop_arm(&self->loop, &template->retry, NO_DEADLINE);
-    if (template->stage == TEMPLATE_IDLE ||
-        template->stage == TEMPLATE_FORKING) { /* it blocks every signal, and never exits normally */
+    /* It blocks every signal, and never exits normally. */
+    if (template->stage == TEMPLATE_IDLE || template->stage == TEMPLATE_FORKING) {
         child_signal_group(template->pid, SIGKILL);
         openmp_remove_file(template->inner_pid);
     }
     template->stage = TEMPLATE_NONE;
     template->pid = 0;
+    template->custody = CUSTODY_NONE;
+}
+
+void forking_release_ranks(supervisor *self)
+{
+    template_link *template = &self->template;
+    if (template->custody != CUSTODY_HELD)
+        return;
+    template->custody = CUSTODY_RELEASING;
+    message_head end = message_head_of(MESSAGE_FORKS_END, 0);
+    if (!message_send(template->socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT))
+        forking_dismiss(self);
 }
 
 static void fail(supervisor *self, int exit_status)
@@ -47,12 +75,15 @@ bool forking_awaits_wrapper(supervisor *self)
 {
     template_link *template = &self->template;
     bool is_wrapped = template->stage != TEMPLATE_NONE && template->pid != template->inner_pid;
-    if (is_wrapped && template->stage == TEMPLATE_IDLE && self->life.running == 0) {
+    if (!is_wrapped || self->life.running > 0)
+        return is_wrapped;
+    forking_release_ranks(self);
+    if (template->stage == TEMPLATE_IDLE && template->custody == CUSTODY_NONE) {
         loop_drop(&self->loop, &template->socket); /* at which the template exits 0 */
         openmp_remove_file(template->inner_pid);
         template->stage = TEMPLATE_WRAPPING_UP;
     }
-    return is_wrapped;
+    return template->stage != TEMPLATE_NONE;
 }
 
 void forking_exited(supervisor *self, int wait_status)
@@ -111,7 +142,7 @@ static bool let_go(supervisor *self, int local_rank)
     const rank_outcome *rank = &self->ranks[local_rank];
     if (rank->has_ended)
         return true;
-    if (!child_is_ours(rank->pid))
+    if (self->front->is_subreaper && !child_is_ours(rank->pid))
         return false;
     const binding *bound = plan_binding_of(self->plan, local_rank);
     if (bound && mask_count(&bound->cpus) > 0 &&
@@ -128,6 +159,7 @@ static bool let_go(supervisor *self, int local_rank)
 static void let_all_go(supervisor *self, int thread_count)
 {
     self->template.stage = TEMPLATE_IDLE;
+    self->template.custody = self->front->is_subreaper ? CUSTODY_NONE : CUSTODY_HELD;
     if (thread_count > 1 && !self->has_warned_of_threads) /* even under -q: it may be all that explains a hang */
         say(SAY_ERROR,
             "the program ran %d threads when it forked its ranks, and each rank has only the one that "
@@ -159,6 +191,12 @@ static void on_message(supervisor *self, const letter *news)
         template->is_due = true;
     } else if (kind == MESSAGE_FORKS_DONE && is_forking && has_all) {
         let_all_go(self, news->head->value);
+    } else if (kind == MESSAGE_FORKS_DONE && template->custody == CUSTODY_RELEASING) {
+        template->custody = CUSTODY_NONE;
+    } else if (kind == MESSAGE_EXITED && template->custody == CUSTODY_HELD &&
+               news->size_bytes == sizeof(exit_message)) {
+        const exit_message *end = (const exit_message *)news->head;
+        children_note_exit(self, end->head.value, (int)end->wait_status, end->peak_memory_bytes);
     } else {
         protocol_take_error(news->head, news->size_bytes);
         fail(self, template->stage == TEMPLATE_STARTING ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED);
@@ -263,7 +301,7 @@ static rankrun_status send_request(supervisor *self)
 {
     int local_rank = self->started_count;
     if (local_rank == self->plan->local_size) {
-        message_head end = message_head_of(MESSAGE_FORKS_END, 0);
+        message_head end = message_head_of(MESSAGE_FORKS_END, !self->front->is_subreaper);
         bool sent = message_send(self->template.socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT);
         return sent ? RANKRUN_OK : error_system("cannot reach the template");
     }

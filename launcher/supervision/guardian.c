@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -114,7 +113,8 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
     sweep_children(note_foreign, NULL);
 
     int line[2], wake[2];
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !message_socket_pair(line) || !open_wake_pipe(wake))
+    int refusal = sweep_become_subreaper();
+    if (!message_socket_pair(line) || !open_wake_pipe(wake))
         return error_system("cannot set up supervision");
     self->supervisor = fork();
     if (self->supervisor < 0)
@@ -127,8 +127,12 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
 
     fd_close(&self->suspend_fd);
     fd_close(&self->signal_fd);
-    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || !watch_signals(self, &handled))
+    if (setsid() < 0 || !watch_signals(self, &handled))
         return error_system("cannot start the supervisor");
+    refusal = refusal ? refusal : sweep_become_subreaper();
+    self->is_subreaper = refusal == 0;
+    if (!self->is_subreaper)
+        say(SAY_NOTICE, "this system refuses a subreaper (%s), so " SWEEP_WITHOUT_SUBREAPER, strerror(refusal));
     return RANKRUN_OK;
 }
 

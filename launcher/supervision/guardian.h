@@ -22,6 +22,7 @@ typedef struct {
     int wake_fd; /* this process's end of a pipe that continues a suspended guardian when the supervisor ends */
     int64_t grace_ms;
     int64_t timeout_ms;  /* negative for none */
+    bool is_subreaper;   /* false where the system refuses that: orphans then go to init, out of the launcher's sight */
     bool may_read_stdin; /* not a terminal that the job is in the background of: a rank would take the shell's input */
 } guardian;
 

@@ -8,7 +8,8 @@
 
 enum {
     LINGER_MS = 1000, /* or the grace, if that is shorter */
-    QUIET_PART = 4    /* SIGTERM comes after this fraction of it */
+    QUIET_PART = 4,   /* SIGTERM comes after this fraction of it */
+    RECHECK_MS = 10   /* no event tells when a process that is not our child has ended */
 };
 
 static bool gets_stop_signal(const supervisor *self, pid_t group)
@@ -74,6 +75,50 @@ static sweep_verdict judge_child(pid_t pid, void *context)
     return SWEEP_AWAIT;
 }
 
+typedef struct {
+    supervisor *owner;
+    size_t count;
+} member_search;
+
+static void count_if_member(pid_t pid, void *context)
+{
+    member_search *search = context;
+    /* One that has changed its user is beyond us. */
+    if (!reaper_holds_group(search->owner, getpgid(pid)) || !procfs_is_running(pid) || kill(pid, 0) < 0)
+        return;
+    search->count++;
+    search->owner->orphans.has_seen_graced |= has_grace(search->owner, pid);
+}
+
+static sweep_verdict judge_helper(pid_t pid, void *context)
+{
+    return getpgid(pid) == getpgrp() ? judge_child(pid, context) : SWEEP_KEEP;
+}
+
+static void on_recheck(void *context)
+{
+    (void)context; /* the loop has woken, and sweeps again */
+}
+
+/* What sweep_children() does, for a supervisor that is no subreaper. */
+static size_t sweep_groups(supervisor *self)
+{
+    orphanage *orphans = &self->orphans;
+    member_search search = {self, sweep_children(judge_helper, self)};
+    procfs_list_processes(count_if_member, &search);
+    if (search.count == 0)
+        return 0;
+    if (self->life.is_hurried || orphans->stage == ORPHANS_KILL) {
+        reaper_signal_held_groups(self, SIGKILL);
+    } else if (orphans->stage == ORPHANS_TERMINATE) {
+        reaper_signal_held_groups(self, SIGTERM);
+        reaper_signal_held_groups(self, SIGCONT);
+    }
+    orphans->recheck.expired = on_recheck;
+    loop_arm(&self->loop, &orphans->recheck, deadline_after_ms(RECHECK_MS));
+    return search.count;
+}
+
 static void on_timer(void *context)
 {
     orphanage *orphans = context;
@@ -98,14 +143,20 @@ static void advance_stage(supervisor *self)
 bool orphans_sweep(supervisor *self, bool everything)
 {
     helpers_dismiss(self);
-    if (everything)
+    bool has_custody = self->template.custody != CUSTODY_NONE; /* it must outlast the ranks' groups */
+    if (everything && !has_custody)
         forking_dismiss(self);
     self->orphans.has_seen_graced = false;
-    if (sweep_children(judge_child, self) > 0) {
+    if ((self->front->is_subreaper ? sweep_children(judge_child, self) : sweep_groups(self)) > 0) {
         advance_stage(self);
         return false;
     }
+    if (!self->front->is_subreaper)
+        reaper_release_groups(self);
+    if (has_custody) /* the template's answer, or its end, wakes the loop */
+        return false;
     loop_arm(&self->loop, &self->orphans.timer, NO_DEADLINE);
+    loop_arm(&self->loop, &self->orphans.recheck, NO_DEADLINE);
     free(self->orphans.graced);
     self->orphans = (orphanage){0};
 

@@ -45,6 +45,13 @@ typedef enum {
     TEMPLATE_WRAPPING_UP /* it has ended with the job, and its wrapper runs its remaining commands */
 } template_stage;
 
+/* With no subreaper, the process that forked the ranks stays their parent, and reports their exits. */
+typedef enum {
+    CUSTODY_NONE,
+    CUSTODY_HELD,     /* it reaps none of them */
+    CUSTODY_RELEASING /* it was told to, and the template will send a second MESSAGE_FORKS_DONE */
+} rank_custody;
+
 typedef struct {
     template_stage stage;
     pid_t pid;       /* of the command, which may be a wrapper; 0 once it is reaped */
@@ -53,6 +60,7 @@ typedef struct {
     watch socket;
     bool is_due; /* the next request has yet to be sent */
     bool has_failed;
+    rank_custody custody;
     timer retry;
     in_flight_wait stall;
     struct stat streams[3]; /* that it was started with */
@@ -71,6 +79,7 @@ typedef struct {
     orphan_stage stage;
     bool has_seen_graced;
     timer timer;
+    timer recheck;
     pid_t *graced; /* got the stop signal, and did not ignore it */
     size_t graced_count;
 } orphanage;
@@ -174,6 +183,8 @@ void forking_read(supervisor *self);
 void forking_exited(supervisor *self, int wait_status);
 /* Whether a wrapper around the template has commands left to run. They run once every rank has succeeded. */
 bool forking_awaits_wrapper(supervisor *self);
+/* Ends the template's custody of the ranks, if it has any. That takes until `custody` is CUSTODY_NONE. */
+void forking_release_ranks(supervisor *self);
 /* Lets go of the template, and leaves it to the sweep. */
 void forking_dismiss(supervisor *self);
 
@@ -202,6 +213,11 @@ void children_disown(supervisor *self, int local_rank);
 /* reaper.c: collects exits. */
 /* `first` is the child that is known to have ended first, or 0. */
 void reaper_collect(supervisor *self, pid_t first);
+/* With no subreaper, what the ranks leave behind can be found only by its process group. So the ranks and the template
+ * stay unreaped until their groups are empty, which keeps the ids ours. These three are for that case alone. */
+bool reaper_holds_group(const supervisor *self, pid_t group);
+void reaper_signal_held_groups(const supervisor *self, int signal_number);
+void reaper_release_groups(supervisor *self);
 
 /* orphans.c: ends what the ranks leave behind. */
 /* A wrapper such as "bash -c" dies of a stop signal at once, while the program under it may be saving its work. */

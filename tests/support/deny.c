@@ -17,16 +17,25 @@ enum {
     FACCESSAT2_CALL = 439   /* likewise */
 };
 
-/* Fails a call if its number equals (BPF_JEQ) or reaches (BPF_JGE) `number`, and its third argument is at least
- * `least_argument`. */
-static bool deny(uint16_t comparison, uint32_t number, uint32_t least_argument, int errno_value)
+/* A test of one argument's low word, with BPF_JEQ or BPF_JGE. */
+typedef struct {
+    uint32_t index;
+    uint16_t comparison;
+    uint32_t value;
+} argument_test;
+
+#define ANY_ARGUMENTS ((argument_test){0, BPF_JGE, 0})
+
+/* Fails a call if its number equals (BPF_JEQ) or reaches (BPF_JGE) `number`, and its argument passes the test. */
+static bool deny(uint16_t comparison, uint32_t number, argument_test argument, int errno_value)
 {
     const uint32_t low_word_offset = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0;
+    uint32_t argument_offset = (uint32_t)(offsetof(struct seccomp_data, args) + argument.index * sizeof(uint64_t));
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | comparison | BPF_K, number, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offsetof(struct seccomp_data, args[2]) + low_word_offset),
-        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, least_argument, 0, 1),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, argument_offset + low_word_offset),
+        BPF_JUMP(BPF_JMP | argument.comparison | BPF_K, argument.value, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (uint32_t)errno_value),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -36,12 +45,17 @@ static bool deny(uint16_t comparison, uint32_t number, uint32_t least_argument, 
 
 bool deny_call(uint32_t number, int errno_value)
 {
-    return deny(BPF_JEQ, number, 0, errno_value);
+    return deny(BPF_JEQ, number, ANY_ARGUMENTS, errno_value);
 }
 
 bool deny_advice_from(uint32_t advice, int errno_value)
 {
-    return deny(BPF_JEQ, SYS_madvise, advice, errno_value);
+    return deny(BPF_JEQ, SYS_madvise, (argument_test){2, BPF_JGE, advice}, errno_value);
+}
+
+bool deny_subreaper(int errno_value)
+{
+    return deny(BPF_JEQ, SYS_prctl, (argument_test){0, BPF_JEQ, PR_SET_CHILD_SUBREAPER}, errno_value);
 }
 
 bool deny_memory_policies(int errno_value)
@@ -52,7 +66,7 @@ bool deny_memory_policies(int errno_value)
 
 bool deny_newer_calls(int errno_value)
 {
-    return deny(BPF_JGE, FIRST_NEWER_CALL, 0, errno_value) && deny_call(CLONE3_CALL, ENOSYS) &&
+    return deny(BPF_JGE, FIRST_NEWER_CALL, ANY_ARGUMENTS, errno_value) && deny_call(CLONE3_CALL, ENOSYS) &&
            deny_call(FACCESSAT2_CALL, ENOSYS) && deny_memory_policies(errno_value) &&
            deny_advice_from(ADVICE_POPULATE_READ, errno_value == ENOSYS ? EINVAL : errno_value);
 }

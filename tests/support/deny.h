@@ -19,6 +19,8 @@ bool deny_call(uint32_t number, int errno_value);
 /* madvise() with that advice or a newer one. */
 bool deny_advice_from(uint32_t advice, int errno_value);
 
+bool deny_subreaper(int errno_value);
+
 bool deny_memory_policies(int errno_value);
 
 /* Every call that rankrun must do without. ENOSYS is an old kernel's answer, and EPERM a strict container's. */

@@ -1,7 +1,8 @@
 /* The template process, which forks ranks when the launcher asks.
  *
  * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks a midwife,
- * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. */
+ * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. Where
+ * the system allows no subreaper, the midwife stays until the attempt is over, and reports the ranks' exits. */
 #include "job/template.h"
 
 #include <fcntl.h>
@@ -20,6 +21,7 @@
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "ipc/letter.h"
+#include "job/forked_ranks.h"
 
 enum {
     MAX_NUMA_NODES = 1024
@@ -141,14 +143,36 @@ static void become_rank(template_state *self, letter *request)
     pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
 }
 
+/* Counted after a fork, because libraries that are ready for one stop their threads then. */
+static int count_threads(pid_t template)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task", template);
+    struct stat tasks;
+    return stat(path, &tasks) == 0 ? (int)tasks.st_nlink - 2 : 1;
+}
+
+static void stay_with_ranks(const template_state *self, forked_ranks *ranks)
+{
+    tell(self, MESSAGE_FORKS_DONE, count_threads(getppid()));
+    rankrun_status status = forked_ranks_report(ranks, self->socket_fd);
+    forked_ranks_kill(ranks);
+    if (status != RANKRUN_OK)
+        give_up(self, status);
+}
+
 /* The midwife. It returns only in the ranks. */
 static void fork_ranks(template_state *self)
 {
+    scoped(forked_ranks_free) forked_ranks ranks = {0};
     for (;;) {
         scoped(letter_close) letter request;
         rankrun_status status = letter_take(self->socket_fd, 0, &request);
-        if (status == RANKRUN_OK && request.head->kind == MESSAGE_FORKS_END)
+        if (status == RANKRUN_OK && request.head->kind == MESSAGE_FORKS_END) {
+            if (request.head->value)
+                stay_with_ranks(self, &ranks);
             _exit(EXIT_SUCCESS);
+        }
         if (status == RANKRUN_OK && (request.head->kind != MESSAGE_FORK || request.fds.count != FORK_FD_COUNT))
             status = protocol_mismatch();
         if (status != RANKRUN_OK)
@@ -161,14 +185,10 @@ static void fork_ranks(template_state *self)
             return;
         }
         tell(self, MESSAGE_BORN, pid);
+        status = forked_ranks_add(&ranks, pid);
+        if (status != RANKRUN_OK)
+            give_up(self, status);
     }
-}
-
-/* Counted after a fork, because libraries that are ready for one stop their threads then. */
-static int count_threads(void)
-{
-    struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 ? (int)tasks.st_nlink - 2 : 1;
 }
 
 static void serve_attempts(template_state *self)
@@ -186,7 +206,7 @@ static void serve_attempts(template_state *self)
         int status = 0;
         if (TEMP_FAILURE_RETRY(waitpid(midwife, &status, 0)) < 0 || status != 0)
             give_up(self, error_set(RANKRUN_E_SYSTEM, "the process that forks the ranks was killed"));
-        tell(self, MESSAGE_FORKS_DONE, count_threads());
+        tell(self, MESSAGE_FORKS_DONE, count_threads(getpid()));
     }
     _exit(EXIT_SUCCESS);
 }

@@ -34,7 +34,8 @@ static rankrun_status watch_lease(leased *entry, int *lease_fd)
         return error_system("cannot make a lease on GPU memory");
     scoped_fd watched_fd = ends[0];
     scoped_fd given_fd = ends[1];
-    struct epoll_event hang_up = {.events = EPOLLHUP, .data.ptr = entry};
+    /* Nothing is ever sent on a lease, and gVisor shows a closed peer only as readable. */
+    struct epoll_event hang_up = {.events = EPOLLIN, .data.ptr = entry};
     if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watched_fd, &hang_up) < 0)
         return error_system("cannot watch a lease on GPU memory");
     entry->watched_fd = fd_take(&watched_fd);

@@ -1,0 +1,29 @@
+/* The ranks of one attempt, as the process that forked them sees them. Where the system refuses the launcher a
+ * subreaper, that process stays their parent and passes their exits on. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+typedef struct {
+    pid_t pid;
+    bool is_reported;
+} forked_rank;
+
+typedef struct {
+    forked_rank *ranks;
+    size_t count;
+} forked_ranks;
+
+rankrun_status forked_ranks_add(forked_ranks *self, pid_t pid);
+
+/* Sends a MESSAGE_EXITED for each rank that ends, until the launcher sends any message or is gone. It reaps none, since
+ * the launcher may still signal their groups. SIGCHLD must be blocked. */
+rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd);
+
+/* Kills the ranks with their process groups, and reaps them. */
+void forked_ranks_kill(forked_ranks *self);
+
+void forked_ranks_free(forked_ranks *self);
