@@ -148,7 +148,7 @@ static const setting settings[] = {
      .most = UINT16_MAX,
      .help = "the port there; if not given, a free one for one node and 29500 for more"},
     {ROW(TORCHRUN, "standalone", TORCHRUN_JOB, type_switch), FIELD(standalone),
-     .help = "one node, a free port and a fresh run id, whatever the rdzv settings say"},
+     .help = "a job of this node alone, whatever the engine, the node rank, the master's address and the endpoint say"},
     {ROW(TORCHRUN, "rdzv_id", TORCHRUN_JOB, type_text), FIELD(rdzv_id), .argument = "ID",
      .help = "the run's id, for TORCHELASTIC_RUN_ID"},
     {ROW(TORCHRUN, "rdzv_backend", TORCHRUN_JOB, type_text), FIELD(rdzv_backend), .argument = "NAME",

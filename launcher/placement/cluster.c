@@ -29,7 +29,7 @@ static bool backend_is(const config *settings, const char *name)
 static bool obeys_node_rank(const inquiry *self, bool counts_agree)
 {
     const config *settings = self->settings;
-    if (!origin_given(settings->node_rank.origin))
+    if (!origin_given(settings->node_rank.origin) || settings->standalone.value)
         return false;
     if (settings->node_rank.value > 0 || backend_is(settings, "static") || !counts_agree)
         return true;
@@ -61,9 +61,10 @@ static void settle_rendezvous(const inquiry *self, cluster *place, bool has_rank
         /* torchrun's static backend would hand each attempt the last one's store, and tell no node of a failure. */
         place->rendezvous.backend = is_static ? "c10d" : settings->rdzv_backend.value;
         place->rendezvous.keeps_place = is_static && !is_elastic;
-    } else if (!is_static && place->engine == ENGINE_NONE && place->node_rank == 0) {
+    } else if (has_rank && place->node_rank == 0 && place->engine == ENGINE_NONE &&
+               (!is_static || self->outer.task_rank > 0)) {
         place->warning = "this is node 0, as --node-rank says; if every node is given 0, leave that option out, and "
-                         "the rendezvous will number them";
+                         "the engine or a rendezvous will number them";
     }
 }
 
@@ -129,13 +130,13 @@ static const char *choose_address(const inquiry *self, const cluster *place)
     const char *inherited = environment_get(self->envp, "MASTER_ADDR");
     if (endpoint)
         return endpoint->host;
-    if (settings->master_addr.value)
+    if (settings->master_addr.value && !settings->standalone.value)
         return settings->master_addr.value;
     if (inherited && inherits_master(self, place))
         return inherited;
     if (place->node_rank == 0 && settings->local_addr.value && !awaits_place(place))
         return settings->local_addr.value;
-    if (place->max_node_count == 1)
+    if (place->max_node_count == 1 || settings->standalone.value)
         return "127.0.0.1";
     bool asks_engine = place->engine != ENGINE_NONE || awaits_place(place);
     return asks_engine && self->outer.first_host[0] ? self->outer.first_host : NULL;

@@ -110,7 +110,7 @@ static void end_attempt(rendezvous *self, int wait_status)
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
                      child_ending_text(wait_status).text);
         note_error(self);
-    } else if (!self->is_withdrawn) {
+    } else if (!self->is_withdrawn || self->stop_signal != 0) {
         self->exit_status = WEXITSTATUS(wait_status);
         self->failure_count += self->exit_status != 0;
     }
@@ -251,11 +251,13 @@ static int end_between_attempts(const rendezvous *self, const char *outcome, int
     return exit_status;
 }
 
-/* An attempt that ended by itself has written the report, and its status stands unless a restart was due. */
+/* An attempt that ended by itself has written the report. Its status stands, unless something cut short what had to
+ * follow: a restart after a failure, or the wait for the other nodes after a success. */
 static int conclude(rendezvous *self, bool ended_with_attempt)
 {
-    bool awaited_restart = self->exit_status != 0 && self->failure_count <= self->job->place.max_restarts;
-    if (self->exit_status != NO_STATUS && (ended_with_attempt || !awaited_restart))
+    bool is_cut_short =
+        self->exit_status == 0 ? self->stop_signal != 0 : self->failure_count <= self->job->place.max_restarts;
+    if (self->exit_status != NO_STATUS && (ended_with_attempt || !is_cut_short))
         return self->exit_status;
     if (!*self->error.text && self->stop_signal != 0) {
         say(SAY_NOTICE, "stopped by %s while waiting for the other nodes", child_signal_name(self->stop_signal).text);

@@ -70,6 +70,7 @@ static const struct {
     {SRUN, "--rdzv-backend etcd --rdzv-endpoint etcd:2379", "node 2 of 3, placed by Slurm; master \"gpu08\" port 29500",
      "slurm-77.3"},
     {SRUN, "--standalone", "node 0 of 1; master \"127.0.0.1\" on a free port", ""},
+    {"PET_MASTER_ADDR=pod-0 PET_NODE_RANK=3", "--standalone", "node 0 of 1; master \"127.0.0.1\" on a free port", ""},
     {SRUN, "--nnodes 1", "node 0 of 1; master \"127.0.0.1\" on a free port", ""},
     {"SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_STEP_NODELIST=b",
      "--nnodes 2 --node-rank 1 --master-addr a", "node 1 of 2; master \"a\" port 29500", "none"},
@@ -206,6 +207,12 @@ TEST_EACH(a_shell_from_srun_is_one_node_but_the_steps_that_inherit_its_variables
     int wait_status;
     ck_assert(waitpid(child, &wait_status, 0) == child && WIFEXITED(wait_status));
     ck_assert_int_eq(WEXITSTATUS(wait_status), pty_steps[_i].node_count);
+}
+
+TEST(a_node_rank_of_0_that_contradicts_the_engine_is_obeyed_with_a_warning)
+{
+    assert_ok(read_place(SRUN, "--node-rank 0 --master-addr a"));
+    ck_assert(place.node_rank == 0 && place.warning);
 }
 
 TEST(an_outer_torchruns_store_and_restarts_are_passed_on)
