@@ -102,11 +102,13 @@ TEST(signals_reach_the_ranks_and_a_stop_is_followed_by_no_restart)
     assert_reported("stopped", 128 + SIGTERM);
 }
 
-TEST(a_node_that_waits_for_the_others_says_so_and_can_be_stopped)
+/* Before its ranks start, and after they have finished. */
+TEST_EACH(a_node_that_waits_for_the_others_says_so_and_can_be_stopped, 2)
 {
-    fake_torchrun("trap '' TERM; hold");
-    process job = process_start(JOB(ELASTIC, show), NULL);
+    fake_torchrun(test_format("trap '' TERM; %s echo holding; hold", _i == 0 ? "" : "round 0 1 0;"));
+    process job = process_start(JOB(ELASTIC, "-v", show), NULL);
     process_await_err(&job, "waiting for the other nodes at \"localhost:7\"", 1);
+    process_await_err(&job, "holding", 1);
     kill(job.pid, SIGTERM);
     ck_assert_int_eq(process_finish(&job), 128 + SIGTERM);
     assert_reported("stopped", 128 + SIGTERM);
