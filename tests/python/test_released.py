@@ -24,6 +24,7 @@ CALLS = {
     "Job.recv": "self, source=None, timeout=None",
     "Job.send": "self, tensors, to, policy=None, timeout=None",
     "SpawnContext.join": "self, timeout=None",
+    "SpawnContext.pids": "self",
     "SpawnContext.terminate": "self",
     "Tensor.numpy": "self",
     "Tensor.torch": "self",

@@ -160,7 +160,7 @@ def test_a_ranks_exception_is_raised_with_its_traceback_and_shared_tensors_are_u
     with pytest.raises(IndexError) as caught:
         rankrun.spawn(fail_in_rank_one, (operator.setitem, values, [0, 5], 1), nprocs=3, policy="shared")
     account = caught.value.__cause__
-    assert (type(account), account.rank) == (rankrun.RankError, 1)
+    assert isinstance(account, rankrun.RankError) and account.rank == 1
     assert "in fail_in_rank_one" in str(account)
     assert values.tolist() == [0]
 

@@ -1,9 +1,11 @@
 """Functions for rankrun.spawn. Ranks import this file, so it leaves torch to those that need it."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
 
 import rankrun
 
@@ -39,6 +41,38 @@ def talk(rank, queue, counter, connection):
     with counter.get_lock():
         counter.value += 1
     connection.send(rank)
+
+
+def obey(rank, connections):
+    """Calls each function that it is sent, and sends the result back, until it is sent None."""
+    while (function := connections[rank].recv()) is not None:
+        connections[rank].send(function())
+
+
+def ignore_sigterm():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def throw(error):
+    raise error
+
+
+class NeedsACode(Exception):
+    def __init__(self, code):
+        super().__init__(code)
+        self.pid = code
+
+
+def spawn_again(rank, *args):
+    return rankrun.spawn(*args), multiprocessing.current_process().daemon
+
+
+def write_late(rank, array):
+    def write():
+        threading.main_thread().join()
+        array[0] = 1
+
+    threading.Thread(target=write).start()
 
 
 def linger(rank):

@@ -3,33 +3,61 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
-from rankrun._errors import InvalidError
+from rankrun._errors import InvalidError, RankError
 
 if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
     from rankrun._spawn.launch import Launch
 
 Result = TypeVar("Result")
 
 
 class SpawnContext(Generic[Result]):
-    """A job that `spawn(..., join=False)` started."""
+    """A job that `spawn(..., join=False)` started. It has the members of torch's ProcessContext.
+
+    `processes` holds a multiprocessing Process for each rank. `sentinels` maps the sentinel of each one that join() has
+    not seen exit to its rank.
+    """
 
     def __init__(self, launch: Launch, daemon: bool) -> None:
-        self._launch: Launch | None = launch
+        self.processes: list[BaseProcess] = [*launch.processes]
+        self.sentinels = {process.sentinel: rank for rank, process in enumerate(self.processes)}
+        self._launch = launch
+        self._is_open = True
         self._daemon = daemon
         self._caller_pid = os.getpid()
         self._results: list[Result] | None = None
         self._failure: BaseException | None = None
         atexit.register(self._at_exit)
 
-    def join(self, timeout: float | None = None) -> bool:
-        """Waits for the job, and returns whether it has ended. If it failed, this raises its first failure."""
-        if self._launch:
-            if not self._launch.wait(timeout):
+    def pids(self) -> list[int]:
+        """Each rank's pid. It waits until they have all started, and raises the job's failure if they never do."""
+        pids = self._launch.controller.pids()
+        if None in pids:
+            self.join()
+        return [pid for pid in pids if pid is not None]
+
+    @functools.cached_property
+    def error_files(self) -> list[str]:
+        """For each rank, where its pickled traceback appears if it raises. The files go when the caller exits."""
+        return self._launch.make_error_files()
+
+    def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:
+        """Waits for the job, and returns whether it has ended.
+
+        If a rank has failed, this stops the others and raises the first failure, however long that takes. They get
+        `grace_period` seconds to end by themselves, then SIGTERM, and after as long again SIGKILL. With None, they get
+        SIGTERM at once, and SIGKILL after 30 seconds.
+        """
+        if self._is_open:
+            if not self._launch.wait(timeout, grace_period):
+                self._drop_sentinels()
                 return False
             try:
                 self._results = self._launch.collect()
@@ -48,27 +76,39 @@ class SpawnContext(Generic[Result]):
             raise InvalidError("there are no results until join() has returned True")
         return self._results
 
-    def terminate(self) -> None:
-        """Stops the job, and waits until it is gone. An interrupt during that wait kills the ranks at once."""
-        if self._launch:
+    def terminate(self, grace_period: float | None = None) -> None:
+        """Stops the job with SIGTERM, and waits until it is gone.
+
+        Ranks are killed after `grace_period` seconds, or 30 with None, and at once if this call is interrupted.
+        """
+        if self._is_open:
             try:
-                self._launch.stop()
+                self._launch.stop(grace_period)
             finally:
                 self._close()
 
+    def _drop_sentinels(self) -> None:
+        for handle in self._launch.controller.ranks:
+            if handle.returncode == 0:
+                self.sentinels.pop(handle.sentinel, None)
+
     def _close(self) -> None:
-        launch, self._launch = self._launch, None
+        self._is_open = False
+        self.sentinels.clear()
         atexit.unregister(self._at_exit)
-        if launch:
-            launch.close()
+        self._launch.close()
 
     def _at_exit(self) -> None:
         if os.getpid() != self._caller_pid:
             return
         if self._daemon:
             self.terminate()
-        else:
+            return
+        try:
             self.join()
+        except RankError:
+            if not self._launch.controller.has_signalled:  # a caller that ended the ranks itself needs no report
+                raise
 
 
 @overload
@@ -121,11 +161,15 @@ def spawn(
     from rankrun._spawn.launch import Launch
 
     policies = [policy] if isinstance(policy, str) else list(policy or ())
-    context: SpawnContext[Result] = SpawnContext(Launch(fn, tuple(args), nprocs, start_method, policies), daemon)
+    launch = Launch(fn, tuple(args), nprocs, daemon, start_method, policies)
+    context: SpawnContext[Result] = SpawnContext(launch, daemon)
     if not join:
         return context
     try:
         context.join()
     finally:
         context.terminate()
+        for process in context.processes:
+            process.join()
+            process.close()
     return context.results

@@ -19,6 +19,9 @@ class Descriptors(NamedTuple):
     shared: int  # the final values of shared memory, at its offsets in the model
     journal: int
     lifeline: int  # a pipe that ends when the caller does
+    tracker: int  # the pipe to the caller's resource tracker
+    relay_in: int  # the two ends of the socket in which the arguments' descriptors wait
+    relay_out: int
 
 
 class Ending(NamedTuple):
@@ -28,6 +31,7 @@ class Ending(NamedTuple):
     value: bytes  # the pickled result or exception, or empty
     failure: str | None  # what happened, to follow "rank N "
     shared_blocks: list[int]
+    traceback: str = ""  # if it raised
 
 
 def memory_at(address: int, nbytes: int) -> memoryview:

@@ -5,29 +5,47 @@ from __future__ import annotations
 import json
 import pickle
 import signal
+from collections.abc import Sequence
 
 from rankrun._errors import RankError
+from rankrun._spawn.controller import RankHandle
 from rankrun._spawn.files import Ending
+from rankrun._spawn.torch_errors import as_exited, as_raised, signal_name
 
 
-def first_failure(endings: list[Ending], returncode: int, report: bytes) -> BaseException:
+def first_failure(endings: list[Ending], ranks: Sequence[RankHandle], returncode: int, report: bytes) -> BaseException:
     """A rank's own exception where it can be unpickled, and otherwise a RankError."""
     status = returncode if returncode >= 0 else 128 - returncode
     failures = [ending for ending in endings if ending.failure]
     blamed = _blamed_rank(report)
     # Among ranks that raised, the journal knows best which was first: a peer's error may make it exit sooner.
     if not failures or (blamed is not None and all(ending.rank != blamed for ending in failures)):
-        subject = "the job" if blamed is None else f"rank {blamed}"
-        return RankError(f"{subject} {_describe_status(status)}", blamed, status)
+        return _death(ranks, blamed, status)
 
     first = failures[0]
+    handle = ranks[first.rank]
     account = RankError(f"rank {first.rank} {first.failure}", first.rank, status)
+    if not first.traceback:
+        return as_exited(account, first.rank, handle.pid, handle.wait() or 0)
+    cause = as_raised(account, first.rank, handle.pid, first.traceback)
     try:
-        error: BaseException = pickle.loads(first.value)
+        error = as_raised(pickle.loads(first.value), first.rank, handle.pid, first.traceback)
     except Exception:
-        return account
-    error.__cause__ = account
+        return cause
+    error.__cause__ = cause
     return error
+
+
+def _death(ranks: Sequence[RankHandle], blamed: int | None, status: int) -> BaseException:
+    exit_codes = [rank.wait() or 0 for rank in ranks]
+    if blamed is not None:
+        error = RankError(f"rank {blamed} {_describe_exit(exit_codes[blamed])}", blamed, status)
+        return as_exited(error, blamed, ranks[blamed].pid, exit_codes[blamed])
+    # The job was stopped from outside, or could not start. torch would name the first rank that did not succeed.
+    exit_code = 128 - status if status - 128 in set(signal.Signals) else status
+    first = next((rank for rank, code in enumerate(exit_codes) if code), 0)
+    error = RankError(f"the job {_describe_exit(exit_code)}", None, status)
+    return as_exited(error, first, ranks[first].pid, exit_codes[first] or exit_code)
 
 
 def _blamed_rank(report: bytes) -> int | None:
@@ -38,7 +56,5 @@ def _blamed_rank(report: bytes) -> int | None:
     return rank
 
 
-def _describe_status(status: int) -> str:
-    if status - 128 in set(signal.Signals):
-        return f"was ended by {signal.Signals(status - 128).name}"
-    return f"exited with status {status}"
+def _describe_exit(exit_code: int) -> str:
+    return f"was ended by {signal_name(-exit_code)}" if exit_code < 0 else f"exited with status {exit_code}"

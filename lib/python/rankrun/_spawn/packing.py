@@ -11,14 +11,15 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing import context, reduction, spawn
+from multiprocessing import context, spawn
 from typing import Any, NamedTuple
 
 from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
-from rankrun._spawn import paths
+from rankrun._spawn import error_files, paths
 from rankrun._spawn.arrival import Arrival
 from rankrun._spawn.layout import Block, Layout, Place
+from rankrun._spawn.process import registered_reducers
 from rankrun._spawn.spans import Span, is_array, span_of, span_of_array, span_of_storage, typed_storage
 
 _Reducers = Mapping[type, Callable[[Any], Any]]
@@ -35,6 +36,9 @@ class Call:
     by_value: bool  # pickled with cloudpickle, as results must then be
     blocks: list[Block]
     places: dict[Span, Place]
+    fd_count: int  # how many descriptors wait in the relay
+    error_folder: str
+    processes: bytes = b""  # the pickled RankProcess of each rank
 
 
 class _Inherited(NamedTuple):
@@ -59,12 +63,13 @@ class _Packer:
         self._arrays: dict[int, tuple[Any, int]] = {}
 
     def duplicate_for_child(self, fd: int) -> int:
+        """Returns its index among those in the relay."""
         self.fds.append(fd)
-        return fd
+        return len(self.fds) - 1
 
     def dumps(self, value: object) -> bytes:
         # torch adds reducers to multiprocessing's that would move the caller's tensors into shared memory.
-        extra = reduction.ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        extra = registered_reducers()
         reducers = {kind: reducer for kind, reducer in extra.items() if not reducer.__module__.startswith("torch")}
         context.set_spawning_popen(self)  # type: ignore[arg-type]
         try:
@@ -73,7 +78,9 @@ class _Packer:
             context.set_spawning_popen(None)
 
     def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
-        """What stands in the pickle for a storage or an array, or None for an object that is pickled as usual."""
+        """What stands in the pickle for a storage, an array or a descriptor, or None for any other object."""
+        if type(value) is _Inherited:
+            return ("descriptor", value.fd)
         if is_array(value) and (span := span_of_array(value)):
             self.owners.setdefault(span, value)
             if value.flags.writeable:
@@ -99,12 +106,15 @@ class _Packer:
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, pickled: bytes, arrival: Arrival) -> None:
+    def __init__(self, pickled: bytes, arrival: Arrival, fds: Sequence[int]) -> None:
         super().__init__(io.BytesIO(pickled))
         self._arrival = arrival
+        self._fds = fds
         self._arrays: dict[int, Any] = {}
 
     def persistent_load(self, reference: tuple[Any, ...]) -> Any:
+        if reference[0] == "descriptor":
+            return _Inherited(self._fds[reference[1]])
         if reference[0] == "storage":
             return self._arrival.storage(*reference[1:])
         return self._arrays.setdefault(reference[1], self._arrival.array(*reference[2:]))
@@ -121,19 +131,26 @@ def pack(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Layout, 
     packer, pickled = _pickle_call(fn, args, main_is_importable)
     layout = Layout(packer.owners, packer.views, paths.walk(args))
     call = Call(
-        preparation=_Packer(by_value=False).dumps(preparation),
+        preparation=pack_for_child(preparation),
         imports=[name for name in ("numpy", "torch", "torch._dynamo") if name in sys.modules],
         environment={name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT") if name in os.environ},
         pickled=pickled,
         by_value=packer.by_value,
         blocks=layout.blocks,
         places=layout.places,
+        fd_count=len(packer.fds),
+        error_folder=error_files.choose_folder(),
     )
     return call, layout, packer.fds
 
 
-def unpack(call: Call, arrival: Arrival) -> tuple[Callable[..., object], Sequence[Any]]:
-    fn, args = _Unpacker(call.pickled, arrival).load()
+def pack_for_child(value: object) -> bytes:
+    """For what holds the caller's authentication key, which multiprocessing pickles only as it starts a child."""
+    return _Packer(by_value=False).dumps(value)
+
+
+def unpack(call: Call, arrival: Arrival, fds: Sequence[int]) -> tuple[Callable[..., object], Sequence[Any]]:
+    fn, args = _Unpacker(call.pickled, arrival, fds).load()
     return fn, args
 
 
