@@ -2,7 +2,7 @@
 #include "native.h"
 
 #include "base/scoped.h"
-#include "job/bundle.h"
+#include "job/api.h"
 
 static const char capsule_name[] = "rankrun.bundle";
 
@@ -104,7 +104,7 @@ static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rankrun_bundle *bundle = NULL;
     call_begin(&call);
-    return call_end(&call, bundle_read(&file, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
+    return call_end(&call, api_read_bundle(path, &file, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
 }
 
 static PyObject *native_save(PyObject *Py_UNUSED(module), PyObject *args)
