@@ -96,7 +96,7 @@ def gpt2_shapes(width=768, context=1024, vocabulary=50257):
 
 
 def furnish(folder):
-    """Gives `folder` the models and the programs that the pages name, and returns the variables that they need."""
+    """Gives `folder` the models and the script that the pages name, and returns the variables that they need."""
     for name in ("model.safetensors", "gpt2/model.safetensors"):
         write_model(folder / name, gpt2_shapes(4, 4, 4))
     repository, commit = folder / "hub" / "models--openai-community--gpt2", "0" * 40
@@ -104,6 +104,4 @@ def furnish(folder):
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
     (folder / "train.py").write_text(_TRAIN_PY)
-    (folder / "train").write_text("#!/bin/sh\n")
-    (folder / "train").chmod(0o755)
     return {"HF_HUB_CACHE": str(folder / "hub")}

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 import sysconfig
 from pathlib import Path
 
@@ -42,7 +43,7 @@ COMMANDS += re.findall(r"`([^`]*\brankrun [^`]*train\.py)`", manual.prose(ROOT /
 def prefix(tmp_path_factory):
     """The C library and its header, installed from the build that run.sh made for the package."""
     folder = tmp_path_factory.mktemp("prefix")
-    run("cmake", "--install", ROOT / "build" / "python" / "cmake", "--component", "Unspecified", "--prefix", folder)
+    run("cmake", "--install", Path(sys.prefix).parent / "cmake", "--component", "Unspecified", "--prefix", folder)
     return folder
 
 
@@ -116,6 +117,7 @@ def test_configs_pass_the_check(block, shell, tmp_path):
     if "cpus" in block.text and not {0, 1} <= os.sched_getaffinity(0):
         pytest.skip("it names CPUs 0 and 1, which this process may not use")
     (tmp_path / "job.ini").write_text(block.text)
+    (tmp_path / "train").touch(0o755)
     shell("rankrun --check -c job.ini")
 
 
