@@ -6,6 +6,7 @@
 
 #include "base/argument.h"
 #include "base/scoped.h"
+#include "base/size.h"
 #include "output/output.h"
 #include "process/executable.h"
 #include "process/unstartable.h"
@@ -33,6 +34,22 @@ void preflight_check_descriptors(const plan *job, faults *found)
                    "\"ulimit -Hn\"%s",
                    job->local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
                    is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
+}
+
+/* Shared memory is a file to the kernel. */
+void preflight_check_file_size(const plan *job, faults *found)
+{
+    uint64_t largest_bytes = 0;
+    for (size_t i = 0; i < job->segment_count; i++) {
+        if (job->segments[i].ordinal == RANKRUN_CPU)
+            largest_bytes = size_max(largest_bytes, job->segments[i].size_bytes);
+    }
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && largest_bytes > limit.rlim_cur)
+        faults_add(found, job->settings->model.origin,
+                   "the model needs %s of shared memory in one piece, and the limit on a file's size, %s, holds for "
+                   "that too; raise \"ulimit -f\"",
+                   text_bytes(largest_bytes).text, text_bytes(limit.rlim_cur).text);
 }
 
 void preflight_check_logs(const plan *job, faults *found)

@@ -6,6 +6,9 @@
 /* Adds a fault if the launcher may not open as many descriptors as the job needs. */
 void preflight_check_descriptors(const plan *job, faults *found);
 
+/* Adds a fault if a segment of the model is larger than a file may be. */
+void preflight_check_file_size(const plan *job, faults *found);
+
 /* Adds a fault if the log folder cannot be created. */
 void preflight_check_logs(const plan *job, faults *found);
 

@@ -100,8 +100,10 @@ rankrun_status setup_prepare(setup *self, faults *found)
     if (status != RANKRUN_OK)
         return unless_recorded(status);
     preflight_check_descriptors(&self->plan, found);
-    if (needs_preflight(settings))
+    if (needs_preflight(settings)) {
+        preflight_check_file_size(&self->plan, found);
         preflight_check_logs(&self->plan, found);
+    }
     return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
 }
 

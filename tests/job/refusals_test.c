@@ -64,6 +64,7 @@ static void write_programs(void)
     write_program("broken/fine", "#!/no/such/interpreter\n");
     write_program("prog0", "#!/bin/sh\n");
     test_write_file("plain", "text");
+    WRITE_MODEL("large", {"a", .shape = {100000}});
     test_write_file("path.ini", "[env]\nPATH = plain:broken:\n");
     test_write_file("rank.ini", "[rank 0]\nenv.PATH = .\n");
     test_write_file("long.ini", test_format("[env]\nLONG = %0*d\n", 32 * getpagesize(), 0));
@@ -94,6 +95,7 @@ static const struct {
     {"\"$@\" --report broken true", 2, "--report"},
     {"\"$@\" --report plain true", 2, "is not a report"},
     {"ulimit -n 64; \"$@\" -n 100 true", 2, "descriptors"},
+    {"ulimit -f 100; \"$@\" --model large true", 2, "raise \"ulimit -f\""},
     {"\"$@\" ./bare", 0, NULL},
     {"\"$@\" -c path.ini fine", 0, NULL},
     {"\"$@\" -c rank.ini fine", 0, NULL},
