@@ -24,7 +24,7 @@ void preflight_check_descriptors(const plan *job, faults *found)
     bool has_logs = settings->log_dir.value && strcmp(settings->log_dir.value, "/dev/null") != 0;
     rlim_t per_process = 1U + (has_logs ? 4U : is_raw ? 0U : 2U), per_rank = per_process + launch_is_python(settings);
     rlim_t needed = (rlim_t)job->local_size * per_rank + LAUNCHER_OWN_FDS;
-    needed += settings->start_method.value == START_SPAWN ? 0U : per_process; /* the template */
+    needed += settings->start_method.value == START_SPAWN ? 0U : per_process + 1; /* the template, and its start */
     needed += job->has_model ? MODEL_FDS : 0U;
     needed += settings->report.value != NULL;
     struct rlimit limit;
