@@ -1,6 +1,7 @@
 /* Ends what the ranks leave behind. Many such processes finish by themselves once the rank is gone: a "tee" that reads
  * its output, or Python's tracker of shared memory. So they get a moment, then SIGTERM, and only then SIGKILL. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "process/procfs.h"
 #include "process/sweep.h"
