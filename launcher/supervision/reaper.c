@@ -1,5 +1,6 @@
 /* Collects the exits of the supervisor's children. */
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/size.h"
 #include "base/zombie.h"
