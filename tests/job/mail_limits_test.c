@@ -140,3 +140,8 @@ TEST_EACH(a_receive_from_any_rank_serves_the_senders_in_turn, 2)
 {
     process_must_succeed(JOB("-n", _i ? "19" : "3", LIMITS, "senders_take_turns"));
 }
+
+TEST(taking_turns_leaves_the_receiver_its_descriptors)
+{
+    expect_success(start_limited(JOB("-n", "17", LIMITS, "shared_stream", "50")));
+}

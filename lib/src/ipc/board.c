@@ -13,6 +13,8 @@ enum {
     BOARD_MAGIC = 0x64427252 /* "RrBd" */
 };
 
+_Static_assert(QUEUE_LENGTH <= 16, "each queued bundle needs a spooled_bit() of its own");
+
 static bool shape_is_sound(const board_shape *shape)
 {
     return shape->local_size > 0 && shape->local_size <= BOARD_MAX_RANKS && shape->node_count > 0 &&

@@ -36,7 +36,7 @@ typedef struct {
 
 typedef enum {
     FETCH_NONE = 0,
-    FETCH_ASKED = 1,  /* the receiver wants the sender's next bundle, and has not found it in its inbox */
+    FETCH_ASKED = 1,  /* the receiver wants the sender's next bundle from the spool */
     FETCH_REFUSED = 2 /* the spool has that bundle, and could not send it */
 } fetch_state;
 
@@ -44,8 +44,14 @@ typedef enum {
 typedef struct {
     _Atomic uint8_t sent; /* a bundle is queued from the moment that this counts it, and not before */
     _Atomic uint8_t taken;
-    _Atomic uint8_t fetch; /* a fetch_state */
+    _Atomic uint8_t fetch;    /* a fetch_state */
+    _Atomic uint16_t spooled; /* the spooled_bit() of each that went to the spool, and not to the inbox */
 } board_queue;
+
+static inline uint16_t spooled_bit(uint8_t number)
+{
+    return (uint16_t)(1U << number % 16);
+}
 
 /* What is fixed for the attempt. Every node has `local_size` ranks. */
 typedef struct {

@@ -1,12 +1,23 @@
 /* Waits at the kernel's cap on descriptors in flight. */
 #include "ipc/in_flight.h"
 
+#include <sys/resource.h>
+
 #include "base/error.h"
+#include "base/size.h"
 
 enum {
+    JOBS_PER_LIMIT = 8,
     REPORT_AFTER_MS = 1000,
     GIVE_UP_AFTER_MS = 30000
 };
+
+int in_flight_job_share(void)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (int)size_min(IN_FLIGHT_PER_JOB, limit.rlim_cur / JOBS_PER_LIMIT);
+}
 
 static int64_t waited_ms(in_flight_wait *self)
 {

@@ -15,6 +15,9 @@ enum {
     IN_FLIGHT_PER_INBOX = 64 /* so that one slow receiver does not use it all */
 };
 
+/* IN_FLIGHT_PER_JOB, or less under a low limit. */
+int in_flight_job_share(void);
+
 /* One wait for the count to fall. Start from {0}. */
 typedef struct {
     int64_t began_ns;

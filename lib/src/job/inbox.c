@@ -1,4 +1,4 @@
-/* Receives bundles. The board says which are queued. Each is in the rank's inbox, or else in the launcher's spool,
+/* Receives bundles. The board says which are queued, and where: in the rank's inbox, or in the launcher's spool,
  * which sends it over the control socket when asked. One leaves its socket only once this process has all its
  * descriptors, so running out of descriptors or memory loses none. */
 #include "job/inbox.h"
@@ -9,14 +9,8 @@
 #include "job/bundle.h"
 #include "job/request.h"
 
-/* A bundle that has left its socket. One that cannot be opened waits here too, so that it holds no other sender up. */
-struct arrival {
-    arrival *next;
-    int local_sender;
-    uint8_t number;
-    letter wrapped; /* each of these three is made from the one before, which is then closed */
-    parcel unopened;
-    rankrun_bundle *bundle;
+enum {
+    MOST_READ_AHEAD = 1024 /* bundles, each of which takes a mapping or more */
 };
 
 /* One call of rankrun_recv(). */
@@ -28,45 +22,10 @@ typedef struct {
     in_flight_wait stall;
 } receipt;
 
-static arrival *arrival_new(void)
-{
-    arrival *self = calloc(1, sizeof *self);
-    if (self)
-        self->unopened = PARCEL_EMPTY;
-    return self;
-}
-
-static void arrival_free(arrival *self)
-{
-    rankrun_bundle_release(self->bundle);
-    parcel_close(&self->unopened);
-    letter_close(&self->wrapped);
-    free(self);
-}
-
-/* A GPU bundle goes to the GPU that the rank is configured for, if there is one. */
-static rankrun_status arrival_open(const rankrun_job *job, arrival *self)
-{
-    if (self->bundle)
-        return RANKRUN_OK;
-    if (self->wrapped.head) {
-        parcel_close(&self->unopened);
-        rankrun_status status = parcel_unwrap(&self->wrapped, &self->unopened);
-        if (status != RANKRUN_OK)
-            return status;
-        letter_close(&self->wrapped);
-    }
-    const device_id *own = &job->board.seats[job->local_rank].device, *theirs = &self->unopened.device;
-    bool moves = !device_is_host(theirs) && !device_is_host(own);
-    rankrun_status status = bundle_unpack(&self->unopened, moves ? own : theirs, &self->bundle);
-    if (status == RANKRUN_OK)
-        parcel_close(&self->unopened);
-    return status;
-}
-
 void inbox_open(inbox *self)
 {
-    *self = (inbox){.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .end = &self->first};
+    *self = (inbox){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .end = &self->first, .most_holding = in_flight_job_share() / 2};
 }
 
 void inbox_close(inbox *self)
@@ -79,9 +38,18 @@ void inbox_close(inbox *self)
     }
 }
 
+static const device_id *own_device(const rankrun_job *job)
+{
+    return &job->board.seats[job->local_rank].device;
+}
+
+/* One that cannot be opened goes on the list too, so that it holds no other sender up. Whoever asks for it is told. */
 static void add_arrival(rankrun_job *job, arrival *next)
 {
-    arrival_open(job, next); /* which frees its descriptors. A failure is told to whoever asks for this bundle */
+    arrival_open(next, own_device(job));
+    next->holds_descriptors = arrival_holds_descriptors(next);
+    job->inbox.holding_count += next->holds_descriptors;
+    job->inbox.count++;
     *job->inbox.end = next;
     job->inbox.end = &next->next;
 }
@@ -111,28 +79,32 @@ static rankrun_status pick_up_inbox(rankrun_job *job)
     return letter_take_fd(&news, &job->inbox.fd);
 }
 
-/* From the inbox, or else from the spool. The letter has no head if neither has sent any. */
-static rankrun_status take_letter(rankrun_job *job, letter *result)
+/* The letter has no head if there is none. */
+typedef rankrun_status letter_source(rankrun_job *job, letter *result);
+
+static rankrun_status from_inbox(rankrun_job *job, letter *result)
 {
     rankrun_status status = job->inbox.fd < 0 ? pick_up_inbox(job) : RANKRUN_OK;
     if (status == RANKRUN_OK && job->inbox.fd >= 0)
         status = letter_take(job->inbox.fd, MSG_DONTWAIT, result);
-    if (status != RANKRUN_OK)
-        return status;
-    if (!result->head)
-        return control_take(&job->control, MESSAGE_BUNDLE, result);
-    board_count_in_flight(&job->board, job->local_rank, -(int)result->fds.count);
-    return RANKRUN_OK;
+    if (status == RANKRUN_OK)
+        board_count_in_flight(&job->board, job->local_rank, -(int)result->fds.count);
+    return status;
 }
 
-/* Moves one bundle from its socket to the list, if there is any. */
-static rankrun_status read_next(rankrun_job *job, bool *has_read)
+static rankrun_status from_spool(rankrun_job *job, letter *result)
 {
-    *has_read = false;
+    return control_take(&job->control, MESSAGE_BUNDLE, result);
+}
+
+/* Moves one bundle from its socket to the list. `*added` is NULL if there is none. */
+static rankrun_status read_next(rankrun_job *job, letter_source *source, const arrival **added)
+{
+    *added = NULL;
     arrival *next = arrival_new();
     if (!next)
         return error_no_memory();
-    rankrun_status status = take_letter(job, &next->wrapped);
+    rankrun_status status = source(job, &next->wrapped);
     const message_head *head = next->wrapped.head;
     if (status == RANKRUN_OK && head &&
         (head->kind != MESSAGE_BUNDLE || head->value < 0 || head->value >= job->shape.local_size))
@@ -144,7 +116,7 @@ static rankrun_status read_next(rankrun_job *job, bool *has_read)
     next->local_sender = head->value;
     next->number = (uint8_t)head->serial;
     add_arrival(job, next);
-    *has_read = true;
+    *added = next;
     return RANKRUN_OK;
 }
 
@@ -159,17 +131,52 @@ static bool has_queued(const rankrun_job *job, int local_sender)
     return atomic_load(&queue->sent) != atomic_load(&queue->taken);
 }
 
-/* Finds the sender's next bundle. With RANKRUN_ANY, any sender's will do. */
+/* Whether it is the sender's next bundle. With RANKRUN_ANY, any sender's will do. */
+static bool is_next(const rankrun_job *job, const arrival *candidate, int local_sender)
+{
+    int sender = candidate->local_sender;
+    return (local_sender == RANKRUN_ANY || sender == local_sender) && has_queued(job, sender) &&
+           candidate->number == atomic_load(&queue_from(job, sender)->taken);
+}
+
 static arrival **find_on_list(rankrun_job *job, int local_sender)
 {
     arrival **link = &job->inbox.first;
-    for (; *link; link = &(*link)->next) {
-        int sender = (*link)->local_sender;
-        if ((local_sender == RANKRUN_ANY || sender == local_sender) && has_queued(job, sender) &&
-            (*link)->number == atomic_load(&queue_from(job, sender)->taken))
-            break;
-    }
+    while (*link && !is_next(job, *link, local_sender))
+        link = &(*link)->next;
     return link;
+}
+
+static bool list_is_long(const inbox *self)
+{
+    return self->count >= MOST_READ_AHEAD || self->holding_count >= self->most_holding;
+}
+
+/* Whether the call should take what is on the list, rather than make it longer to find the sender whose turn it is. */
+static bool should_shorten_list(rankrun_job *job, const receipt *call)
+{
+    return list_is_long(&job->inbox) && *find_on_list(job, call->local_sender);
+}
+
+static rankrun_status read_until(rankrun_job *job, letter_source *source, int local_sender, const receipt *call)
+{
+    if (*find_on_list(job, local_sender))
+        return RANKRUN_OK;
+    rankrun_status status;
+    const arrival *added;
+    do
+        status = read_next(job, source, &added);
+    while (added && !is_next(job, added, local_sender) && !should_shorten_list(job, call));
+    return status;
+}
+
+/* Keeps the inbox from filling, so that those who send to a busy receiver do not have to take the slower way. */
+static void read_ahead(rankrun_job *job)
+{
+    const arrival *added;
+    while (atomic_load(&job->board.seats[job->local_rank].in_flight) > IN_FLIGHT_PER_INBOX / 2 &&
+           !list_is_long(&job->inbox) && read_next(job, from_inbox, &added) == RANKRUN_OK && added)
+        continue;
 }
 
 /* The sender to be served, or -1 if nothing is queued. With RANKRUN_ANY they take turns. */
@@ -190,14 +197,17 @@ static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle *
 {
     arrival *taken = *link;
     int sender = board_global_rank(&job->board, taken->local_sender);
-    rankrun_status status = arrival_open(job, taken);
+    rankrun_status status = arrival_open(taken, own_device(job));
     if (status == RANKRUN_E_LIMIT || status == RANKRUN_E_TIMEOUT || status == RANKRUN_E_INTERRUPTED)
         return error_wrap(status, "the bundle from rank %d cannot be opened now, and stays queued", sender);
     *link = taken->next;
     if (!taken->next)
         job->inbox.end = link;
+    job->inbox.holding_count -= taken->holds_descriptors;
+    job->inbox.count--;
     board_queue *queue = queue_from(job, taken->local_sender);
     atomic_store(&queue->fetch, FETCH_NONE);
+    atomic_fetch_and(&queue->spooled, (uint16_t)~spooled_bit(taken->number));
     atomic_fetch_add(&queue->taken, 1);
     bell_ring(&job->board.seats[taken->local_sender].mail);
     *bundle = memory_take(&taken->bundle);
@@ -242,17 +252,19 @@ static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundl
     int sender = choose_sender(job, call->local_sender);
     if (sender < 0)
         return RANKRUN_OK;
-    rankrun_status status = RANKRUN_OK;
-    for (bool has_read = true; has_read && !*find_on_list(job, sender);)
-        status = read_next(job, &has_read);
+    read_ahead(job);
+    const board_queue *queue = queue_from(job, sender);
+    bool is_spooled = atomic_load(&queue->spooled) & spooled_bit(atomic_load(&queue->taken));
+    rankrun_status status = read_until(job, is_spooled ? from_spool : from_inbox, sender, call);
     arrival **link = find_on_list(job, sender);
-    if (!*link && status == RANKRUN_OK)
+    if (!*link && status == RANKRUN_OK && is_spooled)
         status = ask_spool(job, sender, call);
     else if (*link && call->local_sender == RANKRUN_ANY)
         job->inbox.next_sender = sender + 1;
 
-    /* A bundle that cannot be had keeps its turn, and others go ahead meanwhile. */
-    if (!*link && (status != RANKRUN_OK || call->fetch == FETCH_REFUSED || clock_now_ns() >= call->grace_ns))
+    /* A bundle that is not to be had at once keeps its turn, and others go ahead meanwhile. */
+    bool is_on_its_way = status == RANKRUN_OK && call->fetch == FETCH_ASKED && clock_now_ns() < call->grace_ns;
+    if (!*link && !is_on_its_way)
         link = find_on_list(job, call->local_sender);
     if (*link)
         return deliver(job, link, bundle);

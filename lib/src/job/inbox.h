@@ -3,15 +3,16 @@
 
 #include <pthread.h>
 
-#include "ipc/parcel.h"
-
-typedef struct arrival arrival;
+#include "job/arrival.h"
 
 typedef struct {
     pthread_mutex_t lock;
     int fd; /* -1 until it is picked up from the launcher, which sends it before anyone can write to it */
     arrival *first, **end; /* in order of arrival */
-    int next_sender;       /* whose turn it is, in a receive from any rank */
+    int count;
+    int holding_count; /* of those that hold descriptors */
+    int most_holding;  /* past which none is read ahead without need */
+    int next_sender;   /* whose turn it is, in a receive from any rank */
 } inbox;
 
 void inbox_open(inbox *self);

@@ -3,16 +3,9 @@
  * the launcher, and on neither does the bundle depend on its sender. */
 #include "job/outbox.h"
 
-#include <sys/resource.h>
-
 #include "base/scoped.h"
-#include "base/size.h"
 #include "job/pack.h"
 #include "job/request.h"
-
-enum {
-    LIMIT_SHARE = 8 /* under a low limit, a job keeps to one part in this many */
-};
 
 typedef enum {
     POST_DONE,
@@ -25,6 +18,7 @@ typedef enum {
 typedef struct {
     int local_peer;
     parcel *packed; /* with none, a post only waits for room in the queue */
+    board_queue *queue;
     uint8_t number;
     bool is_patient; /* it lets the launcher catch up, which keeps few descriptors in flight */
     post_outcome outcome;
@@ -32,10 +26,7 @@ typedef struct {
 
 void outbox_open(outbox *self)
 {
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    *self = (outbox){.lock = PTHREAD_MUTEX_INITIALIZER,
-                     .most_in_flight = (int)size_min(IN_FLIGHT_PER_JOB, limit.rlim_cur / LIMIT_SHARE)};
+    *self = (outbox){.lock = PTHREAD_MUTEX_INITIALIZER, .most_in_flight = in_flight_job_share()};
     for (int i = 0; i < OUTBOX_ROUTES; i++)
         self->routes[i].fd = -1;
 }
@@ -91,6 +82,7 @@ static rankrun_status post_to_spool(rankrun_job *job, posting *post)
     if (atomic_exchange(is_spooling, true) && post->is_patient)
         return RANKRUN_OK;
     if (send_numbered(post, job->control.fd, MESSAGE_SPOOL, post->local_peer)) {
+        atomic_fetch_or(&post->queue->spooled, spooled_bit(post->number));
         post->outcome = POST_DONE;
         return RANKRUN_OK;
     }
@@ -100,11 +92,21 @@ static rankrun_status post_to_spool(rankrun_job *job, posting *post)
     return errno == ETOOMANYREFS || errno == EAGAIN ? RANKRUN_OK : error_system("cannot queue the bundle");
 }
 
+/* A shared bundle that overtook a spooled one would cost the receiver a descriptor until that one had come. */
+static bool suits_inbox(const rankrun_job *job, const posting *post, int fd_count)
+{
+    for (size_t i = 0; i < post->packed->segment_count; i++) {
+        if (post->packed->segments[i].info.is_live && atomic_load(&post->queue->spooled) != 0)
+            return false;
+    }
+    return atomic_load(&job->board.header->in_flight) + fd_count <= job->outbox.most_in_flight &&
+           atomic_load(&job->board.seats[post->local_peer].in_flight) + fd_count <= IN_FLIGHT_PER_INBOX;
+}
+
 static rankrun_status post_to_peer(rankrun_job *job, posting *post)
 {
     int fd_count = (int)post->packed->segment_count + 1;
-    if (atomic_load(&job->board.header->in_flight) + fd_count > job->outbox.most_in_flight ||
-        atomic_load(&job->board.seats[post->local_peer].in_flight) + fd_count > IN_FLIGHT_PER_INBOX)
+    if (!suits_inbox(job, post, fd_count))
         return post_to_spool(job, post);
     bool is_awaited = false;
     rankrun_status status = open_route(job, post->local_peer, &is_awaited);
@@ -125,7 +127,7 @@ static rankrun_status post_to_peer(rankrun_job *job, posting *post)
 /* Under the outbox's lock. */
 static rankrun_status try_post(rankrun_job *job, posting *post)
 {
-    board_queue *queue = board_queue_of(&job->board, post->local_peer, job->local_rank);
+    board_queue *queue = post->queue;
     post->number = atomic_load(&queue->sent);
     post->outcome = (uint8_t)(post->number - atomic_load(&queue->taken)) < QUEUE_LENGTH ? POST_DONE : POST_QUEUE_FULL;
     if (!post->packed || post->outcome == POST_QUEUE_FULL)
@@ -155,7 +157,10 @@ static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packe
         uint32_t heard = bell_listen(own);
         if (board_is_gone(&job->board, local_peer))
             return board_report_gone(&job->board, job->local_rank, local_peer);
-        posting post = {.local_peer = local_peer, .packed = packed, .is_patient = clock_now_ns() < patience_ns};
+        posting post = {.local_peer = local_peer,
+                        .packed = packed,
+                        .queue = board_queue_of(&job->board, local_peer, job->local_rank),
+                        .is_patient = clock_now_ns() < patience_ns};
         pthread_mutex_lock(&job->outbox.lock);
         rankrun_status status = try_post(job, &post);
         pthread_mutex_unlock(&job->outbox.lock);

@@ -91,6 +91,18 @@ static void senders_take_turns(void)
     }
 }
 
+/* Each shared bundle that is read ahead holds a descriptor. The senders keep their queues full. */
+static void shared_stream(void)
+{
+    int each = 4 * QUEUE_LENGTH, before = count_descriptors();
+    for (int i = 0; rank > 0 && i < each; i++)
+        send_number(i, 0, RANKRUN_SHARED);
+    for (int i = 0; rank == 0 && i < each * (world_size - 1); i++) {
+        receive_number(RANKRUN_ANY);
+        REQUIRE(count_descriptors() < before + scenario_number);
+    }
+}
+
 /* The test stops the supervisor at the pause. From then on another thread of each rank waits for it. */
 static void stopped_supervisor(void)
 {
@@ -190,6 +202,7 @@ int main(int argc, char **argv)
         {"senders_exit", senders_exit},
         {"idle_receiver", idle_receiver},
         {"senders_take_turns", senders_take_turns},
+        {"shared_stream", shared_stream},
         {"stopped_supervisor", stopped_supervisor},
         {"over_the_soft_limit", over_the_soft_limit},
         {"over_the_hard_limit", over_the_hard_limit},

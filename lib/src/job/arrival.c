@@ -1,0 +1,50 @@
+/* Opens received bundles. */
+#include "job/arrival.h"
+
+#include <stdlib.h>
+
+#include "job/bundle.h"
+
+arrival *arrival_new(void)
+{
+    arrival *self = calloc(1, sizeof *self);
+    if (self)
+        self->unopened = PARCEL_EMPTY;
+    return self;
+}
+
+void arrival_free(arrival *self)
+{
+    rankrun_bundle_release(self->bundle);
+    parcel_close(&self->unopened);
+    letter_close(&self->wrapped);
+    free(self);
+}
+
+rankrun_status arrival_open(arrival *self, const device_id *own_device)
+{
+    if (self->bundle)
+        return RANKRUN_OK;
+    if (self->wrapped.head) {
+        parcel_close(&self->unopened);
+        rankrun_status status = parcel_unwrap(&self->wrapped, &self->unopened);
+        if (status != RANKRUN_OK)
+            return status;
+        letter_close(&self->wrapped);
+    }
+    const device_id *theirs = &self->unopened.device;
+    bool moves = !device_is_host(theirs) && !device_is_host(own_device);
+    rankrun_status status = bundle_unpack(&self->unopened, moves ? own_device : theirs, &self->bundle);
+    if (status == RANKRUN_OK)
+        parcel_close(&self->unopened);
+    return status;
+}
+
+bool arrival_holds_descriptors(const arrival *self)
+{
+    for (size_t i = 0; self->bundle && i < self->bundle->segment_count; i++) {
+        if (self->bundle->segments[i].fd >= 0)
+            return true;
+    }
+    return !self->bundle;
+}
