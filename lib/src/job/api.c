@@ -26,8 +26,8 @@ __attribute__((used)) const api_table api_of_this_copy = {
     .bundle_create = bundle_create,
     .bundle_load = bundle_load,
     .bundle_save = bundle_save,
-    .send = rankrun_send,
-    .recv = rankrun_recv,
+    .send = job_send,
+    .recv = job_recv,
     .bundle_sender = bundle_sender,
     .barrier = job_barrier,
     .broadcast = job_broadcast,
@@ -140,6 +140,16 @@ rankrun_status rankrun_bundle_load(const char *path, rankrun_policy policy, int 
 rankrun_status rankrun_bundle_save(const rankrun_bundle *bundle, const char *path)
 {
     return relay(serving->bundle_save(bundle, path));
+}
+
+rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, rankrun_policy policy, int timeout_ms)
+{
+    return relay(serving->send(job, bundle, to, policy, timeout_ms));
+}
+
+rankrun_status rankrun_recv(rankrun_job *job, int from, int timeout_ms, rankrun_bundle **bundle)
+{
+    return relay(serving->recv(job, from, timeout_ms, bundle));
 }
 
 int rankrun_bundle_sender(const rankrun_bundle *bundle)

@@ -337,7 +337,7 @@ static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms
     }
 }
 
-rankrun_status rankrun_recv(rankrun_job *job, int from, int timeout_ms, rankrun_bundle **bundle)
+rankrun_status job_recv(rankrun_job *job, int from, int timeout_ms, rankrun_bundle **bundle)
 {
     if (!bundle)
         return error_set(RANKRUN_E_INVALID, "the pointer for the received bundle is NULL");

@@ -216,7 +216,7 @@ static rankrun_status send_bundle(rankrun_job *job, const rankrun_bundle *bundle
     return status;
 }
 
-rankrun_status rankrun_send(rankrun_job *job, rankrun_bundle *bundle, int to, rankrun_policy policy, int timeout_ms)
+rankrun_status job_send(rankrun_job *job, rankrun_bundle *bundle, int to, rankrun_policy policy, int timeout_ms)
 {
     rankrun_status status = job_enter(job, "rankrun_send()");
     if (status != RANKRUN_OK)
