@@ -88,14 +88,17 @@ bool message_send(int socket_fd, const void *data, size_t size_bytes, const fd_l
            (errno == ETOOMANYREFS && send_under_hard_limit(socket_fd, &message));
 }
 
-/* A peer that closed with messages unread shows as one ECONNRESET, ahead of what it had sent. */
+/* A peer that closed with messages unread shows as one ECONNRESET, ahead of what it had sent. Under gVisor that comes
+ * last and for ever, in place of the end of the stream. */
 static ssize_t receive(int socket_fd, struct msghdr *message, int flags)
 {
-    ssize_t size;
-    do
-        size = recvmsg(socket_fd, message, flags | MSG_CMSG_CLOEXEC);
-    while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-    return size;
+    for (int resets = 0; resets < 2; resets++) {
+        ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket_fd, message, flags | MSG_CMSG_CLOEXEC));
+        if (size >= 0 || errno != ECONNRESET)
+            return size;
+    }
+    message->msg_controllen = 0;
+    return 0;
 }
 
 ssize_t message_receive(int socket_fd, void *buffer, size_t capacity_bytes, fd_list *fds, int flags)
