@@ -142,6 +142,17 @@ static void act_raise(const char *value)
     raise(number_in(value));
 }
 
+static void act_signal_launcher(const char *value)
+{
+    const char *launcher = getenv("LAUNCHER_PID");
+    REQUIRE(launcher && number_in(launcher) > 1 && kill(number_in(launcher), number_in(value)) == 0);
+}
+
+static void act_signal_parent(const char *value)
+{
+    REQUIRE(kill(getppid(), number_in(value)) == 0);
+}
+
 static void act_barrier(const char *value)
 {
     for (int left = *value ? number_in(value) : 1; left > 0; left--)
@@ -226,6 +237,8 @@ static void obey(char *order)
         {"complain", act_complain},
         {"exit", act_exit},
         {"raise", act_raise},
+        {"signal_launcher", act_signal_launcher},
+        {"signal_parent", act_signal_parent},
         {"barrier", act_barrier},
         {"finalize", act_finalize},
         {"read", act_read},
