@@ -179,8 +179,11 @@ static void over_the_hard_limit(void)
     if (rank == 1) {
         rankrun_status status;
         int count = 0;
-        for (; (status = rankrun_recv(job, 2, 0, &got)) == RANKRUN_OK; count++)
+        do { /* until the launcher, however slow, has been refused a bundle */
+            status = rankrun_recv(job, 2, 0, &got);
+            count += status == RANKRUN_OK;
             rankrun_bundle_release(got);
+        } while (status == RANKRUN_OK || strstr(rankrun_last_error(), "does not answer"));
         FAILS(status, RANKRUN_E_TIMEOUT, "ulimit -Hn");
         FAILS(rankrun_send(job, bundle, 0, RANKRUN_COW, 0), RANKRUN_E_TIMEOUT, "ulimit -Hn");
         OK(rankrun_send(job, bundle, 0, RANKRUN_COW, FOREVER));
