@@ -48,7 +48,8 @@ def failure_of(function, *args):
 
 @pytest.mark.parametrize("method", START_METHODS)
 def test_ranks_look_like_the_children_of_multiprocessing(method):
-    ours, theirs = (run(sys.executable, PROGRAMS / "as_a_child.py", kind, method) for kind in ("rankrun", "standard"))
+    command = [sys.executable, "-W", "error::ResourceWarning", PROGRAMS / "as_a_child.py"]
+    ours, theirs = (run(*command, kind, method) for kind in ("rankrun", "standard"))
     assert json.loads(ours.stdout) == json.loads(theirs.stdout)
     assert ours.stderr == ""
 
@@ -192,6 +193,16 @@ def test_a_death_is_torchs_error_too(function, argument, status, exit_code, sign
         assert (error.rank, error.status, str(error)) == (1, status, str(original))
         assert (error.error_index, error.exit_code, error.signal_name) == (1, exit_code, signal_name)
         assert ("SIGKILL" in str(error)) == ("SIGKILL" in error.msg) == bool(signal_name)
+
+
+def test_the_error_of_a_rank_that_only_lost_its_peer_is_not_the_one_raised():
+    errors = [RuntimeError("[gloo/transport/tcp/pair.cc:534] Connection closed by peer"), ValueError("bad batch")]
+    with obedient_job() as (context, ranks):
+        for rank, process, error in zip(ranks, context.processes, errors, strict=True):
+            rank.send(functools.partial(throw, error))
+            process.join()
+        with pytest.raises(ValueError, match="bad batch"):
+            context.join()
 
 
 def test_a_job_that_is_stopped_from_outside_is_torchs_error_too():

@@ -54,7 +54,7 @@ def describe(rank, queue, hooked, segment_name, counter, event, table, reader, w
         event.wait()
     facts = {
         "name": me.name,
-        "name at import": NAME_AT_IMPORT if sys.argv[2] != "fork" else None,
+        "name at import": NAME_AT_IMPORT if sys.argv[2] == "spawn" else None,
         "daemon": me.daemon,
         "pid": me.pid == os.getpid(),
         "parent": [parent.name, parent.pid == table["pid"], parent.is_alive()],

@@ -31,7 +31,7 @@ class Controller:
     def pids(self) -> list[int | None]:
         """Waits until the start is over. A rank that did not start has None."""
         if self._pids is None:
-            pids = _peek(self._socket, len(self.ranks)) or [0] * len(self.ranks)
+            pids = _peek(self._socket.fileno(), len(self.ranks)) or [0] * len(self.ranks)
             self._pids = [pid or None for pid in pids]
         return self._pids
 
@@ -77,10 +77,9 @@ class RankHandle:
     def __init__(self, controller: Controller, rank: int, fd: int) -> None:
         self._controller = controller
         self._rank = rank
-        self._socket = socket.socket(fileno=fd)
         self.sentinel = fd
         self.returncode: int | None = None
-        self.close = weakref.finalize(self, self._socket.close)
+        self.close = weakref.finalize(self, os.close, fd)
         self.close.atexit = False  # the job is joined at exit
 
     @property
@@ -89,7 +88,7 @@ class RankHandle:
 
     def wait(self, timeout: float | None = None) -> int | None:
         if self.returncode is None and _await_any([self.sentinel], timeout):
-            if status := _peek(self._socket, 1):
+            if status := _peek(self.sentinel, 1):
                 self.returncode = os.waitstatus_to_exitcode(status[0])
             else:  # the launcher has gone without a word of this rank, and no rank outlives it
                 self.returncode = -signal.SIGKILL if self.pid else 1
@@ -112,14 +111,17 @@ def _await_any(fds: Sequence[int], timeout: float | None) -> bool:
     return bool(connection.wait(fds, None if timeout is None or timeout > _LONGEST_WAIT_S else timeout))
 
 
-def _peek(source: socket.socket, count: int) -> tuple[int, ...]:
+def _peek(fd: int, count: int) -> tuple[int, ...]:
     """Waits for a message of `count` numbers, and leaves it there. It is empty if the launcher has gone instead."""
     layout = struct.Struct(f"{count}i")
-    _await_any([source.fileno()], None)
+    _await_any([fd], None)
+    source = socket.socket(fileno=fd)
     try:
         data = source.recv(layout.size, socket.MSG_PEEK)
     except ConnectionResetError:
         return ()
+    finally:
+        source.detach()
     return layout.unpack(data) if len(data) == layout.size else ()
 
 

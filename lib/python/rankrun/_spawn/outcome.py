@@ -16,13 +16,12 @@ from rankrun._spawn.torch_errors import as_exited, as_raised, signal_name
 def first_failure(endings: list[Ending], ranks: Sequence[RankHandle], returncode: int, report: bytes) -> BaseException:
     """A rank's own exception where it can be unpickled, and otherwise a RankError."""
     status = returncode if returncode >= 0 else 128 - returncode
-    failures = [ending for ending in endings if ending.failure]
     blamed = _blamed_rank(report)
-    # Among ranks that raised, the journal knows best which was first: a peer's error may make it exit sooner.
-    if not failures or (blamed is not None and all(ending.rank != blamed for ending in failures)):
+    # The launcher blames no rank if the template raised, or if those that did were stopped from outside.
+    first = next((ending for ending in endings if ending.failure and blamed in (None, ending.rank)), None)
+    if first is None:
         return _death(ranks, blamed, status)
 
-    first = failures[0]
     handle = ranks[first.rank]
     account = RankError(f"rank {first.rank} {first.failure}", first.rank, status)
     if not first.traceback:

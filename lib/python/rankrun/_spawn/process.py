@@ -75,7 +75,7 @@ def use_resource_tracker(fd: int) -> None:
     """Otherwise the rank starts its own, which unlinks each SharedMemory that the rank opened when the rank exits."""
     tracker: Any = getattr(resource_tracker, "_resource_tracker", None)
     if hasattr(tracker, "_fd"):
-        tracker._fd, tracker._pid = fd, None
+        tracker._fd, tracker._pid = os.dup(fd), None
 
 
 @contextlib.contextmanager

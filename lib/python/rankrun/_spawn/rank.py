@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import _rankrun_excepthook
 from rankrun import _native
 from rankrun._errors import InvalidError
 from rankrun._job import init
@@ -40,6 +41,7 @@ def main() -> None:
         with inheriting():
             _become_like_caller(call, processes)
             rank = init().rank
+            use_resource_tracker(fds.tracker)  # again, since a fork makes newer Pythons drop it
             os.environ.update(call.environment)
             arrival = Arrival(init().model() if call.blocks else {}, call.blocks, call.places)
             os.ftruncate(fds.model, 0)  # the launcher has its own copy by now
@@ -99,6 +101,7 @@ def _failure_recorded(call: Call, fds: Descriptors, rank: int | None) -> Iterato
     try:
         yield
     except BaseException as error:
+        _rankrun_excepthook.record(error)  # for the launcher, which decides whom to blame
         ending = _describe_failure(_own_rank() if rank is None else rank, error, call)
         files.append_ending(fds.journal, ending)
         error_files.write(call.error_folder, ending)
