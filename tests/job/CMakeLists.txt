@@ -10,6 +10,13 @@ endforeach()
 # Not a rank program: under forkserver, one that is linked to the library would itself be the template.
 add_executable(adopter adopter.c)
 
+# It loads the library at run time, twice: librankrun, and a module with the static one in it, as a user's may have.
+add_executable(two_copies two_copies.c)
+target_include_directories(two_copies PRIVATE "${PROJECT_SOURCE_DIR}/lib/include")
+target_link_libraries(two_copies PRIVATE ${CMAKE_DL_LIBS})
+add_library(static_copy MODULE static_copy.c)
+target_link_libraries(static_copy PRIVATE rankrun_static)
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   rankrun_test_program(target "${source}")
