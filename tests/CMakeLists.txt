@@ -5,7 +5,7 @@ rankrun_require(check "check and pkg-config" check-devel)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC launcher deps::check)
+target_link_libraries(test_support PUBLIC launcher deps::check util) # openpty() is there before glibc 2.34
 target_compile_definitions(test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
                                                BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 

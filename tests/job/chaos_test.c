@@ -7,6 +7,13 @@
 #include "support/models.h"
 #include "support/process.h"
 
+#ifndef SYS_pidfd_open /* Linux 5.3; the number is the same on every architecture */
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
+
 enum {
     RANKS = 3,
     MOST_PROCESSES = 64,

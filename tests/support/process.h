@@ -1,7 +1,7 @@
 /* Runs the launcher, or any program, from a test. Every wait fails the test after a generous limit. */
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include "support/harness.h"
 
