@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/scoped.h"
-#include "ipc/message.h"
+#include "ipc/in_flight.h"
 #include "ipc/protocol.h"
 
 static int own_end = -1;
@@ -31,6 +31,13 @@ void lifeline_offer(int control_fd)
     scoped_fd launchers_end = ends[0];
     own_end = ends[1];
     message_head news = message_head_of(MESSAGE_LIFELINE, 0);
-    if (!message_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0))
-        close_own_end();
+    for (in_flight_wait wait = {0}; !message_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0);) {
+        if (errno != ETOOMANYREFS || in_flight_sleep(&wait, NO_DEADLINE) != RANKRUN_OK) {
+            close_own_end();
+            return;
+        }
+        message_head stalled = message_head_of(MESSAGE_STALLED, 0);
+        if (in_flight_should_report(&wait))
+            message_send(control_fd, &stalled, sizeof stalled, NULL, 0);
+    }
 }
