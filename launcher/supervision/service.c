@@ -36,7 +36,7 @@ static void drop_queued_bundles(rank_link *link)
 {
     supervisor *owner = link->owner;
     spool_drop(&owner->spool, link->local_rank);
-    scoped_free inbox_ends *ends = memory_take(&link->inboxes);
+    scoped_free inbox_ends *ends = memory_take(&link->inbox);
     if (!ends)
         return;
     if (shutdown(ends->read_fd, SHUT_RD) == 0) {
@@ -68,7 +68,7 @@ static bool open_inbox(rank_link *receiver)
         return false;
     board_count_in_flight(shared, receiver->local_rank, 1);
     *ends = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
-    receiver->inboxes = memory_take(&ends);
+    receiver->inbox = memory_take(&ends);
     return true;
 }
 
@@ -78,7 +78,7 @@ static bool send_outbox(rank_link *sender, message_head request)
     supervisor *owner = sender->owner;
     rank_link *receiver = is_local_rank(owner, request.value) ? &owner->links[request.value] : NULL;
     bool sent = receiver && receiver->control.fd >= 0 && !board_is_gone(&owner->board, request.value) &&
-                (receiver->inboxes || open_inbox(receiver)) && send_fd(sender, request, receiver->inboxes->write_fd);
+                (receiver->inbox || open_inbox(receiver)) && send_fd(sender, request, receiver->inbox->write_fd);
     errno = EAGAIN;
     return sent;
 }

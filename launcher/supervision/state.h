@@ -34,7 +34,7 @@ typedef struct {
     watch lifeline; /* all zeros, unless the program is under a wrapper */
     int error_file_fd;
     bool wants_model;
-    inbox_ends *inboxes; /* NULL until somebody sends to it */
+    inbox_ends *inbox; /* NULL until somebody sends to it */
 } rank_link;
 
 typedef enum {
