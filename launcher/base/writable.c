@@ -3,6 +3,7 @@
 #include "base/writable.h"
 
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,22 +22,30 @@ bool writable_folder(const char *folder)
     return is_writable;
 }
 
+static bool copy_path(const char *path, size_t length, char copy[PATH_MAX])
+{
+    errno = ENAMETOOLONG;
+    if (length >= PATH_MAX)
+        return false;
+    *(char *)mempcpy(copy, path, length) = '\0';
+    return true;
+}
+
 bool writable_parent(const char *path)
 {
     const char *slash = strrchr(path, '/');
-    scoped_free char *folder = slash ? strndup(path, (size_t)(slash + 1 - path)) : strdup(".");
-    return folder && writable_folder(folder);
+    char folder[PATH_MAX] = ".";
+    return (!slash || copy_path(path, (size_t)(slash + 1 - path), folder)) && writable_folder(folder);
 }
 
 bool writable_ancestor(const char *path)
 {
-    scoped_free char *copy = strdup(path);
-    char *folder = copy;
-    struct stat unused;
-    while (folder && lstat(folder, &unused) < 0) {
+    char copy[PATH_MAX], *folder = copy;
+    if (!copy_path(path, strlen(path), copy))
+        return false;
+    for (struct stat unused; lstat(folder, &unused) < 0; folder = dirname(folder)) {
         if (errno != ENOENT || strcmp(folder, ".") == 0)
             return false;
-        folder = dirname(folder);
     }
-    return folder && writable_folder(folder);
+    return writable_folder(folder);
 }

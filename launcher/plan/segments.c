@@ -1,7 +1,6 @@
 /* Decides which segments hold each group, on the host and on the GPUs. */
 #include <stdlib.h>
 
-#include "base/scoped.h"
 #include "plan/stages.h"
 
 /* Who holds one group. The sets of GPUs have a bit for each ordinal. */
@@ -236,7 +235,7 @@ static rankrun_status make_room(planner *self)
 rankrun_status segments_plan(planner *self)
 {
     plan *job = self->plan;
-    scoped_free holders *all = find_holders(job);
+    holders *all = find_holders(job);
     rankrun_status status = all ? make_room(self) : error_no_memory();
     for (size_t group = 0; group < job->group_count && status == RANKRUN_OK; group++) {
         if (job->table.group_bytes[group] > 0)
@@ -251,5 +250,6 @@ rankrun_status segments_plan(planner *self)
         check_readonly(self, &who);
         status = place_on_gpus(self, group, &who);
     }
+    free(all);
     return status == RANKRUN_OK && job->bindings ? gather_nodes(job) : status;
 }
