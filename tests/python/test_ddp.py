@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -53,3 +54,11 @@ def test_prepare_ddp_leaves_a_frozen_base_uncopied_and_keeps_the_rest_in_step(tm
     assert [report["copied_kib"] for report in seen] == [0, 0, 0]
     assert seen[0]["head"] == seen[1]["head"] == seen[2]["head"] != initial.head.weight.sum().item()
     assert seen[0]["mean"] == seen[1]["mean"] == seen[2]["mean"] != 0
+
+
+def test_a_spawned_function_that_imports_torch_itself_does_not_deadlock_with_gloo(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import rankrun\ndef late(rank):\n    import local_ddp\n    local_ddp.main(rank)\n"
+        "if __name__ == '__main__':\n    rankrun.spawn(late, nprocs=2)\n"
+    )
+    assert run(sys.executable, tmp_path / "main.py", env={"PYTHONPATH": str(PROGRAMS)}).stdout.count("reduced") == 2

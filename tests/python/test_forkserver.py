@@ -172,7 +172,9 @@ def test_the_collector_sees_and_frees_what_a_preloaded_module_made(tmp_path):
     (tmp_path / "main.py").write_text(
         "import early, gc, weakref\nnode = weakref.ref(early.node)\ndel early.node\ngc.collect()\nprint(node())\n"
     )
-    assert run(RANKRUN, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path).stdout == "None\n"
+    assert (
+        run(RANKRUN, "--start-method", "forkserver", "--preload", "early", "main.py", cwd=tmp_path).stdout == "None\n"
+    )
 
 
 def test_each_rank_runs_the_c_exit_handlers_of_what_was_preloaded_with_torch(tmp_path):
