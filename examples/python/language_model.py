@@ -12,10 +12,11 @@ import rankrun
 
 def model_from_job(name: str) -> PreTrainedModel:
     """Builds the model with no memory, and makes its weights views of what the launcher loaded."""
+    job = rankrun.init()
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name))
     # These checkpoints also hold attention masks, which transformers now computes.
-    return rankrun.init().model().load_into(model, ignore=["*.attn.bias"])
+    return job.model().load_into(model, ignore=["*.attn.bias"])
 
 
 def model_from_hub(name: str) -> PreTrainedModel:

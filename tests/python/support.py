@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -47,6 +48,11 @@ def reports(result):
     """The JSON objects that a job's ranks printed, in order of rank."""
     objects = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     return sorted(objects, key=lambda report: report["rank"])
+
+
+def untimed(text):
+    """Without the time and the process id that torch puts before a warning."""
+    return re.sub(r"\b[WEI]\d{3,4} [\d:.]+( \d+)?", "", text)
 
 
 def hub_model(name):

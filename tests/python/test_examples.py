@@ -3,7 +3,7 @@
 import re
 import sys
 
-from support import RANKRUN, ROOT, TORCHRUN, hub_model, run
+from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, run, untimed
 
 EXAMPLES = ROOT / "examples" / "python"
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
@@ -14,14 +14,16 @@ def figures(pattern, result):
     return [float(figure) for figure in re.findall(pattern, result.stdout)]
 
 
-def test_fine_tuning_has_the_losses_that_it_has_under_torchrun():
+def test_fine_tuning_has_torchruns_losses_and_spawns_stderr_under_each_start_method():
     hub_model("distilbert/distilgpt2")
     program = [EXAMPLES / "finetune.py", "--steps", 3]
-    options = ["--model", "hf:distilbert/distilgpt2", "--policy", "clone", "--start-method", "forkserver"]
-    ours = figures(r"loss (\S+)", run(RANKRUN, "-n", 2, *options, *program, env=OFFLINE))
     theirs = figures(r"loss (\S+)", run(*TORCHRUN, "--nproc-per-node", 2, *program, "--own-copy", env=OFFLINE))
-    assert len(ours) == 3
-    assert ours == theirs
+    assert len(theirs) == 3
+    options = ["-n", 2, "--model", "hf:distilbert/distilgpt2", "--policy", "clone", "--start-method"]
+    results = {method: run(RANKRUN, *options, method, *program, env=OFFLINE) for method in START_METHODS}
+    for method, result in results.items():
+        assert figures(r"loss (\S+)", result) == theirs, method
+        assert set(untimed(result.stderr).splitlines()) <= set(untimed(results["spawn"].stderr).splitlines()), method
 
 
 def test_lora_holds_the_base_once_for_four_ranks():

@@ -5,10 +5,8 @@ import re
 
 import pytest
 
-from support import PROGRAMS, RANKRUN, run
+from support import PROGRAMS, RANKRUN, run, untimed
 
-# Native libraries stamp their warnings with the time.
-TIME_STAMP = re.compile(r"\b[WEI]\d{4} [\d:.]+( \d+)?")
 CAUSE = ("rank", "exit_status", "signal", "exception", "stderr_tail")
 
 
@@ -21,12 +19,12 @@ def observe(program, method, preload, status, folder):
     report = json.loads((folder / "report.json").read_text())
     return {
         "logs": {
-            f"{log.parent.name}/{log.stem}": TIME_STAMP.sub("", text)
+            f"{log.parent.name}/{log.stem}": untimed(text)
             for log in folder.glob("run/**/*.log")
             if (text := log.read_text())
         },
         "launcher": re.sub(r"pid \d+", "pid", result.stderr).replace(str(folder), "").splitlines(),
-        "report": {key: report[key] for key in ("result", "exit_status")},
+        "report": {key: report[key] for key in ("outcome", "exit_status", "error")},
         "first failure": {key: value for key, value in (report["first_failure"] or {}).items() if key in CAUSE},
     }
 
