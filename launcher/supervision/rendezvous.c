@@ -71,8 +71,11 @@ static void take_signal(rendezvous *self, int number)
         self->stop_signal = number;
     if (number == SIGTSTP || number == SIGCONT)
         self->is_suspended = number == SIGTSTP;
-    if (self->supervisor != 0)
-        send_byte(self->supervisor_fd, number);
+    if (self->supervisor == 0)
+        return;
+    send_byte(self->supervisor_fd, number);
+    if (must_end(self)) /* somebody may have stopped it, and the guardian can continue only its own child */
+        kill(self->supervisor, SIGCONT);
 }
 
 static void on_guardian(rendezvous *self)

@@ -114,6 +114,21 @@ TEST_EACH(a_node_that_waits_for_the_others_says_so_and_can_be_stopped, 2)
     assert_reported("stopped", 128 + SIGTERM);
 }
 
+TEST(a_supervisor_that_somebody_stopped_still_gives_the_ranks_their_signal)
+{
+    fake_torchrun("round 0 1 0");
+    process job = process_start(
+        ARGS(RANKRUN, ELASTIC, "sh", "-c", "trap 'echo saved; exit' TERM; echo pid $PPID; sleep 1000 & wait"), NULL);
+    process_await_out(&job, "\n", 1);
+    pid_t supervisor = process_pid_in(job.out);
+    ck_assert_int_gt(supervisor, 1);
+    kill(supervisor, SIGSTOP);
+    process_await_state(supervisor, 'T');
+    kill(job.pid, SIGTERM);
+    ck_assert_int_eq(process_finish(&job), 128 + SIGTERM);
+    assert_contains(job.out, "saved");
+}
+
 TEST_EACH(the_timeout_is_for_the_whole_job, 2)
 {
     fake_torchrun(_i == 0 ? "hold" : "while :; do round 0 1 0; done");
