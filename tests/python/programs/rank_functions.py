@@ -118,6 +118,12 @@ def increment(rank, *arrays):
     return arrays
 
 
+def move_and_write_to_last(rank, *tensors):
+    for tensor in tensors:
+        tensor.share_memory_()  # as pickling it for a DataLoader's worker does
+    tensors[-1].add_(1)
+
+
 def unfreeze_and_wrap_again(rank, model):
     import torch
 

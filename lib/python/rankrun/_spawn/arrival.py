@@ -48,6 +48,7 @@ class Arrival:
 
     def write_shared(self, fd: int) -> list[int]:
         """Copies out each block that this rank holds as shared, and returns their indices."""
+        self._check_still_shared()
         shared = [index for index, tensor in enumerate(self._tensors) if tensor.policy == "shared"]
         for index in shared:
             tensor = self._tensors[index]
@@ -55,3 +56,17 @@ class Arrival:
             address = tensor._address if host is None else host.data_ptr()
             write_at(fd, self._blocks[index].offset_bytes, memory_at(address, tensor.nbytes))
         return shared
+
+    def _check_still_shared(self) -> None:
+        """torch moves a storage to memory of its own as it sends it to another process. Later writes are not shared."""
+        for span, storage in self._storages.items():
+            place = self._places[span]
+            tensor = self._tensors[place.block]
+            if tensor.policy != "shared" or storage.data_ptr() == tensor._address + place.offset_bytes:
+                continue
+            original = tensor.torch()[place.offset_bytes : place.offset_bytes + place.nbytes]
+            if not original.equal(original.new_empty(0).set_(storage)):
+                raise UnsupportedError(
+                    f'"{tensor.name}" is shared, but writes to it were lost after torch moved it for another process; '
+                    'keep it out of queues and share_memory_(), and give a DataLoader multiprocessing_context="fork"'
+                )
