@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -19,6 +18,7 @@
 #include "base/exit.h"
 #include "base/openmp.h"
 #include "base/scoped.h"
+#include "base/threads.h"
 #include "cuda/cuda.h"
 #include "ipc/letter.h"
 #include "job/forked_ranks.h"
@@ -143,18 +143,9 @@ static void become_rank(template_state *self, letter *request)
     pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
 }
 
-/* Counted after a fork, because libraries that are ready for one stop their threads then. */
-static int count_threads(pid_t template)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task", template);
-    struct stat tasks;
-    return stat(path, &tasks) == 0 ? (int)tasks.st_nlink - 2 : 1;
-}
-
 static void stay_with_ranks(const template_state *self, forked_ranks *ranks)
 {
-    tell(self, MESSAGE_FORKS_DONE, count_threads(getppid()));
+    tell(self, MESSAGE_FORKS_DONE, threads_count(getppid()));
     rankrun_status status = forked_ranks_report(ranks, self->socket_fd);
     forked_ranks_kill(ranks);
     if (status != RANKRUN_OK)
@@ -206,7 +197,7 @@ static void serve_attempts(template_state *self)
         int status = 0;
         if (TEMP_FAILURE_RETRY(waitpid(midwife, &status, 0)) < 0 || status != 0)
             give_up(self, error_set(RANKRUN_E_SYSTEM, "the process that forks the ranks was killed"));
-        tell(self, MESSAGE_FORKS_DONE, count_threads(getpid()));
+        tell(self, MESSAGE_FORKS_DONE, threads_count(getpid()));
     }
     _exit(EXIT_SUCCESS);
 }

@@ -1,0 +1,33 @@
+/* Reads a process's threads from /proc. */
+#include "base/threads.h"
+
+#include <dirent.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+
+/* jemalloc 5, which pyarrow brings, keeps this thread across a fork, and has the child do without it. */
+static const char JEMALLOC_THREAD[] = "jemalloc_bg_thd\n";
+
+static bool is_needed(const char *tasks, const char *id)
+{
+    char path[64], name[32];
+    snprintf(path, sizeof path, "%s/%.16s/comm", tasks, id);
+    return io_read_text(path, name, sizeof name) < 0 || strcmp(name, JEMALLOC_THREAD) != 0;
+}
+
+int threads_count(pid_t pid)
+{
+    char tasks[32];
+    snprintf(tasks, sizeof tasks, "/proc/%d/task", pid);
+    DIR *folder = opendir(tasks);
+    if (!folder)
+        return 1;
+    int count = 0;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.' && is_needed(tasks, entry->d_name);
+    closedir(folder);
+    return count > 0 ? count : 1;
+}

@@ -1,0 +1,7 @@
+/* Counts the threads that a forked child of a process may miss. */
+#pragma once
+
+#include <sys/types.h>
+
+/* At least 1. Call it after a fork, because libraries that are ready for one stop their threads then. */
+int threads_count(pid_t pid);
