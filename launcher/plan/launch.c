@@ -9,7 +9,7 @@
 #include "plan/launch_env.h"
 
 enum {
-    MOST_ADDED_WORDS = 8 /* of the interpreter and the fork server, around PROGRAM */
+    MOST_ADDED_WORDS = 9 /* of the interpreter and the fork server, around PROGRAM */
 };
 
 static bool has_macro(char *const *words, size_t count)
@@ -62,6 +62,8 @@ static size_t write_python_words(const config *settings, const char *python, con
     }
     *next++ = "-c";
     *next++ = LAUNCH_FORK_SERVER;
+    if (settings->verbosity == SAY_ERROR)
+        *next++ = "--quiet";
     *next++ = "--preload";
     *next++ = settings->preload.value;
     *next++ = is_module ? "--module" : "--script";

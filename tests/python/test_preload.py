@@ -102,6 +102,7 @@ def test_a_module_that_would_miss_a_variable_is_left_to_the_ranks_with_a_notice(
     assert result.stdout == "b\nb\n"
     assert f"cannot preload reader, since {tmp_path}/settings.py:2 may change" in result.stderr
     assert "give A that value before the launch" in result.stderr
+    assert launch(tmp_path, "forkserver", "--preload", "reader", "--quiet").stderr == ""
 
 
 def test_auto_says_once_that_it_missed_torch(tmp_path):

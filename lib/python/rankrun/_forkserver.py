@@ -1,6 +1,6 @@
 """The template of the forkserver start method. It preloads and forks, and each rank runs the program as Python would.
 
-The launcher calls main() from "python -c", with: --preload LIST (--script PATH | --module NAME) -- ARG...
+The launcher calls main() from "python -c", with: [--quiet] --preload LIST (--script PATH | --module NAME) -- ARG...
 """
 
 import builtins
@@ -8,10 +8,11 @@ import os
 import runpy
 import sys
 import threading
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
-from rankrun import _preload, _seeds, _workarounds
+from rankrun import _preload, _seeds
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
 from rankrun._import_hook import before_import
@@ -20,7 +21,9 @@ from rankrun._variables import set_variables
 
 
 def main() -> None:
-    _, preload_list, kind, program, _, *arguments = sys.argv[1:]
+    is_quiet = sys.argv[1] == "--quiet"
+    _, preload_list, kind, program, _, *arguments = sys.argv[1 + is_quiet :]
+    say = (lambda _: None) if is_quiet else _say
     is_script = kind == "--script"
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd())
@@ -35,14 +38,14 @@ def main() -> None:
 
     names = [name.strip() for name in preload_list.split(",") if name.strip()]
     try:
-        conflict = _preload_and_fork(names, scan_script(program) if is_script else scan_module(program))
+        conflict = _preload_and_fork(names, scan_script(program) if is_script else scan_module(program), say)
     except Error as error:
         sys.exit(f"rankrun: {error}")
 
     sys.argv[1:] = [argument.replace("${local_rank}", os.environ["LOCAL_RANK"]) for argument in arguments]
     sys.orig_argv[:] = [*command, *sys.argv[1:]]
     if conflict:
-        _say(f"rank {os.environ['RANK']} starts afresh, without what was preloaded, since {conflict}")
+        say(f"rank {os.environ['RANK']} starts afresh, without what was preloaded, since {conflict}")
         os.chdir(folder)
         os.execv(sys.executable, sys.orig_argv)
     try:
@@ -57,13 +60,13 @@ def main() -> None:
         raise
 
 
-def _preload_and_fork(names: list[str], steps: list[Step]) -> str | None:
+def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], None]) -> str | None:
     """Returns in each rank: why it would differ from a spawned one, or None if it is ready to run the program."""
     chosen = _preload.choose(names, steps)
     _seeds.watch()
     variables = _preload.import_all(chosen)
     if omissions := _preload.explain_omissions(chosen):
-        _say(omissions)
+        say(omissions)
     threads = [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]
     reseed = _seeds.find_unseeded()
 
@@ -75,10 +78,9 @@ def _preload_and_fork(names: list[str], steps: list[Step]) -> str | None:
         return conflict
     set_variables(variables.writes)
     reseed()
-    _workarounds.refresh_cached_ranks()
     if "auto" in names and not omissions and "torch" not in sys.modules and os.environ["LOCAL_RANK"] == "0":
         missed = "auto did not see that the program imports torch; to start sooner, add --preload torch,torch._dynamo"
-        before_import("torch._C", lambda: _say(missed))
+        before_import("torch._C", lambda: say(missed))
     return None
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from rankrun._import_hook import before_import
@@ -32,6 +33,16 @@ def reseed_fingerprints() -> None:
     """`datasets` names its cache files by these numbers, so ranks that drew the same would load each other's rows."""
     if generator := getattr(sys.modules.get("datasets.fingerprint"), "fingerprint_rng", None):
         generator.seed()
+
+
+def end_torch_pool() -> Callable[[], None]:
+    """Returns what starts it again. torch.set_num_threads() makes a pool whose threads an exit waits for, even in a
+    forked child, which has none of them."""
+    torch = sys.modules.get("torch")
+    if not torch or len(os.listdir("/proc/self/task")) == 1 or (count := torch.get_num_threads()) == 1:
+        return lambda: None
+    torch.set_num_threads(1)
+    return functools.partial(torch.set_num_threads, count)
 
 
 def resize_thread_pools(count: int) -> None:
