@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/argument.h"
+#include "base/say.h"
 #include "base/scoped.h"
 #include "plan/launch_env.h"
 
