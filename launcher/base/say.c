@@ -13,24 +13,23 @@
 
 enum {
     MESSAGE_BYTES = 8192,
-    LOSS_BYTES = 640,
     MOST_LOSSES = 8
 };
 
 static say_level shown = SAY_NOTICE;
 static void (*redirected)(void *context, const char *text, size_t size_bytes);
 static void *redirected_context;
-static char losses[MOST_LOSSES][LOSS_BYTES];
+static char losses[MOST_LOSSES][SAY_LOSS_BYTES];
 static size_t loss_count;
 
-static void keep_loss(const char *text)
+void say_keep_loss(const char *text)
 {
     for (size_t i = 0; i < loss_count; i++) {
         if (strcmp(losses[i], text) == 0)
             return;
     }
     if (loss_count < MOST_LOSSES)
-        snprintf(losses[loss_count++], LOSS_BYTES, "%s", text);
+        snprintf(losses[loss_count++], SAY_LOSS_BYTES, "%s", text);
 }
 
 const char *say_loss_at(size_t index)
@@ -42,9 +41,9 @@ static void write_to_stderr(const char *text, size_t size_bytes)
 {
     if (io_write_all(STDERR_FILENO, text, size_bytes) || errno == EPIPE || errno == ECONNRESET)
         return;
-    char loss[LOSS_BYTES];
+    char loss[SAY_LOSS_BYTES];
     snprintf(loss, sizeof loss, "cannot write to stderr: %s", strerror(errno));
-    keep_loss(loss);
+    say_keep_loss(loss);
 }
 
 void say_set_level(say_level most)
@@ -86,11 +85,11 @@ void say(say_level level, const char *format, ...)
 
 void say_loss(const char *format, ...)
 {
-    char text[LOSS_BYTES];
+    char text[SAY_LOSS_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    keep_loss(text);
+    say_keep_loss(text);
     say(SAY_ERROR, "%s", text);
 }

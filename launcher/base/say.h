@@ -11,6 +11,10 @@ typedef enum {
     SAY_DETAIL = 2  /* shown with -v */
 } say_level;
 
+enum {
+    SAY_LOSS_BYTES = 640
+};
+
 void say_set_level(say_level most);
 
 /* While a job runs, messages take their turn with the ranks' output: `write` gets each one, whole lines with their
@@ -22,6 +26,9 @@ void say(say_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Says that something that the launcher had to write is lost, and keeps that for the exit status and --report. */
 void say_loss(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Keeps a loss that another process has said. */
+void say_keep_loss(const char *text);
 
 /* The losses so far, from index 0, and then NULL. A message that say() itself could not write is one. */
 const char *say_loss_at(size_t index);

@@ -35,6 +35,13 @@ bool sink_same_place(int fd, int other_fd)
            one.st_ino == other.st_ino && is_writable(fd) && is_writable(other_fd);
 }
 
+bool sink_has_lost_reader(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) && is_writable(fd) &&
+           poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+}
+
 /* The same pipe or terminal with flags of our own. It fails without /proc, and on what another user made. */
 static int reopen_nonblocking(int fd, bool terminal)
 {

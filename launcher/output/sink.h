@@ -47,5 +47,8 @@ bool sink_is_full(const sink *self);
 /* The terminal's width, or 0 if it has none. */
 int sink_columns(const sink *self);
 
+/* Whether it is a pipe or socket that nobody reads any more. */
+bool sink_has_lost_reader(int fd);
+
 /* Whether what is written to either descriptor lands in the same place. */
 bool sink_same_place(int fd, int other_fd);

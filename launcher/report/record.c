@@ -200,6 +200,8 @@ static rankrun_status write_text(record *self, const char *text, size_t size_byt
 
 rankrun_status record_write(record *self, const job_ending *ending)
 {
+    self->outcome = ending->outcome;
+    self->has_error = *ending->error != '\0';
     if (!self->path)
         return RANKRUN_OK;
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;

@@ -8,12 +8,16 @@ enum {
 };
 
 typedef struct {
-    const char *path; /* NULL: no report was asked for, and each call does nothing */
+    const char *path; /* NULL: no report was asked for, and nothing is written */
     int fd;
     bool is_file; /* as opposed to a stream, a pipe or a device */
     int64_t started_ns;
     struct json_t *attempts;
     bool is_incomplete; /* memory ran out */
+
+    /* Of the last ending that it was given, with or without a path. */
+    const char *outcome;
+    bool has_error;
 } record;
 
 typedef struct {

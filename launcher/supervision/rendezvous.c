@@ -2,6 +2,7 @@
 #include "supervision/rendezvous.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -12,15 +13,29 @@
 #include "base/scoped.h"
 #include "base/wait.h"
 #include "ipc/message.h"
+#include "output/sink.h"
 #include "process/child.h"
 #include "process/installation.h"
 #include "process/sweep.h"
 #include "process/torchrun.h"
 #include "supervision/supervisor.h"
+#include "supervision/watchdog.h"
 
 enum {
     NO_STATUS = -1
 };
+
+typedef enum {
+    ATTEMPT_IS_LAST, /* the launcher could not go on, or nothing reads its output */
+    ATTEMPT_FAILED,  /* a restart may follow */
+    ATTEMPT_FINISHED /* all ranks succeeded, though a failed write may have changed the exit status */
+} attempt_result;
+
+/* A supervisor's last message: what its exit status does not tell. */
+typedef struct {
+    attempt_result result;
+    char loss[SAY_LOSS_BYTES]; /* its first failed write, or "" */
+} attempt_summary;
 
 typedef struct {
     setup *job;
@@ -39,7 +54,9 @@ typedef struct {
     int worker_fd;     /* closes when torchrun stops its worker */
     bool is_withdrawn; /* torchrun did that */
     int exit_status;   /* NO_STATUS while it runs, and if it was withdrawn */
+    attempt_result result;
     int failure_count;
+    bool declines_restart; /* torchrun would restart an attempt that must be the last */
 
     phrase error; /* why this process cannot go on */
 } rendezvous;
@@ -56,7 +73,12 @@ static bool has_timed_out(const rendezvous *self)
 
 static bool must_end(const rendezvous *self)
 {
-    return self->stop_signal != 0 || *self->error.text || has_timed_out(self);
+    return self->stop_signal != 0 || *self->error.text || self->declines_restart || has_timed_out(self);
+}
+
+static bool has_restarts_left(const rendezvous *self)
+{
+    return self->failure_count <= self->job->place.max_restarts;
 }
 
 static void note_error(rendezvous *self)
@@ -90,11 +112,19 @@ static void on_guardian(rendezvous *self)
 
 static void on_supervisor(rendezvous *self)
 {
-    unsigned char answer;
-    if (recv(self->supervisor_fd, &answer, sizeof answer, MSG_DONTWAIT) > 0)
-        send_byte(self->guardian_fd, answer);
-    else
+    attempt_summary summary;
+    ssize_t size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
+    if (size_bytes < 0 && errno == ECONNRESET) /* it left a signal unread. That is told before what it sent */
+        size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
+    if (size_bytes == sizeof summary) {
+        self->result = summary.result;
+        if (*summary.loss)
+            say_keep_loss(summary.loss); /* later supervisors inherit it */
+    } else if (size_bytes > 0) {
+        send_byte(self->guardian_fd, WATCHDOG_PING);
+    } else {
         fd_close(&self->supervisor_fd);
+    }
 }
 
 static void withdraw(rendezvous *self)
@@ -109,18 +139,20 @@ static void withdraw(rendezvous *self)
 
 static void end_attempt(rendezvous *self, int wait_status)
 {
+    while (self->supervisor_fd >= 0)
+        on_supervisor(self);
     if (WIFSIGNALED(wait_status)) {
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
                      child_ending_text(wait_status).text);
         note_error(self);
     } else if (!self->is_withdrawn || self->stop_signal != 0) {
         self->exit_status = WEXITSTATUS(wait_status);
-        self->failure_count += self->exit_status != 0;
+        self->failure_count += self->result != ATTEMPT_FINISHED;
+        self->declines_restart = self->result == ATTEMPT_IS_LAST && has_restarts_left(self);
     }
     if (self->exit_status != NO_STATUS && !must_end(self))
-        send_byte(self->worker_fd, self->exit_status);
+        send_byte(self->worker_fd, self->result == ATTEMPT_FINISHED ? 0 : self->exit_status);
     self->supervisor = 0;
-    fd_close(&self->supervisor_fd);
     fd_close(&self->worker_fd);
 }
 
@@ -160,6 +192,7 @@ static bool begin_attempt(rendezvous *self)
     self->supervisor = pid;
     self->is_withdrawn = false;
     self->exit_status = NO_STATUS;
+    self->result = ATTEMPT_IS_LAST;
     return pid == 0;
 }
 
@@ -203,6 +236,19 @@ static rankrun_status plan_round(setup *job, const cluster_round *round, faults 
     return status == RANKRUN_OK ? launch_prepare(&job->plan, installation_python(), environ, &job->launch) : status;
 }
 
+static void send_summary(int line_fd, const record *report)
+{
+    attempt_summary summary = {ATTEMPT_IS_LAST, ""};
+    const char *outcome = report->outcome ? report->outcome : "";
+    if (strcmp(outcome, "succeeded") == 0 || (strcmp(outcome, "error") == 0 && !report->has_error))
+        summary.result = ATTEMPT_FINISHED;
+    if (strcmp(outcome, "failed") == 0 && !sink_has_lost_reader(STDOUT_FILENO) && !sink_has_lost_reader(STDERR_FILENO))
+        summary.result = ATTEMPT_FAILED;
+    if (say_loss_at(0))
+        snprintf(summary.loss, sizeof summary.loss, "%s", say_loss_at(0));
+    message_send(line_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
+}
+
 /* In the forked process. */
 static int supervise(rendezvous *self)
 {
@@ -227,7 +273,9 @@ static int supervise(rendezvous *self)
         front.signal_fd < 0 ? error_system("cannot watch for signals") : plan_round(self->job, &self->round, &found);
     if (status == RANKRUN_OK && found.count == 0) {
         say(SAY_NOTICE, "%s", cluster_text(&self->job->place).text);
-        return supervisor_run(self->job, &front, self->report);
+        int exit_status = supervisor_run(self->job, &front, self->report);
+        send_summary(front.line_fd, self->report);
+        return exit_status;
     }
     int exit_status = found.count > 0 ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
     if (found.count == 0)
@@ -258,8 +306,7 @@ static int end_between_attempts(const rendezvous *self, const char *outcome, int
  * follow: a restart after a failure, or the wait for the other nodes after a success. */
 static int conclude(rendezvous *self, bool ended_with_attempt)
 {
-    bool is_cut_short =
-        self->exit_status == 0 ? self->stop_signal != 0 : self->failure_count <= self->job->place.max_restarts;
+    bool is_cut_short = self->result == ATTEMPT_FINISHED ? self->stop_signal != 0 : has_restarts_left(self);
     if (self->exit_status != NO_STATUS && (ended_with_attempt || !is_cut_short))
         return self->exit_status;
     if (!*self->error.text && self->stop_signal != 0) {

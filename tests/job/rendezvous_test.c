@@ -77,6 +77,38 @@ TEST(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
     assert_reported("failed", 8);
 }
 
+/* As torchrun does, it restarts after any status but 0. */
+#define RESTART_ONCE "round 0 1 0 || round 0 1 1"
+
+TEST_EACH(ranks_that_have_succeeded_are_not_restarted_for_a_failed_write, 2)
+{
+    fake_torchrun(RESTART_ONCE "; echo $? >status");
+    process job = process_run(ARGS("sh", "-c", _i == 0 ? "\"$@\" >/dev/full" : "\"$@\"", "sh", RANKRUN, ELASTIC,
+                                   _i == 0 ? "-q" : "--report=/dev/full", "--max-restarts=1", "sh", "-c",
+                                   "echo ran | tee -a runs"));
+    assert_status(job, 125);
+    ck_assert_str_eq(test_read_file("runs"), "ran\n");
+    ck_assert_str_eq(test_read_file("status"), "0\n");
+}
+
+TEST(a_failed_write_of_an_earlier_attempt_is_in_the_status_and_the_report)
+{
+    fake_torchrun(RESTART_ONCE);
+    process job = process_run(ARGS("sh", "-c", "\"$@\" >/dev/full", "sh", RANKRUN, ELASTIC, "--max-restarts=1", "sh",
+                                   "-c", "[ $TORCHELASTIC_RESTART_COUNT = 1 ] || { echo lost; exit 7; }"));
+    assert_status(job, 125);
+    assert_contains(test_read_file("report"), "\"write_errors\": [\n    \"cannot write to stdout");
+}
+
+TEST(a_job_whose_output_nobody_reads_is_not_restarted)
+{
+    fake_torchrun(RESTART_ONCE);
+    process_run(ARGS("sh", "-c", "\"$@\" | head -n 1", "sh", RANKRUN, ELASTIC, "--max-restarts=1", "sh", "-c",
+                     "echo ran >>runs; exec yes"));
+    ck_assert_str_eq(test_read_file("runs"), "ran\n");
+    assert_reported("failed", 128 + SIGPIPE);
+}
+
 TEST(a_change_of_members_stops_the_ranks_before_the_next_ones_start)
 {
     fake_torchrun("exec 3<&0; RANK=0 WORLD_SIZE=1 \"$worker\" \"$flag\" <&3 & read -r _ <go; kill $!; round 1 2 0");
@@ -174,11 +206,11 @@ TEST_EACH(nothing_is_left_when_any_one_process_is_killed, 4)
 
 TEST(a_plan_that_the_real_number_of_nodes_spoils_is_refused_then)
 {
-    fake_torchrun("round 0 1 0");
+    fake_torchrun(RESTART_ONCE);
     process job = process_run(ARGS(RANKRUN, "--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=localhost",
-                                   "--report=report", "--stdin=1", "true"));
+                                   "--max-restarts=1", "--report=report", "--stdin=1", "true"));
     assert_status(job, 2);
-    assert_contains(job.err, "rank 1 is outside the job");
+    ck_assert_int_eq(text_count(job.err, "rank 1 is outside the job"), 1);
     assert_reported("error", 2);
 }
 
