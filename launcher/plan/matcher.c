@@ -11,26 +11,40 @@ enum {
     STEPS_PER_CALL = 30,
     STEPS_PER_BYTE = 2, /* of the name and of the pattern */
     STEPS_PER_RETRY = 4,
-    STEPS_PER_RETRIED_BYTE = 3
+    STEPS_PER_RETRIED_BYTE = 3,
+    STEPS_PER_BRACKETED_BYTE = 6 /* on top of those: a class such as [:digit:] is looked up by name each time */
 };
+
+/* At most this many of its bytes are in brackets. One that is never closed is read to the end. */
+static size_t bracketed_bytes(const char *pattern)
+{
+    const char *first = strchr(pattern, '['), *last = strrchr(pattern, ']');
+    if (!first)
+        return 0;
+    return last && last > strrchr(pattern, '[') ? (size_t)(last - first) : strlen(first);
+}
 
 void matcher_init(matcher *self, const char *pattern)
 {
-    *self = (matcher){.pattern = pattern, .size_bytes = strlen(pattern), .has_bracket = strchr(pattern, '[') != NULL};
+    size_t size_bytes = strlen(pattern), in_brackets = bracketed_bytes(pattern);
+    *self = (matcher){.pattern = pattern,
+                      .pass_steps = STEPS_PER_BYTE * size_bytes + STEPS_PER_BRACKETED_BYTE * in_brackets,
+                      .has_bracket = in_brackets > 0};
     for (const char *piece = pattern; (piece = strchr(piece, '*'));) {
         piece += strspn(piece, "*?"); /* which are passed once, not retried */
         size_t piece_bytes = strcspn(piece, "*[\\");
         if (piece[piece_bytes] != '*') /* a "*" in brackets or after a backslash would not end it */
-            piece_bytes = self->size_bytes - (size_t)(piece - pattern);
+            piece_bytes = size_bytes - (size_t)(piece - pattern);
         uint32_t *most =
             *piece == '[' || *piece == '\\' ? &self->any_retry_steps : &self->retry_steps[(unsigned char)*piece];
-        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + STEPS_PER_RETRIED_BYTE * piece_bytes);
+        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + STEPS_PER_RETRIED_BYTE * piece_bytes +
+                                              STEPS_PER_BRACKETED_BYTE * size_min(piece_bytes, in_brackets));
     }
 }
 
 bool matcher_matches(const matcher *self, const char *name, int64_t *steps_left)
 {
-    uint64_t steps = STEPS_PER_CALL + STEPS_PER_BYTE * self->size_bytes, bracket_count = 0;
+    uint64_t steps = STEPS_PER_CALL + self->pass_steps, bracket_count = 0;
     for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
         steps += STEPS_PER_BYTE + self->retry_steps[*at] + self->any_retry_steps;
         bracket_count += *at == '[';

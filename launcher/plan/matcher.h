@@ -16,7 +16,7 @@ static inline bool steps_spend(int64_t *steps_left, uint64_t steps)
 
 typedef struct {
     const char *pattern;
-    size_t size_bytes;
+    uint64_t pass_steps; /* for reading it once */
     bool has_bracket;
     uint32_t retry_steps[UCHAR_MAX + 1]; /* for what follows a "*" to be tried where a name has that byte */
     uint32_t any_retry_steps;            /* the same, at every byte */

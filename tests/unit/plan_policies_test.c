@@ -4,6 +4,7 @@
 
 #include "base/rules.h"
 #include "base/scoped.h"
+#include "plan/matcher.h"
 #include "plan/name_filter.h"
 #include "support/plan_rig.h"
 
@@ -222,6 +223,21 @@ TEST(a_pattern_that_would_take_too_long_is_refused_before_it_is_tried)
     assert_fails(plan_rig_plan(rig, test_format("[model]\nclone = *%s\n", repeat("[", 100000)), ""), RANKRUN_E_INVALID,
                  "job.ini:2: the rules take too long");
     plan_rig_free(rig);
+}
+
+TEST(a_byte_in_brackets_costs_several_times_a_plain_one)
+{
+    const char *patterns[] = {test_format("[%s]", repeat("[:digit:]", 100)),
+                              test_format("?%s?", repeat("123456789", 100))};
+    int64_t spent[2];
+    for (size_t i = 0; i < 2; i++) {
+        matcher wanted;
+        int64_t steps_left = PLAN_MAX_STEPS;
+        matcher_init(&wanted, patterns[i]);
+        ck_assert(matcher_matches(&wanted, "7", &steps_left) == (i == 0));
+        spent[i] = PLAN_MAX_STEPS - steps_left;
+    }
+    ck_assert_int_gt(spent[0], 3 * spent[1]);
 }
 
 static const char *const odd_patterns[] = {
