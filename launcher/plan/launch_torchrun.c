@@ -6,6 +6,10 @@
 
 #define RUN_TORCHRUN LAUNCH_CLEAN_PATH "from torch.distributed.run import main; main()"
 
+enum {
+    STATIC_TIMEOUT_S = 900
+};
+
 /* NULL is a word for which memory ran out. */
 static void add_word(torchrun_command *self, const char *word)
 {
@@ -19,6 +23,18 @@ static void add_word(torchrun_command *self, const char *word)
 
 #define ADD_WORD(self, ...) add_word(self, arena_format(&(self)->memory, __VA_ARGS__))
 
+/* For how many seconds the static backend would wait for the other nodes. The last "timeout=" of the conf says. */
+static int static_timeout_s(const char *conf)
+{
+    long seconds = STATIC_TIMEOUT_S;
+    for (const char *item = conf; item && *item; item += strcspn(item, ",")) {
+        item += strspn(item, ", ");
+        if (strncmp(item, "timeout=", strlen("timeout=")) == 0)
+            seconds = strtol(item + strlen("timeout="), NULL, 10);
+    }
+    return seconds > 0 && seconds <= INT_MAX ? (int)seconds : STATIC_TIMEOUT_S;
+}
+
 static void add_rendezvous_flags(torchrun_command *self, const config *settings, const cluster *place)
 {
     const char *conf = settings->rdzv_conf.value;
@@ -28,7 +44,10 @@ static void add_rendezvous_flags(torchrun_command *self, const config *settings,
     if (place->rendezvous.keeps_place) {
         /* The rendezvous sorts the nodes by this name, and the first of them finds a free port for the master. */
         ADD_WORD(self, "--local-addr=node-%06d", place->node_rank);
-        ADD_WORD(self, "--rdzv-conf=is_host=%d%s%s", place->node_rank == 0, conf ? "," : "", conf ? conf : "");
+        /* c10d, which stands in for static, would give node 0 only a minute to come. */
+        int timeout_s = static_timeout_s(conf);
+        ADD_WORD(self, "--rdzv-conf=is_host=%d,read_timeout=%d,join_timeout=%d%s%s", place->node_rank == 0, timeout_s,
+                 timeout_s, conf ? "," : "", conf ? conf : "");
         return;
     }
     if (settings->local_addr.value)

@@ -137,6 +137,18 @@ static void withdraw(rendezvous *self)
     send_byte(self->supervisor_fd, SIGTERM);
 }
 
+/* torchrun then waits, for minutes if another node is slow or gone. */
+static void tell_worker(const rendezvous *self)
+{
+    bool has_finished = self->result == ATTEMPT_FINISHED;
+    send_byte(self->worker_fd, has_finished ? 0 : self->exit_status);
+    if (has_finished && self->round.node_count > 1)
+        say(SAY_NOTICE, "this node has finished, and waits for the others for up to --exit-barrier-timeout");
+    else if (!has_finished && has_restarts_left(self))
+        say(SAY_NOTICE, "waiting for the other nodes, for restart %d of %d", self->failure_count,
+            self->job->place.max_restarts);
+}
+
 static void end_attempt(rendezvous *self, int wait_status)
 {
     while (self->supervisor_fd >= 0)
@@ -151,7 +163,7 @@ static void end_attempt(rendezvous *self, int wait_status)
         self->declines_restart = self->result == ATTEMPT_IS_LAST && has_restarts_left(self);
     }
     if (self->exit_status != NO_STATUS && !must_end(self))
-        send_byte(self->worker_fd, self->result == ATTEMPT_FINISHED ? 0 : self->exit_status);
+        tell_worker(self);
     self->supervisor = 0;
     fd_close(&self->worker_fd);
 }

@@ -62,7 +62,12 @@ TEST(nodes_that_flags_have_placed_keep_their_place_through_restarts)
     assert_status(job, 0);
     ck_assert_str_eq(job.out, "1/2 MASTER_ADDR=localhost MASTER_PORT=4242\n");
     assert_contains(test_read_file("arguments"), "--rdzv-endpoint=localhost:29500 ");
-    assert_contains(test_read_file("arguments"), "--rdzv-conf=is_host=0 ");
+    assert_contains(test_read_file("arguments"), "--rdzv-conf=is_host=0,read_timeout=900,join_timeout=900 ");
+    assert_contains(job.err, "this node has finished, and waits for the others");
+
+    process_must_succeed(JOB("--nnodes=2", "--node-rank=1", "--master-addr=localhost", "--max-restarts=1",
+                             "--rdzv-conf=close_timeout=1, timeout=5", show));
+    assert_contains(test_read_file("arguments"), ",read_timeout=5,join_timeout=5,close_timeout=1, timeout=5 ");
 }
 
 TEST(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
@@ -74,6 +79,8 @@ TEST(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
     ck_assert_str_eq(job.out, "1\n2\n");
     ck_assert_str_eq(test_read_file("statuses"), "7\n8\n");
     assert_lacks(job.err, "Traceback");
+    assert_contains(job.err, "waiting for the other nodes, for restart 1 of 1\n");
+    assert_lacks(job.err, "restart 2");
     assert_reported("failed", 8);
 }
 
