@@ -30,6 +30,7 @@ void matcher_init(matcher *self, const char *pattern)
     *self = (matcher){.pattern = pattern,
                       .pass_steps = STEPS_PER_BYTE * size_bytes + STEPS_PER_BRACKETED_BYTE * in_brackets,
                       .has_bracket = in_brackets > 0};
+    size_t retried_byte_steps = STEPS_PER_RETRIED_BYTE + (strstr(pattern, "[:") ? STEPS_PER_BRACKETED_BYTE : 0);
     for (const char *piece = pattern; (piece = strchr(piece, '*'));) {
         piece += strspn(piece, "*?"); /* which are passed once, not retried */
         size_t piece_bytes = strcspn(piece, "*[\\");
@@ -37,8 +38,7 @@ void matcher_init(matcher *self, const char *pattern)
             piece_bytes = size_bytes - (size_t)(piece - pattern);
         uint32_t *most =
             *piece == '[' || *piece == '\\' ? &self->any_retry_steps : &self->retry_steps[(unsigned char)*piece];
-        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + STEPS_PER_RETRIED_BYTE * piece_bytes +
-                                              STEPS_PER_BRACKETED_BYTE * size_min(piece_bytes, in_brackets));
+        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + retried_byte_steps * piece_bytes);
     }
 }
 
