@@ -10,6 +10,10 @@
 
 #include "base/scoped.h"
 
+enum {
+    MOST_LINKS = 40 /* as in the kernel */
+};
+
 bool writable_folder(const char *folder)
 {
     char *path;
@@ -31,11 +35,31 @@ static bool copy_path(const char *path, size_t length, char copy[PATH_MAX])
     return true;
 }
 
+/* Creating a file through a link that leads nowhere creates its target. */
+static bool follow_links(char path[PATH_MAX])
+{
+    char target[PATH_MAX];
+    ssize_t length;
+    for (int count = 0; count < MOST_LINKS && (length = readlink(path, target, sizeof target)) > 0; count++) {
+        const char *slash = target[0] == '/' ? NULL : strrchr(path, '/');
+        size_t kept_bytes = slash ? (size_t)(slash + 1 - path) : 0;
+        errno = ENAMETOOLONG;
+        if (kept_bytes + (size_t)length >= PATH_MAX)
+            return false;
+        *(char *)mempcpy(path + kept_bytes, target, (size_t)length) = '\0';
+    }
+    return true;
+}
+
 bool writable_parent(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    char folder[PATH_MAX] = ".";
-    return (!slash || copy_path(path, (size_t)(slash + 1 - path), folder)) && writable_folder(folder);
+    char copy[PATH_MAX];
+    if (!copy_path(path, strlen(path), copy) || !follow_links(copy))
+        return false;
+    char *slash = strrchr(copy, '/');
+    if (slash)
+        slash[1] = '\0';
+    return writable_folder(slash ? copy : ".");
 }
 
 bool writable_ancestor(const char *path)
@@ -45,6 +69,10 @@ bool writable_ancestor(const char *path)
         return false;
     for (struct stat unused; lstat(folder, &unused) < 0; folder = dirname(folder)) {
         if (errno != ENOENT || strcmp(folder, ".") == 0)
+            return false;
+        const char *slash = strrchr(folder, '/');
+        errno = ENAMETOOLONG;
+        if (strlen(slash ? slash + 1 : folder) > NAME_MAX)
             return false;
     }
     return writable_folder(folder);

@@ -45,7 +45,7 @@ static const setting settings[] = {
     {ROW(GENERAL, "config", AS_FLAG, type_path), FIELD(file), .letter = 'c', .argument = "FILE",
      .help = "read settings from an INI file"},
     {ROW(GENERAL, "check", AS_FLAG, type_action), .constant = ACTION_CHECK,
-     .help = "check the config, the model's headers and the plan; start nothing"},
+     .help = "check the config, the model's headers, the plan and the program; start nothing"},
     {ROW(GENERAL, "dry_run", AS_FLAG, type_action), .constant = ACTION_DRY_RUN,
      .help = "print each rank's policies, bytes, device and CPUs, and the memory needed; start nothing"},
     {ROW(GENERAL, "json", AS_FLAG, type_switch), FIELD(json),
