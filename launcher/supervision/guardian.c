@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -129,6 +130,7 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
     fd_close(&self->signal_fd);
     if (setsid() < 0 || !watch_signals(self, &handled))
         return error_system("cannot start the supervisor");
+    prctl(PR_SET_PDEATHSIG, SIGCONT); /* a stopped supervisor must still end the job when the guardian is killed */
     refusal = refusal ? refusal : sweep_become_subreaper();
     self->is_subreaper = refusal == 0;
     if (!self->is_subreaper)

@@ -51,6 +51,19 @@ TEST_EACH(nothing_survives_kill_9_of_the_guardian_or_the_supervisor, 2)
     process_reap_orphans();
 }
 
+TEST(nothing_survives_kill_9_of_the_guardian_of_a_stopped_supervisor)
+{
+    process job = process_start(JOB(OBEY, STRAGGLERS, ":ready", ":wait"), NULL);
+    process_await_out(&job, "ready", 1);
+    pid_t supervisor;
+    ck_assert_uint_eq(process_list_descendants(job.pid, &supervisor, 1), 1);
+    kill(supervisor, SIGSTOP);
+    process_await_state(supervisor, 'T');
+    kill(job.pid, SIGKILL);
+    ck_assert_int_eq(process_finish(&job), 137);
+    process_reap_orphans();
+}
+
 static void in_own_group(void)
 {
     setpgid(0, 0);
