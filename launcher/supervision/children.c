@@ -125,7 +125,9 @@ static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
     rank->missed_peer = was_told ? self->plan->first_rank + missed : -1;
     rank->was_out_of_memory = rank->signal_sent != SIGKILL && children_was_out_of_memory(self, wait_status);
 
-    service_close(&self->links[local_rank]);
+    /* The spool has no room for bundles whose receivers are still to be started, so start_finish() reads those. */
+    if (!self->is_starting || wait_status != 0)
+        service_close(&self->links[local_rank]);
     board_depart(&self->board, local_rank, SEAT_EXITED);
     output_rank_exited(self->output, local_rank);
     note_exception(self, rank);

@@ -36,9 +36,10 @@ static void drop_queued_bundles(rank_link *link)
 {
     supervisor *owner = link->owner;
     spool_drop(&owner->spool, link->local_rank);
-    scoped_free inbox_ends *ends = memory_take(&link->inbox);
-    if (!ends)
+    if (!link->has_inbox)
         return;
+    link->has_inbox = false;
+    const inbox_ends *ends = &link->inbox;
     if (shutdown(ends->read_fd, SHUT_RD) == 0) {
         while (message_discard(ends->read_fd))
             continue;
@@ -59,16 +60,15 @@ static bool open_inbox(rank_link *receiver)
 {
     const board *shared = &receiver->owner->board;
     int pair[2];
-    scoped_free inbox_ends *ends = malloc(sizeof *ends);
-    if (!ends || atomic_load(&shared->header->in_flight) >= IN_FLIGHT_PER_JOB || !message_socket_pair(pair))
+    if (atomic_load(&shared->header->in_flight) >= IN_FLIGHT_PER_JOB || !message_socket_pair(pair))
         return false;
     scoped_fd read_fd = pair[0];
     scoped_fd write_fd = pair[1];
     if ((rlim_t)write_fd > descriptor_limit() / 2 || !send_fd(receiver, message_head_of(MESSAGE_INBOX, 0), read_fd))
         return false;
     board_count_in_flight(shared, receiver->local_rank, 1);
-    *ends = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
-    receiver->inbox = memory_take(&ends);
+    receiver->inbox = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
+    receiver->has_inbox = true;
     return true;
 }
 
@@ -78,7 +78,7 @@ static bool send_outbox(rank_link *sender, message_head request)
     supervisor *owner = sender->owner;
     rank_link *receiver = is_local_rank(owner, request.value) ? &owner->links[request.value] : NULL;
     bool sent = receiver && receiver->control.fd >= 0 && !board_is_gone(&owner->board, request.value) &&
-                (receiver->inbox || open_inbox(receiver)) && send_fd(sender, request, receiver->inbox->write_fd);
+                (receiver->has_inbox || open_inbox(receiver)) && send_fd(sender, request, receiver->inbox.write_fd);
     errno = EAGAIN;
     return sent;
 }
@@ -168,6 +168,7 @@ static void spool_bundle(rank_link *link, message_head *message, size_t size_byt
 {
     supervisor *owner = link->owner;
     int receiver = message->value;
+    atomic_fetch_sub(&owner->board.header->spooling, (int32_t)fds->count);
     atomic_store(&owner->board.seats[link->local_rank].is_spooling, false);
     if (!is_local_rank(owner, receiver) || board_is_gone(&owner->board, receiver) || fds->count == 0)
         return;

@@ -121,7 +121,9 @@ void start_finish(supervisor *self)
 {
     self->is_starting = false;
     for (int i = 0; i < self->started_count; i++) {
-        if (!service_listen(&self->links[i])) {
+        if (self->ranks[i].has_ended) {
+            service_close(&self->links[i]);
+        } else if (!service_listen(&self->links[i])) {
             error_format_errno("cannot listen to rank %d", self->plan->first_rank + i);
             attempt_break(self, EXIT_LAUNCHER_FAILED);
         }

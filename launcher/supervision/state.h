@@ -34,7 +34,8 @@ typedef struct {
     watch lifeline; /* all zeros, unless the program is under a wrapper */
     int error_file_fd;
     bool wants_model;
-    inbox_ends *inbox; /* NULL until somebody sends to it */
+    bool has_inbox; /* not until somebody sends to it */
+    inbox_ends inbox;
 } rank_link;
 
 typedef enum {

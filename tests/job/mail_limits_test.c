@@ -27,6 +27,13 @@ static void as_user_with_low_soft_limit(void)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, 1024});
 }
 
+static void with_low_soft_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, limit.rlim_max});
+}
+
 static process start_limited(const char *const *argv)
 {
     process_require_unprivileged();
@@ -78,6 +85,11 @@ TEST(spooled_bundles_outlive_their_senders)
     expect_success(start_limited(JOB("-n", "10", LIMITS, "senders_exit")));
 }
 
+TEST(bundles_wait_for_a_rank_that_is_yet_to_be_started)
+{
+    expect_success(start_limited(JOB("-n", "40", LIMITS, "senders_poll_and_exit")));
+}
+
 TEST(a_job_with_full_queues_leaves_room_for_another)
 {
     WRITE_MODEL("model.safetensors", {"w", .shape = {4}});
@@ -125,15 +137,26 @@ TEST(every_wait_at_the_hard_limit_names_it_and_ends_with_it)
     expect_success(third);
 }
 
-TEST(timeouts_hold_while_the_supervisor_is_stopped)
+static void expect_success_with_supervisor_stopped(process job)
 {
-    WRITE_MODEL("model.safetensors", {"w", .shape = {4}});
-    process job = process_start(JOB("-n", "2", "--model", "model.safetensors", LIMITS, "stopped_supervisor"), NULL);
     process_await_out(&job, "running", 1);
     pid_t supervisor = find_supervisor(&job);
     ck_assert_int_eq(kill(supervisor, SIGSTOP), 0);
     process_await_state(supervisor, 'T');
     expect_success(job);
+}
+
+TEST(timeouts_hold_while_the_supervisor_is_stopped)
+{
+    WRITE_MODEL("model.safetensors", {"w", .shape = {4}});
+    expect_success_with_supervisor_stopped(
+        process_start(JOB("-n", "2", "--model", "model.safetensors", LIMITS, "stopped_supervisor"), NULL));
+}
+
+TEST(a_stopped_supervisor_slows_a_flood_of_polls_and_holds_no_inbox_up)
+{
+    expect_success_with_supervisor_stopped(process_start(
+        JOB("-n", "3", LIMITS, "unread_by_supervisor", test_format("%d", LIMIT / 8)), with_low_soft_limit));
 }
 
 TEST_EACH(a_receive_from_any_rank_serves_the_senders_in_turn, 2)

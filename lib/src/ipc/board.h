@@ -28,7 +28,7 @@ typedef struct {
     _Alignas(64) _Atomic uint32_t state; /* a seat_state */
     _Atomic uint32_t missed_peer;        /* 1 + the local rank that this one was first told is gone; 0 if none */
     _Atomic int32_t in_flight;    /* the descriptors in its inbox, and that socket itself until it is picked up */
-    _Atomic uint32_t is_spooling; /* the supervisor has yet to read its last MESSAGE_SPOOL */
+    _Atomic uint32_t is_spooling; /* the supervisor has read no MESSAGE_SPOOL of its since it last sent one */
     bell mail;                    /* rung for a bundle, room to send one, the supervisor's answer, or a departure */
     uint64_t rules_offset_bytes;  /* of its rule list, in the board's rules */
     device_id device;             /* the device that it is configured for */
@@ -72,6 +72,7 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each bell 
     _Alignas(64) bell news;      /* rung when either of those changes; collectives sleep on it too */
     _Alignas(64) bell fetches;   /* rung when a rank asks the spool for a bundle, or leaves */
     _Atomic int32_t in_flight;   /* the sum over the seats */
+    _Atomic int32_t spooling;    /* the descriptors of each MESSAGE_SPOOL that the supervisor has yet to read */
 } board_header;
 
 /* One process's view of the board. All zeros is a closed one. */

@@ -264,8 +264,11 @@ static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundl
 
     /* A bundle that is not to be had at once keeps its turn, and others go ahead meanwhile. */
     bool is_on_its_way = status == RANKRUN_OK && call->fetch == FETCH_ASKED && clock_now_ns() < call->grace_ns;
-    if (!*link && !is_on_its_way)
-        link = find_on_list(job, call->local_sender);
+    if (!*link && !is_on_its_way && call->local_sender == RANKRUN_ANY) {
+        if (status == RANKRUN_OK)
+            status = read_until(job, from_inbox, RANKRUN_ANY, call);
+        link = find_on_list(job, RANKRUN_ANY);
+    }
     if (*link)
         return deliver(job, link, bundle);
     return status == RANKRUN_OK ? status : error_still_queued(job, status);

@@ -10,6 +10,7 @@
 typedef enum {
     POST_DONE,
     POST_QUEUE_FULL,      /* the receiver rings when it has made room */
+    POST_ROUTE_AWAITED,   /* the launcher rings when it has answered */
     POST_LAUNCHER_BEHIND, /* the launcher rings when it has caught up */
     POST_KERNEL_FULL,     /* too many descriptors are in flight */
 } post_outcome;
@@ -20,7 +21,8 @@ typedef struct {
     parcel *packed; /* with none, a post only waits for room in the queue */
     board_queue *queue;
     uint8_t number;
-    bool is_patient; /* it lets the launcher catch up, which keeps few descriptors in flight */
+    bool is_patient; /* it waits for a route to the inbox, rather than use the spool */
+    bool is_overdue; /* it adds to what the launcher has not read, rather than time out */
     post_outcome outcome;
 } posting;
 
@@ -75,17 +77,28 @@ static bool send_numbered(const posting *post, int socket_fd, message_kind kind,
     return parcel_send(post->packed, socket_fd, head);
 }
 
+static int descriptor_count(const posting *post)
+{
+    return (int)post->packed->segment_count + 1;
+}
+
+/* What the launcher has not read is in flight too. Past the job's share, a rank sends only as it reads. */
 static rankrun_status post_to_spool(rankrun_job *job, posting *post)
 {
     _Atomic uint32_t *is_spooling = &job->board.seats[job->local_rank].is_spooling;
+    _Atomic int32_t *unread = &job->board.header->spooling;
+    int fd_count = descriptor_count(post);
     post->outcome = POST_LAUNCHER_BEHIND;
-    if (atomic_exchange(is_spooling, true) && post->is_patient)
+    bool is_past_share = atomic_load(unread) + fd_count > job->outbox.most_in_flight;
+    if (atomic_exchange(is_spooling, true) && is_past_share && !post->is_overdue)
         return RANKRUN_OK;
+    atomic_fetch_add(unread, fd_count);
     if (send_numbered(post, job->control.fd, MESSAGE_SPOOL, post->local_peer)) {
         atomic_fetch_or(&post->queue->spooled, spooled_bit(post->number));
         post->outcome = POST_DONE;
         return RANKRUN_OK;
     }
+    atomic_fetch_sub(unread, fd_count);
     atomic_store(is_spooling, false);
     if (errno == ETOOMANYREFS)
         post->outcome = POST_KERNEL_FULL;
@@ -105,13 +118,13 @@ static bool suits_inbox(const rankrun_job *job, const posting *post, int fd_coun
 
 static rankrun_status post_to_peer(rankrun_job *job, posting *post)
 {
-    int fd_count = (int)post->packed->segment_count + 1;
+    int fd_count = descriptor_count(post);
     if (!suits_inbox(job, post, fd_count))
         return post_to_spool(job, post);
     bool is_awaited = false;
     rankrun_status status = open_route(job, post->local_peer, &is_awaited);
     if (status != RANKRUN_OK || (is_awaited && post->is_patient)) {
-        post->outcome = POST_LAUNCHER_BEHIND;
+        post->outcome = POST_ROUTE_AWAITED;
         return status;
     }
     int fd = find_route(&job->outbox, post->local_peer);
@@ -153,6 +166,7 @@ static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packe
     int rank = board_global_rank(&job->board, local_peer);
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
     int64_t patience_ns = grace_ns < deadline_ns ? grace_ns : deadline_ns;
+    int64_t overdue_ns = grace_ns > deadline_ns ? grace_ns : deadline_ns;
     for (in_flight_wait stall = {0};;) {
         uint32_t heard = bell_listen(own);
         if (board_is_gone(&job->board, local_peer))
@@ -160,7 +174,8 @@ static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packe
         posting post = {.local_peer = local_peer,
                         .packed = packed,
                         .queue = board_queue_of(&job->board, local_peer, job->local_rank),
-                        .is_patient = clock_now_ns() < patience_ns};
+                        .is_patient = clock_now_ns() < patience_ns,
+                        .is_overdue = clock_now_ns() >= overdue_ns};
         pthread_mutex_lock(&job->outbox.lock);
         rankrun_status status = try_post(job, &post);
         pthread_mutex_unlock(&job->outbox.lock);
@@ -176,9 +191,10 @@ static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packe
                 return error_wrap(status, "cannot send to rank %d", rank);
             continue;
         }
-        bool may_go_ahead = post.outcome == POST_LAUNCHER_BEHIND && post.is_patient;
-        status = bell_wait(own, heard, may_go_ahead ? patience_ns : deadline_ns);
-        if (status == RANKRUN_E_TIMEOUT && !may_go_ahead)
+        const int64_t until_ns[] = {
+            [POST_QUEUE_FULL] = deadline_ns, [POST_ROUTE_AWAITED] = patience_ns, [POST_LAUNCHER_BEHIND] = overdue_ns};
+        status = bell_wait(own, heard, until_ns[post.outcome]);
+        if (status == RANKRUN_E_TIMEOUT && (post.outcome == POST_QUEUE_FULL || post.is_overdue))
             return error_timed_out(rank, post.outcome);
         if (status == RANKRUN_E_INTERRUPTED)
             return status;

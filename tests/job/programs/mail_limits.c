@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "scenario.h"
 
@@ -10,6 +11,8 @@ enum {
     QUEUE_LENGTH = 16,
     MOST_FDS = 253 /* in one message */
 };
+
+#define LAUNCHER_GRACE_S 0.5
 
 static void fill_queue(int to)
 {
@@ -65,6 +68,21 @@ static void senders_exit(void)
         empty_queue(from);
     rankrun_bundle *none;
     REQUIRE(rankrun_recv(job, RANKRUN_ANY, FOREVER, &none) == RANKRUN_E_PEER_GONE);
+}
+
+/* Under spawn, many are gone before the last rank has been started. */
+static void senders_poll_and_exit(void)
+{
+    int last = world_size - 1, each = QUEUE_LENGTH / 2;
+    rankrun_bundle *bundle = make_numbers(7, 1, RANKRUN_READONLY);
+    for (int sent = 0; rank < last && sent < each;) {
+        rankrun_status status = rankrun_send(job, bundle, last, RANKRUN_COW, 0);
+        REQUIRE(status == RANKRUN_OK || status == RANKRUN_E_TIMEOUT);
+        sent += status == RANKRUN_OK;
+    }
+    for (int i = 0; rank == last && i < each * last; i++)
+        REQUIRE(receive_number(RANKRUN_ANY) == 7);
+    rankrun_bundle_release(bundle);
 }
 
 /* Rank 0 never receives. */
@@ -125,6 +143,39 @@ static void stopped_supervisor(void)
         REQUIRE(kill(getppid(), SIGCONT) == 0);
     REQUIRE(receive_number(1 - rank) == 7 && receive_number(RANKRUN_ANY) == 7);
     pthread_join(waiter, NULL);
+    rankrun_bundle_release(bundle);
+}
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* The test stops the supervisor at the pause. By then only rank 2 has a route to rank 0's inbox. */
+static void unread_by_supervisor(void)
+{
+    rankrun_bundle *bundle = make_numbers(1, 1, RANKRUN_COW);
+    if (rank == 2)
+        send_number(2, 0, RANKRUN_COW);
+    if (rank == 0) {
+        REQUIRE(receive_number(2) == 2);
+        pause_for_test("running");
+    }
+    OK(rankrun_barrier(job));
+    if (rank == 2)
+        send_number(2, 0, RANKRUN_COW);
+    int count = (int)scenario_number / 2 + 1; /* one more than the job's share of descriptors allows */
+    double began_s = now_s();
+    for (int i = 0; rank == 1 && i < count; i++)
+        OK(rankrun_send(job, bundle, 0, RANKRUN_COW, 0));
+    REQUIRE(rank != 1 || now_s() - began_s >= LAUNCHER_GRACE_S);
+    OK(rankrun_barrier(job));
+    if (rank == 0)
+        REQUIRE(receive_number(RANKRUN_ANY) == 2 && kill(getppid(), SIGCONT) == 0);
+    for (int i = 0; rank == 0 && i < count; i++)
+        REQUIRE(receive_number(RANKRUN_ANY) == 1);
     rankrun_bundle_release(bundle);
 }
 
@@ -203,10 +254,12 @@ int main(int argc, char **argv)
         {"all_to_all", all_to_all},
         {"model_then_all_to_all", model_then_all_to_all},
         {"senders_exit", senders_exit},
+        {"senders_poll_and_exit", senders_poll_and_exit},
         {"idle_receiver", idle_receiver},
         {"senders_take_turns", senders_take_turns},
         {"shared_stream", shared_stream},
         {"stopped_supervisor", stopped_supervisor},
+        {"unread_by_supervisor", unread_by_supervisor},
         {"over_the_soft_limit", over_the_soft_limit},
         {"over_the_hard_limit", over_the_hard_limit},
         {NULL, NULL},
