@@ -35,13 +35,13 @@ void forking_dismiss(supervisor *self)
     template_link *template = &self->template;
     if (template->stage != TEMPLATE_NONE && !self->front->is_subreaper)
         disown_ranks(self);
-    loop_drop(&self->loop, &template->socket);
     loop_arm(&self->loop, &template->retry, NO_DEADLINE);
-    /* It blocks every signal, and never exits normally. */
+    /* It blocks every other signal. If it saw its socket close first it would exit 0, and a wrapper would go on. */
     if (template->stage == TEMPLATE_IDLE || template->stage == TEMPLATE_FORKING) {
         child_signal_group(template->pid, SIGKILL);
         openmp_remove_file(template->inner_pid);
     }
+    loop_drop(&self->loop, &template->socket);
     template->stage = TEMPLATE_NONE;
     template->pid = 0;
     template->custody = CUSTODY_NONE;
