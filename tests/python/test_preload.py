@@ -51,6 +51,8 @@ def launch(folder, method, *options):
         ("import torch\ndef broken(:", []),
         ("import os, torch\nos.environ['MASTER_PORT'] = '1'", TORCH),
         ("import os, torch\nos.environ['TORCHINDUCTOR_CACHE_DIR'] = 'cache'", ["torch"]),
+        ("import os, torch\nos.environ['PYTORCH_CUDA_ALLOC_CONF'] = os.environ['HF_HOME'] = 'x'", TORCH),
+        ("import isaacgym, torch", []),
         ("import os\ndef main():\n    import torch\nos.environ['OMP_NUM_THREADS'] = '2'\nmain()", []),
         ("from transformers import Trainer", TORCH),
         ("from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import torch", []),
@@ -103,6 +105,28 @@ def test_a_module_that_would_miss_a_variable_is_left_to_the_ranks_with_a_notice(
     assert f"cannot preload reader, since {tmp_path}/settings.py:2 may change" in result.stderr
     assert "give A that value before the launch" in result.stderr
     assert launch(tmp_path, "forkserver", "--preload", "reader", "--quiet").stderr == ""
+
+
+def test_the_error_of_a_half_loaded_module_is_its_own(tmp_path):
+    once = (
+        "import sys\nassert not hasattr(sys, 'tried'), 'loaded twice'\nsys.tried = True\nraise ValueError('its own')\n"
+    )
+    write(tmp_path, {"numpy.py": once, "main.py": "import numpy\n"})
+    result = run(RANKRUN, "--start-method", "forkserver", "main.py", cwd=tmp_path, status=1)
+    assert "ValueError: its own" in result.stderr and "loaded twice" not in result.stderr
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_the_main_thread_has_the_ranks_id(tmp_path, method):
+    main = "import os, threading, rankrun\nrankrun.init()\nprint(threading.main_thread().native_id == os.getpid())\n"
+    write(tmp_path, {"main.py": main})
+    assert launch(tmp_path, method).stdout == "True\nTrue\n"
+
+
+def test_ranks_exit_though_torch_started_its_pool_before_the_fork(tmp_path):
+    main = "import torch, rankrun\ntorch.set_num_threads(2)\nrankrun.init()\nprint(torch.get_num_threads())\n"
+    write(tmp_path, {"main.py": main})
+    assert launch(tmp_path, "fork", "--timeout", "2m").stdout == "2\n2\n"
 
 
 def test_auto_says_once_that_it_missed_torch(tmp_path):

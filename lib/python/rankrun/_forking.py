@@ -18,15 +18,16 @@ def fork_ranks() -> None:
     _files.flush_files()
     _seeds.stop_watching()
     restore_seed = _seeds.save_chosen_seed()
-    restore_pool = _workarounds.end_torch_pool()
+    template_pid = os.getpid()
     before = _variables(_native.environment())
 
     _native.fork_ranks()
 
     restore_seed()
-    restore_pool()
     _files.unshare_read_positions()
     _take_variables(before)
+    _workarounds.renew_torch_pool(template_pid)
+    _workarounds.refresh_thread_id()
     _workarounds.refresh_cached_ranks()
     _workarounds.reseed_fingerprints()
     _workarounds.hasten_store_clients()

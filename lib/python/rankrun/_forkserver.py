@@ -64,7 +64,7 @@ def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], 
     """Returns in each rank: why it would differ from a spawned one, or None if it is ready to run the program."""
     chosen = _preload.choose(names, steps)
     _seeds.watch()
-    variables = _preload.import_all(chosen)
+    variables, failed = _preload.import_all(chosen)
     if omissions := _preload.explain_omissions(chosen):
         say(omissions)
     threads = [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]
@@ -72,6 +72,8 @@ def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], 
 
     fork_ranks()
 
+    if failed:
+        return f"importing {failed[0]} failed"
     if threads:
         return f'a preloaded module started the thread "{threads[0]}", which no fork can copy'
     if conflict := variables.find_conflict():

@@ -1,8 +1,8 @@
 """Chooses and imports the modules that a fork server loads once for all its ranks."""
 
-import contextlib
 import importlib
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from rankrun._scan import Import, Step, Write
 from rankrun._variables import READ_BY_LIBRARIES, VariableUse
 
 # torch._dynamo stands for the hundreds of modules that the first DistributedDataParallel or optimizer imports.
-_AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", "torch._dynamo"]}
+_COMPILER = "torch._dynamo"
+_READ_BY_COMPILER = re.compile(r"TORCH(?!ELASTIC|_NCCL|_DISTRIBUTED|.*ALLOC_CONF)|TRITON|INDUCTOR|^SYMPY_")
+_AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", _COMPILER]}
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -41,10 +43,13 @@ def choose(names: list[str], steps: list[Step]) -> list[Preload]:
 
 def _find_obstacle(module: str, steps: list[Step]) -> Write | None:
     """Any write counts until the package is first named. After that, until the import is certain, a likely one."""
+    if module == _COMPILER and (obstacle := _find_obstacle("torch", steps)):
+        return obstacle
+    likely = _READ_BY_COMPILER if module == _COMPILER else READ_BY_LIBRARIES
     is_package_named = False
     for step in steps:
         if isinstance(step, Write):
-            if not is_package_named or not step.variable or READ_BY_LIBRARIES.search(step.variable):
+            if not is_package_named or not step.variable or likely.search(step.variable):
                 return step
         elif step.is_certain and f"{step.module}.".startswith(f"{module}."):
             break
@@ -57,42 +62,38 @@ def _package_of(module: str) -> str:
     return module.partition(".")[0]
 
 
-def import_all(chosen: list[Preload]) -> VariableUse:
-    """Leaves the environment as it was, and returns what the modules did with it."""
+def import_all(chosen: list[Preload]) -> tuple[VariableUse, list[str]]:
+    """Leaves the environment as it was. Returns what the modules did with it, and those of auto's that failed."""
     use = VariableUse()
     # Some modules ask torch.cuda.is_available() as they load. Unless it goes by NVML, that initialises CUDA.
     os.environ.setdefault(_ASK_NVML, "1")
     with use.watching():
-        for module, is_named, obstacle in chosen:
-            if not obstacle:
-                _import(module, is_named)
+        failed = [module for module, is_named, obstacle in chosen if not obstacle and not _import(module, is_named)]
     if _ASK_NVML not in use.at_start:
         os.environ.pop(_ASK_NVML, None)
-    return use
+    return use, failed
 
 
-def _import(module: str, is_named: bool) -> None:
-    if not is_named:
-        with contextlib.suppress(Exception):  # if the program really needs it, its own import fails the same way
-            importlib.import_module(module)
-        return
+def _import(module: str, is_named: bool) -> bool:
+    """False if it is left half loaded, so that the program's own import would fail in another way."""
     try:
         importlib.import_module(module)
-    except ImportError as error:
-        raise InvalidError(f'cannot preload "{module}": {error}; install it, or take it out of preload') from None
+    except Exception as error:
+        if not is_named:
+            return isinstance(error, ModuleNotFoundError) and error.name in (module, _package_of(module))
+        if isinstance(error, ImportError):
+            raise InvalidError(f'cannot preload "{module}": {error}; install it, or take it out of preload') from None
+        raise
+    return True
 
 
 def explain_omissions(chosen: list[Preload]) -> str | None:
     """Call it after import_all(), which may have brought a module in with another."""
-    omitted = [
-        each for each in chosen if each.module not in sys.modules and (each.is_named or each.module in _AUTOMATIC)
-    ]
+    omitted = [each for each in chosen if each.module not in sys.modules]
     if not (obstacle := next((each.obstacle for each in omitted if each.obstacle), None)):
         return None
     modules = ", ".join(each.module for each in omitted if each.obstacle)
-    fix = (
-        f"give {obstacle.variable} that value before the launch" if obstacle.variable else "move that after the import"
-    )
+    fix = f"give {obstacle.variable} that value before the launch" if obstacle.variable else "move that down if you can"
     return (
         f"cannot preload {modules}, since {obstacle.place} may change the environment first, so each rank will do the "
         f"import; to start sooner, {fix}"

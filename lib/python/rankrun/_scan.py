@@ -19,6 +19,8 @@ _BUILT_ON_TORCH = {
     *("accelerate", "deepspeed", "diffusers", "lightning", "lightning_fabric", "peft", "pytorch_lightning"),
     *("sentence_transformers", "timm", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl"),
 }
+# Packages that refuse to load after torch, or then leave it unpatched.
+_BEFORE_TORCH = {"comet_ml", "isaacgym", "unsloth"}
 _NOT_READ = {*sys.stdlib_module_names, *_BUILT_ON_TORCH, "numpy", "torch", "rankrun"}
 _INSTALLED_DEPTH = 2  # how many imports deep an installed package is read
 _MOST_SOURCE_BYTES = 4 << 20  # which takes about a second
@@ -112,8 +114,10 @@ class _Scanner:
         match node:
             case ast.Import() | ast.ImportFrom():
                 for name in _imported_names(node, context.package):
+                    if (package := name.partition(".")[0]) in _BEFORE_TORCH:
+                        yield Write(None, f"{package}, which must come before torch,", (package,))
                     yield Import(name, context.is_certain)
-                    if name.partition(".")[0] in _BUILT_ON_TORCH:
+                    if package in _BUILT_ON_TORCH:
                         yield Import("torch", is_certain=False)
                     yield from self.follow(name, context)
             case ast.If(test=test, orelse=otherwise) if _last_name(test) == "TYPE_CHECKING":

@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
+import glob
 import itertools
 import os
 import sys
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from rankrun._import_hook import before_import
@@ -35,14 +35,17 @@ def reseed_fingerprints() -> None:
         generator.seed()
 
 
-def end_torch_pool() -> Callable[[], None]:
-    """Returns what starts it again. torch.set_num_threads() makes a pool whose threads an exit waits for, even in a
-    forked child, which has none of them."""
-    torch = sys.modules.get("torch")
-    if not torch or len(os.listdir("/proc/self/task")) == 1 or (count := torch.get_num_threads()) == 1:
-        return lambda: None
-    torch.set_num_threads(1)
-    return functools.partial(torch.set_num_threads, count)
+def renew_torch_pool(template_pid: int) -> None:
+    """torch.set_num_threads() starts a pool of threads that nothing can end, and that an exit waits for. A forked child
+    has none of them, and would hang there, unless that call has replaced the pool."""
+    if (torch := sys.modules.get("torch")) and len(glob.glob(f"/proc/{template_pid}/task/*")) != 1:
+        torch.set_num_threads(torch.get_num_threads())
+
+
+def refresh_thread_id() -> None:
+    """Older Pythons leave the parent's id in a forked child's thread, as multiprocessing knows."""
+    if (threading := sys.modules.get("threading")) and hasattr(threading.Thread, "_set_native_id"):
+        threading.current_thread()._set_native_id()
 
 
 def resize_thread_pools(count: int) -> None:

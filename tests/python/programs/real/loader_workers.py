@@ -18,7 +18,6 @@ class Noise(torch.utils.data.Dataset):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    torch.set_num_threads(2)
     table = torch.ones(1 << 20) * 2
     job = rankrun.init()
     print("sum", table.square().sum().item())
