@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _LOG_PATH = os.environ.get("RANKRUN_EXCEPTION_LOG", "")
 _LOG_TARGET = "/memfd:rankrun-exceptions (deleted)"
 _RECORD_BYTES = 4096
-_EXCEPTION_CHARACTERS = 500
+_TEXT_CHARACTERS = 4000
 
 _has_recorded = False
 
@@ -76,7 +76,7 @@ def _describe(error: BaseException) -> str:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 8:
         chain.append(cause)
-    return "\n".join(_summarize(each)[:_EXCEPTION_CHARACTERS] for each in chain)
+    return "\n".join(_summarize(each)[: _TEXT_CHARACTERS // len(chain)] for each in chain)
 
 
 def _summarize(error: BaseException) -> str:

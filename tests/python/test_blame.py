@@ -41,6 +41,7 @@ atexit.register(make_noise)
 # Rank 1 fails last, and exits last, as when it closes its connections in a `finally`.
 PEER_EXITS_FIRST = """
 if rank == 0:
+    wait_for("pid1")
     raise RuntimeError(LOST)
 wait_until_reaped(0)
 print("warning:", LOST, file=sys.stderr)
@@ -71,6 +72,11 @@ def assert_raised_bad_batch(verdict):
 @pytest.mark.parametrize("output", ["lines", "raw"])
 def test_a_rank_that_lost_its_peer_is_not_blamed(blame, method, output):
     assert_raised_bad_batch(blame(PEER_EXITS_FIRST, f"--output={output}", method=method))
+
+
+def test_a_lost_peer_may_come_late_in_a_long_message(blame):
+    body = 'LOST = "Monitored Barrier encountered error running collective. " * 20 + LOST' + PEER_EXITS_FIRST
+    assert_raised_bad_batch(blame(body))
 
 
 def test_a_wrapper_may_send_stderr_elsewhere(blame):
