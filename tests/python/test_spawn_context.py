@@ -1,5 +1,6 @@
 """rankrun.spawn in place of torch's: its context, its errors, and its ranks as children of multiprocessing."""
 
+import concurrent.futures
 import contextlib
 import functools
 import json
@@ -58,10 +59,10 @@ def test_a_daemon_may_spawn_and_stays_a_daemon():
     assert rankrun.spawn(rank_functions.spawn_again, (max, (5,)), daemon=True) == [([5], True)]
 
 
-def test_the_caller_gets_what_a_thread_writes_after_the_function_has_returned():
-    array = np.zeros(1)
+def test_the_caller_gets_what_is_written_after_the_function_has_returned():
+    array = np.zeros(3)
     rankrun.spawn(rank_functions.write_late, (array,), policy="shared")
-    assert array.tolist() == [1]
+    assert array.tolist() == [1, 1, 1]
 
 
 def test_more_descriptors_travel_than_fit_in_one_message():
@@ -136,6 +137,44 @@ def test_a_rank_that_ignores_sigterm_is_killed_after_the_grace_period(ending, mo
         with contextlib.suppress(rankrun.RankError):
             getattr(context, ending)(grace_period=0.05)
         assert context.processes[0].exitcode == -signal.SIGKILL
+
+
+def test_another_thread_may_terminate_a_job_that_is_being_joined():
+    with concurrent.futures.ThreadPoolExecutor() as pool, obedient_job() as (context, ranks):
+        joins = [pool.submit(context.join) for _ in range(2)]
+        ask(ranks[0], os.getpid)
+        context.terminate()
+        assert [each.result() for each in joins] == [True, True]
+
+
+def test_a_signal_handler_may_terminate_a_job_whose_join_is_stopping_it():
+    program = (
+        "import multiprocessing, rankrun, rank_functions, signal\n"
+        "ready = multiprocessing.get_context('spawn').Event()\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: job.terminate(0))\n"
+        "job = rankrun.spawn(rank_functions.pass_sigterm_to_caller, (ready,), nprocs=2, join=False)\n"
+        "print(job.join(), [each.exitcode for each in job.processes])"
+    )
+    assert run(sys.executable, "-c", program, env={"PYTHONPATH": str(PROGRAMS)}).stdout == "True [-9, 3]\n"
+
+
+def test_a_caller_that_ignores_sigchld_still_hears_of_a_death():
+    program = (
+        "import os, rankrun, signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN); rankrun.spawn(os._exit, (), 2)"
+    )
+    assert "RankError: rank 1 exited with status 1" in run(sys.executable, "-c", program, status=1).stderr
+
+
+def test_a_pipe_ends_with_ranks_that_failed_before_they_took_it(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import multiprocessing, rankrun\n"
+        "assert __name__ == '__main__'\n"
+        "reader, writer = multiprocessing.Pipe(False)\n"
+        "rankrun.spawn(print, (writer,), nprocs=2, join=False, daemon=True)\n"
+        "writer.close()\n"
+        "reader.recv()\n"
+    )
+    assert run(sys.executable, tmp_path / "main.py", status=1).stderr.endswith("EOFError\n")
 
 
 def test_a_caller_that_has_ended_its_ranks_exits_with_no_traceback():

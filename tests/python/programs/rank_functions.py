@@ -1,6 +1,8 @@
 """Functions for rankrun.spawn. Ranks import this file, so it leaves torch to those that need it."""
 
+import atexit
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import subprocess
@@ -53,6 +55,18 @@ def ignore_sigterm():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
+def pass_sigterm_to_caller(rank, ready):
+    """Rank 1 fails. Rank 0 outlives the SIGTERM that follows, and sends the caller SIGUSR1."""
+    if rank == 1:
+        ready.wait()
+        sys.exit(3)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    ready.set()
+    signal.sigwait([signal.SIGTERM])
+    os.kill(multiprocessing.parent_process().pid, signal.SIGUSR1)
+    signal.pause()
+
+
 def throw(error):
     raise error
 
@@ -68,11 +82,18 @@ def spawn_again(rank, *args):
 
 
 def write_late(rank, array):
-    def write():
-        threading.main_thread().join()
-        array[0] = 1
+    """Leaves one element each to a thread, a child that waits for the rank's finalisers, and an exit handler."""
 
-    threading.Thread(target=write).start()
+    def write(index, wait):
+        wait()
+        array[index] = 1
+
+    context = multiprocessing.get_context("fork")
+    told = context.Event()
+    context.Process(target=write, args=(0, told.wait)).start()
+    multiprocessing.util.Finalize(None, told.set, exitpriority=1)
+    threading.Thread(target=write, args=(1, threading.main_thread().join)).start()
+    atexit.register(write, 2, int)
 
 
 def linger(rank):

@@ -17,6 +17,7 @@ class Arrival:
 
     def __init__(self, model: Mapping[str, Tensor], blocks: Sequence[Block], places: Mapping[Span, Place]) -> None:
         self._tensors = [model[block.names[0]] for block in blocks]
+        self.shared_blocks = [index for index, tensor in enumerate(self._tensors) if tensor.policy == "shared"]
         self._blocks = blocks
         self._places = places
         self._storages: dict[Span, Any] = {}
@@ -46,16 +47,14 @@ class Arrival:
             self._storages[span] = storage
         return typed_storage(self._storages[span], dtype)
 
-    def write_shared(self, fd: int) -> list[int]:
-        """Copies out each block that this rank holds as shared, and returns their indices."""
+    def write_shared(self, fd: int) -> None:
+        """Copies out each block that this rank holds as shared."""
         self._check_still_shared()
-        shared = [index for index, tensor in enumerate(self._tensors) if tensor.policy == "shared"]
-        for index in shared:
+        for index in self.shared_blocks:
             tensor = self._tensors[index]
             host = None if tensor.device == "cpu" else tensor.torch().cpu()
             address = tensor._address if host is None else host.data_ptr()
             write_at(fd, self._blocks[index].offset_bytes, memory_at(address, tensor.nbytes))
-        return shared
 
     def _check_still_shared(self) -> None:
         """torch moves a storage to memory of its own as it sends it to another process. Later writes are not shared."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
@@ -30,6 +31,8 @@ class SpawnContext(Generic[Result]):
         self.sentinels = {process.sentinel: rank for rank, process in enumerate(self.processes)}
         self._launch = launch
         self._is_open = True
+        self._is_terminated = False
+        self._closing = threading.RLock()  # another thread, or a signal handler, may end a job that is being joined
         self._daemon = daemon
         self._caller_pid = os.getpid()
         self._results: list[Result] | None = None
@@ -55,16 +58,10 @@ class SpawnContext(Generic[Result]):
         `grace_period` seconds to end by themselves, then SIGTERM, and after as long again SIGKILL. With None, they get
         SIGTERM at once, and SIGKILL after 30 seconds.
         """
-        if self._is_open:
-            if not self._launch.wait(timeout, grace_period):
-                self._drop_sentinels()
-                return False
-            try:
-                self._results = self._launch.collect()
-            except BaseException as failure:
-                self._failure = failure
-            finally:
-                self._close()
+        if self._is_open and not self._launch.wait(timeout, grace_period):
+            self._drop_sentinels()
+            return False
+        self._close()
         if self._failure:
             raise self._failure
         return True
@@ -82,6 +79,7 @@ class SpawnContext(Generic[Result]):
         Ranks are killed after `grace_period` seconds, or 30 with None, and at once if this call is interrupted.
         """
         if self._is_open:
+            self._is_terminated = True
             try:
                 self._launch.stop(grace_period)
             finally:
@@ -93,10 +91,20 @@ class SpawnContext(Generic[Result]):
                 self.sentinels.pop(handle.sentinel, None)
 
     def _close(self) -> None:
-        self._is_open = False
-        self.sentinels.clear()
-        atexit.unregister(self._at_exit)
-        self._launch.close()
+        """Takes the outcome of a job that was not terminated, and frees the job. Only the first call does anything."""
+        with self._closing:
+            was_open, self._is_open = self._is_open, False
+            if not was_open:
+                return
+            try:
+                if not self._is_terminated:
+                    self._results = self._launch.collect()
+            except BaseException as failure:
+                self._failure = failure
+            finally:
+                self.sentinels.clear()
+                atexit.unregister(self._at_exit)
+                self._launch.close()
 
     def _at_exit(self) -> None:
         if os.getpid() != self._caller_pid:
@@ -161,7 +169,7 @@ def spawn(
     from rankrun._spawn.launch import Launch
 
     policies = [policy] if isinstance(policy, str) else list(policy or ())
-    launch = Launch(fn, tuple(args), nprocs, daemon, start_method, policies)
+    launch = Launch(fn, tuple(args), nprocs, bool(daemon), start_method, policies)
     context: SpawnContext[Result] = SpawnContext(launch, daemon)
     if not join:
         return context

@@ -66,9 +66,8 @@ class Controller:
         self._socket.close()
 
     def _command(self, kind: int, rank: int, value: int) -> None:
-        if self._socket.fileno() >= 0:
-            with contextlib.suppress(ConnectionError):  # the job is over
-                self._socket.sendall(struct.pack("3i", kind, rank, value), socket.MSG_NOSIGNAL)
+        with contextlib.suppress(OSError):  # the job is over, and the socket may be closed
+            self._socket.sendall(struct.pack("3i", kind, rank, value), socket.MSG_NOSIGNAL)
 
 
 class RankHandle:

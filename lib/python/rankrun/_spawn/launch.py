@@ -61,8 +61,8 @@ class Launch:
         self._error_folder = call.error_folder
         self._last_endings: list[Ending] | None = None
 
-        with contextlib.ExitStack() as resources:
-            self._open_files(resources)
+        with contextlib.ExitStack() as resources, contextlib.ExitStack() as until_started:
+            self._open_files(resources, until_started)
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
             if call.blocks:
@@ -79,12 +79,13 @@ class Launch:
                 process.attach(handle)
             self._resources = resources.pop_all()
 
-    def _open_files(self, resources: contextlib.ExitStack) -> None:
+    def _open_files(self, resources: contextlib.ExitStack, until_started: contextlib.ExitStack) -> None:
         read_end, write_end = os.pipe()
         _lifelines.add(resources.enter_context(io.FileIO(write_end, "wb")))
         lifeline = _keep(read_end, resources)
-        tracker = _keep(os.dup(resource_tracker.getfd() or 0), resources)
-        relay_ends = [_keep(end.detach(), resources) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
+        # Only the job keeps these. The caller may wait for the end of the tracker, or of a pipe that is in the relay.
+        tracker = _keep(os.dup(resource_tracker.getfd() or 0), until_started)
+        relay_ends = [_keep(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
         call, model, shared, journal, self._report = (_keep(_native.anonymous_file(), resources) for _ in range(5))
         self._fds = Descriptors(call, model, shared, journal, lifeline, tracker, *relay_ends)
 
@@ -128,21 +129,32 @@ class Launch:
         if self.controller.has_failed():
             self.controller.wait(grace_s or 0, or_failure=False)
             self.controller.release(grace_s)
-        self._process.wait()
+        self._await_launcher()
         return True
 
     def stop(self, grace_s: float | None) -> None:
         """Stops the job as SIGTERM does, and waits for it."""
         self.controller.stop(grace_s)
+        self._await_launcher()
+
+    def _await_launcher(self) -> None:
+        """Popen holds a lock while it waits, on which a signal handler that stops the job would deadlock."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
         self._process.wait()
 
     def close(self) -> None:
         """Kills whatever still runs. The processes and the error files stay usable."""
         with self._resources:
             # A success is not read again, since its results can be large.
-            endings = [] if self._process.returncode == 0 else self._endings()
+            endings = self._endings() if self._has_failed() else []
             self._last_endings = [ending for ending in endings if ending.failure]
         del self._layout  # which holds the caller's tensors
+
+    def _has_failed(self) -> bool:
+        """The launcher's status reads as 0 if the caller ignores SIGCHLD, or has reaped it itself."""
+        return self._process.returncode != 0 or self.controller.has_failed()
 
     def make_error_files(self) -> list[str]:
         error_files.make_folder(self._error_folder)
@@ -156,8 +168,9 @@ class Launch:
     def collect(self) -> list[Any]:
         """The results of a job that has ended. It updates the caller's shared tensors, or raises the first failure."""
         endings = self._endings()
-        if self._process.returncode != 0 or any(ending.failure for ending in endings):
-            raise first_failure(endings, self.controller.ranks, self._process.returncode, files.read_all(self._report))
+        if self._has_failed() or any(ending.failure for ending in endings):
+            returncode = self._process.returncode or 1
+            raise first_failure(endings, self.controller.ranks, returncode, files.read_all(self._report))
 
         values = {ending.rank: ending.value for ending in endings}
         silent = [rank for rank in range(self._nprocs) if rank not in values]

@@ -6,6 +6,7 @@ They are the same from Python 3.10 to 3.14. Where one is missing, only what it p
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import multiprocessing
 import os
@@ -69,6 +70,11 @@ class ForkServerProcess(RankProcess, context.ForkServerProcess):
 
 
 PROCESS_CLASSES = {"spawn": SpawnProcess, "fork": ForkProcess, "forkserver": ForkServerProcess}
+
+
+def run_exit_handlers() -> None:
+    """From Python 3.13, it is one of these that runs a child's finalisers and waits for its own children."""
+    getattr(atexit, "_run_exitfuncs", list)()
 
 
 def use_resource_tracker(fd: int) -> None:

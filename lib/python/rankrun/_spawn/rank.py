@@ -21,7 +21,7 @@ from rankrun._spawn import error_files, files, relay
 from rankrun._spawn.arrival import Arrival
 from rankrun._spawn.files import Descriptors, Ending
 from rankrun._spawn.packing import Call, pack_result, unpack
-from rankrun._spawn.process import RankProcess, inheriting, use_resource_tracker
+from rankrun._spawn.process import RankProcess, inheriting, run_exit_handlers, use_resource_tracker
 from rankrun._workarounds import prevent_ddp_deadlock
 
 
@@ -57,11 +57,13 @@ def main() -> None:
     # This also waits for the threads that fn left running, which may still write to shared tensors.
     if exit_code := processes[rank].bootstrap(body, fds.lifeline):
         sys.exit(exit_code)
+    if arrival.shared_blocks:
+        run_exit_handlers()
 
     # The rank that gets the lock last does so after all have finished, so its copy has every write.
     with _failure_recorded(call, fds, rank), files.locked(fds.shared):
-        shared_blocks = arrival.write_shared(fds.shared)
-    files.append_ending(fds.journal, Ending(rank, result, None, shared_blocks))
+        arrival.write_shared(fds.shared)
+    files.append_ending(fds.journal, Ending(rank, result, None, arrival.shared_blocks))
 
 
 def _become_like_caller(call: Call, processes: Sequence[RankProcess]) -> None:
