@@ -88,3 +88,11 @@ def test_bad_arguments_are_refused_with_the_fix():
 def test_a_released_model_is_freed_with_its_last_view(policy, tmp_path):
     rankrun.Bundle({"weight": np.ones(1 << 20)}).save(tmp_path / "model")
     run(RANKRUN, "--model", tmp_path / "model", "--policy", policy, PROGRAMS / "release_model.py")
+
+
+def test_a_rank_that_never_asked_for_the_model_can_let_go_of_it(tmp_path):
+    rankrun.init().release_model()  # harmless where there is no model
+    rankrun.Bundle({"weight": np.ones(1)}).save(tmp_path / "model")
+    program = "import rankrun; job = rankrun.init(); job.release_model(); job.release_model(); job.model()"
+    result = run(RANKRUN, "--model", tmp_path / "model", sys.executable, "-c", program, status=1)
+    assert "NoModelError: this rank has released the model" in result.stderr

@@ -10,7 +10,7 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._bundle import Bundle
-from rankrun._errors import Error, InvalidError
+from rankrun._errors import Error, InvalidError, NoModelError
 from rankrun._forking import fork_ranks
 from rankrun._memory import Memory, memory_of
 from rankrun._tensor import CPU, Tensor
@@ -47,8 +47,10 @@ class Job:
         Until then, `model()` takes it back. Afterwards that raises NoModelError.
         """
         global _model, _model_was_released
-        _model_was_released |= _model is not None
-        _model = None
+        if _model is None:
+            with contextlib.suppress(NoModelError):
+                _native.model()  # the launcher holds the model for each rank that has not yet taken it
+        _model, _model_was_released = None, True
 
     def send(
         self, tensors: Mapping[str, Any], to: int, policy: str | None = None, timeout: float | None = None

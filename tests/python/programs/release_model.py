@@ -12,7 +12,6 @@ def is_mapped(address):
 
 
 job = rankrun.init()
-job.release_model()  # there is nothing to release yet
 view = job.model()["weight"].numpy()
 middle = view.ctypes.data + view.nbytes // 2
 
