@@ -43,10 +43,14 @@ static const device_id *own_device(const rankrun_job *job)
     return &job->board.seats[job->local_rank].device;
 }
 
+static bool list_is_long(const inbox *self)
+{
+    return self->count >= MOST_READ_AHEAD || self->holding_count >= self->most_holding;
+}
+
 /* One that cannot be opened goes on the list too, so that it holds no other sender up. Whoever asks for it is told. */
 static void add_arrival(rankrun_job *job, arrival *next)
 {
-    arrival_open(next, own_device(job));
     next->holds_descriptors = arrival_holds_descriptors(next);
     job->inbox.holding_count += next->holds_descriptors;
     job->inbox.count++;
@@ -64,6 +68,8 @@ rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number)
     next->unopened = *packed;
     *packed = PARCEL_EMPTY;
     pthread_mutex_lock(&job->inbox.lock);
+    if (list_is_long(&job->inbox)) /* which frees its descriptors. Otherwise the receive takes the memory */
+        arrival_open(next, own_device(job));
     add_arrival(job, next);
     pthread_mutex_unlock(&job->inbox.lock);
     return RANKRUN_OK;
@@ -115,6 +121,7 @@ static rankrun_status read_next(rankrun_job *job, letter_source *source, const a
     }
     next->local_sender = head->value;
     next->number = (uint8_t)head->serial;
+    arrival_open(next, own_device(job));
     add_arrival(job, next);
     *added = next;
     return RANKRUN_OK;
@@ -145,11 +152,6 @@ static arrival **find_on_list(rankrun_job *job, int local_sender)
     while (*link && !is_next(job, *link, local_sender))
         link = &(*link)->next;
     return link;
-}
-
-static bool list_is_long(const inbox *self)
-{
-    return self->count >= MOST_READ_AHEAD || self->holding_count >= self->most_holding;
 }
 
 /* Whether the call should take what is on the list, rather than make it longer to find the sender whose turn it is. */
