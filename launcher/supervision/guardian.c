@@ -270,20 +270,24 @@ static void kill_stuck_supervisor(guardian *self)
     kill_orphans(self, deadline_after_ms(DYING_MS));
 }
 
-/* What held the supervisor up may have been stderr or the report. So a child writes each, and is not waited for long.
- */
+static void tell(record *report, int exit_status, bool is_for_report)
+{
+    if (is_for_report)
+        record_write_error(report, exit_status, rankrun_last_error());
+    else
+        say(SAY_ERROR, "%s", rankrun_last_error());
+}
+
+/* stderr or the report may block, and no signal would end that. So a child writes each, and is not waited for long. */
 static void tell_without_hanging(const guardian *self, record *report, int exit_status)
 {
     pid_t writers[2];
     for (size_t i = 0; i < COUNT_OF(writers); i++) {
         writers[i] = fork();
-        if (writers[i] != 0)
-            continue;
-        if (i == 0)
-            say(SAY_ERROR, "%s", rankrun_last_error());
-        else
-            record_write_error(report, exit_status, rankrun_last_error());
-        _exit(EXIT_SUCCESS);
+        if (writers[i] <= 0) /* if there can be no child, it is worth the risk */
+            tell(report, exit_status, i > 0);
+        if (writers[i] == 0)
+            _exit(EXIT_SUCCESS);
     }
     int64_t deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
     for (size_t i = 0; i < COUNT_OF(writers); i++) {
@@ -323,8 +327,7 @@ static int end_job(guardian *self, const job_end *end, record *report)
     if (WIFSIGNALED(wait_status)) {
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
                      child_ending_text(wait_status).text);
-        say(SAY_ERROR, "%s", rankrun_last_error());
-        record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
+        tell_without_hanging(self, report, EXIT_LAUNCHER_FAILED);
         return EXIT_LAUNCHER_FAILED;
     }
     return wait_status == 0 && end->stop_signal != 0 ? EXIT_SIGNAL_BASE + end->stop_signal : WEXITSTATUS(wait_status);

@@ -1,5 +1,7 @@
 /* How a job answers signals, and its grace and timeout. */
+#include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -151,6 +153,29 @@ TEST(a_stuck_supervisor_is_killed_after_the_grace_or_a_second_interrupt)
     assert_killed_as_stuck(&overdue, supervisors[0], 143);
     assert_killed_as_stuck(&hurried, supervisors[1], 130);
     assert_contains(test_read_file("report.json"), "did not answer");
+}
+
+/* The launcher inherits the pipe's other end too, and never reads it. */
+static void with_full_stderr(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK) < 0)
+        _exit(EXIT_FAILURE);
+    while (write(ends[1], (char[512]){0}, 512) > 0)
+        continue;
+    fcntl(ends[1], F_SETFL, 0);
+    dup2(ends[1], STDERR_FILENO);
+}
+
+TEST(a_full_stderr_does_not_keep_the_launcher_after_its_supervisor_is_killed)
+{
+    if (!test_start_method_is("spawn"))
+        test_skip("the ranks play no part, so one start method is enough");
+    process job = process_start(JOB("--report", "report.json", OBEY, ":ready", ":wait"), with_full_stderr);
+    process_await_out(&job, "ready", 1);
+    kill(supervisor_of(&job), SIGKILL);
+    ck_assert_int_eq(process_finish(&job), 125);
+    assert_contains(test_read_file("report.json"), "was killed by SIGKILL");
 }
 
 TEST(the_timeout_ends_a_job_whose_supervisor_is_stopped)
