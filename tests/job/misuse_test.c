@@ -107,8 +107,8 @@ TEST(the_descriptors_of_python_ranks_and_logs_are_counted_before_any_starts)
     assert_status(process_run(ARGS("sh", "-c", script, RANKRUN, "--check", "true")), 0);
     process python = process_run(ARGS("sh", "-c", script, RANKRUN, "train.py"));
     assert_status(python, 2);
-    assert_contains(python.err, "14 ranks need at least");
+    assert_contains(python.err, "14 ranks need at least 72 descriptors");
     process logged = process_run(ARGS("sh", "-c", script, RANKRUN, "--log-dir", "logs", "true"));
     assert_status(logged, 2);
-    assert_contains(logged.err, "14 ranks need at least");
+    assert_contains(logged.err, "14 ranks need at least 86 descriptors");
 }
