@@ -55,6 +55,7 @@ typedef struct {
     bool is_withdrawn; /* torchrun did that */
     int exit_status;   /* NO_STATUS while it runs, and if it was withdrawn */
     attempt_result result;
+    bool ended_job; /* nothing was to follow it */
     int failure_count;
     bool declines_restart; /* torchrun would restart an attempt that must be the last */
 
@@ -162,7 +163,8 @@ static void end_attempt(rendezvous *self, int wait_status)
         self->failure_count += self->result != ATTEMPT_FINISHED;
         self->declines_restart = self->result == ATTEMPT_IS_LAST && has_restarts_left(self);
     }
-    if (self->exit_status != NO_STATUS && !must_end(self))
+    self->ended_job = must_end(self);
+    if (self->exit_status != NO_STATUS && !self->ended_job)
         tell_worker(self);
     self->supervisor = 0;
     fd_close(&self->worker_fd);
@@ -316,10 +318,10 @@ static int end_between_attempts(const rendezvous *self, const char *outcome, int
 
 /* An attempt that ended by itself has written the report. Its status stands, unless something cut short what had to
  * follow: a restart after a failure, or the wait for the other nodes after a success. */
-static int conclude(rendezvous *self, bool ended_with_attempt)
+static int conclude(rendezvous *self)
 {
     bool is_cut_short = self->result == ATTEMPT_FINISHED ? self->stop_signal != 0 : has_restarts_left(self);
-    if (self->exit_status != NO_STATUS && (ended_with_attempt || !is_cut_short))
+    if (self->exit_status != NO_STATUS && (self->ended_job || !is_cut_short))
         return self->exit_status;
     if (!*self->error.text && self->stop_signal != 0) {
         say(SAY_NOTICE, "stopped by %s while waiting for the other nodes", child_signal_name(self->stop_signal).text);
@@ -357,15 +359,13 @@ int rendezvous_run(setup *job, const guardian *front, record *report)
         note_error(&self);
 
     /* torchrun may host the rendezvous, so it lives until the ranks have had their grace. */
-    bool had_attempt = false;
     while (self.supervisor != 0 || (self.agent.pid != 0 && !must_end(&self))) {
-        had_attempt = self.supervisor != 0;
         if (take_turn(&self))
             return supervise(&self);
     }
     while (sweep_children(kill_all, NULL) > 0)
         waitpid(-1, NULL, __WALL);
-    int exit_status = conclude(&self, had_attempt);
+    int exit_status = conclude(&self);
     torchrun_close(&self.agent);
     return exit_status;
 }

@@ -120,8 +120,8 @@ TEST(a_change_of_members_stops_the_ranks_before_the_next_ones_start)
 {
     fake_torchrun("exec 3<&0; RANK=0 WORLD_SIZE=1 \"$worker\" \"$flag\" <&3 & read -r _ <go; kill $!; round 1 2 0");
     process job = process_run(ARGS(RANKRUN, ELASTIC, "--signals-to-handle=SIGINT", "sh", "-c",
-                                   "[ $RANK = 1 ] && exec echo new; trap 'echo old; exit' TERM; echo >go; "
-                                   "sleep 1000 & wait"));
+                                   "[ $RANK = 1 ] && exec echo new; sleep 1000 & trap 'echo old; exit' TERM; "
+                                   "echo >go; wait"));
     assert_status(job, 0);
     ck_assert_str_eq(job.out, "old\nnew\n");
     assert_reported("succeeded", 0);
@@ -157,7 +157,7 @@ TEST(a_supervisor_that_somebody_stopped_still_gives_the_ranks_their_signal)
 {
     fake_torchrun("round 0 1 0");
     process job = process_start(
-        ARGS(RANKRUN, ELASTIC, "sh", "-c", "trap 'echo saved; exit' TERM; echo pid $PPID; sleep 1000 & wait"), NULL);
+        ARGS(RANKRUN, ELASTIC, "sh", "-c", "sleep 1000 & trap 'echo saved; exit' TERM; echo pid $PPID; wait"), NULL);
     process_await_out(&job, "\n", 1);
     pid_t supervisor = process_pid_in(job.out);
     ck_assert_int_gt(supervisor, 1);
