@@ -24,6 +24,7 @@ The log of each run that fails is kept in build/failures. For line coverage, see
 
 arguments=("$@") suites=() runner_arguments=() wrapper=()
 is_unprivileged=false is_busy=false denial='' repeats=1
+pytest_workers=(--numprocesses logical --maxprocesses 4 --dist loadfile)
 passed=0 failed=0 skipped=0 status=0
 
 refuse() {
@@ -126,7 +127,7 @@ run_c_tests() {
 
 # shellcheck disable=SC2317 # it is called through repeat
 run_pytest() {
-    "${wrapper[@]}" tests/python/run.sh "${runner_arguments[@]}" 2>&1 | tee build/pytest.log
+    "${wrapper[@]}" tests/python/run.sh "${pytest_workers[@]}" "${runner_arguments[@]}" 2>&1 | tee build/pytest.log
 }
 
 read_arguments "$@"

@@ -34,6 +34,6 @@ status=0
 for end in "${ends[@]}"; do
     echo "The $end: Python ${python[$end]} with ${pins[$end]:-the newest packages}"
     interpreter=$(find_interpreter "${python[$end]}")
-    TEST_PYTHON=$interpreter TEST_PINS=${pins[$end]} "$here/run.sh" "$@" || status=1
+    TEST_PYTHON=$interpreter TEST_PINS=${pins[$end]} "$here/../run.sh" python -- "$@" || status=1
 done
 exit "$status"
