@@ -7,8 +7,11 @@
 #include "base/argument.h"
 #include "base/scoped.h"
 #include "base/size.h"
+#include "collectives/collectives.h"
+#include "ipc/board.h"
 #include "output/output.h"
 #include "process/executable.h"
+#include "process/python.h"
 #include "process/unstartable.h"
 
 enum {
@@ -39,7 +42,11 @@ void preflight_check_descriptors(const plan *job, faults *found)
 /* Shared memory is a file to the kernel. */
 void preflight_check_file_size(const plan *job, faults *found)
 {
-    uint64_t largest_bytes = 0;
+    uint64_t largest_bytes = board_size_bytes(&(board_shape){
+        .local_size = job->local_size,
+        .rules_bytes = job->rules_bytes,
+        .collective_bytes = collectives_area_bytes(job->local_size),
+    });
     for (size_t i = 0; i < job->segment_count; i++) {
         if (job->segments[i].ordinal == RANKRUN_CPU)
             largest_bytes = size_max(largest_bytes, job->segments[i].size_bytes);
@@ -47,7 +54,7 @@ void preflight_check_file_size(const plan *job, faults *found)
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && largest_bytes > limit.rlim_cur)
         faults_add(found, job->settings->model.origin,
-                   "the model needs %s of shared memory in one piece, and the limit on a file's size, %s, holds for "
+                   "the job needs %s of shared memory in one piece, and the limit on a file's size, %s, holds for "
                    "that too; raise \"ulimit -f\"",
                    text_bytes(largest_bytes).text, text_bytes(limit.rlim_cur).text);
 }
@@ -80,6 +87,14 @@ static rankrun_status check_script(const command_setting *command, faults *found
     return RANKRUN_OK;
 }
 
+/* A run finds this out from its template, and does not wait for one more interpreter. */
+static bool lacks_fork_server(const launch *command, const char *python, char **envp)
+{
+    const config *settings = command->plan->settings;
+    return settings->action == ACTION_CHECK && command->is_python && settings->start_method.value == START_FORKSERVER &&
+           !python_has_package(python, envp, "rankrun");
+}
+
 rankrun_status preflight_check_program(const launch *command, faults *found, int *exit_status)
 {
     /* The first process is local rank 0, or else a template, which has no rank's variables. */
@@ -100,9 +115,19 @@ rankrun_status preflight_check_program(const launch *command, faults *found, int
     const char *own_path = env_list_get(&own, "PATH");
     const char *search_path = own_path ? own_path : env_list_get(&command->common_env, "PATH");
     exec_forecast program = executable_forecast(argv, envp, search_path);
-    if (program.exec_errno == 0)
-        return reads_script_here(command, program) ? check_script(&settings->command, found) : RANKRUN_OK;
-    *exit_status = unstartable_explain(argv[0], search_path, program.exec_errno);
-    faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
-    return RANKRUN_OK;
+    if (program.exec_errno != 0) {
+        *exit_status = unstartable_explain(argv[0], search_path, program.exec_errno);
+        faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
+        return RANKRUN_OK;
+    }
+    if (reads_script_here(command, program))
+        status = check_script(&settings->command, found);
+    if (status == RANKRUN_OK && found->count == 0 && lacks_fork_server(command, argv[0], envp)) {
+        *exit_status = EXIT_FAILURE; /* the template's */
+        faults_add(found, NO_ORIGIN,
+                   "forkserver needs the rankrun package, which %s lacks; install it there, or name another "
+                   "interpreter in PYTHON_EXEC",
+                   text_quote(argv[0]).text);
+    }
+    return status;
 }

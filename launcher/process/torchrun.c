@@ -15,38 +15,16 @@
 #include "plan/launch_torchrun.h"
 #include "process/child.h"
 #include "process/installation.h"
+#include "process/python.h"
 
 enum {
     TAIL_BYTES = 2048,
     TAIL_LINES = 3
 };
 
-/* Importing torch would take seconds. */
-#define FIND_TORCH LAUNCH_CLEAN_PATH "import importlib.util; sys.exit(not importlib.util.find_spec('torch'))"
-
-static bool has_torch(const char *python)
-{
-    scoped_fd null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    caller_state caller;
-    sigset_t none;
-    sigemptyset(&none);
-    caller_save(&caller, &none);
-    child_program program = {.argv = (char *[]){(char *)python, "-c", FIND_TORCH, NULL},
-                             .envp = environ,
-                             .streams = {null_fd, null_fd, STDERR_FILENO},
-                             .kept_fds = {-1, -1},
-                             .caller = &caller};
-    child_start started;
-    int wait_status = -1;
-    if (child_spawn(&program, &started) == RANKRUN_OK)
-        waitpid(started.pid, &wait_status, 0);
-    caller_restore(&caller);
-    return wait_status == 0;
-}
-
 void torchrun_check(const cluster *place, faults *found)
 {
-    if (!place->rendezvous.backend || has_torch(installation_python()))
+    if (!place->rendezvous.backend || python_has_package(installation_python(), environ, "torch"))
         return;
     faults_add(found, NO_ORIGIN,
                "this job needs torchrun's rendezvous, and %s has no torch; install it, name another interpreter in "

@@ -99,6 +99,7 @@ static const struct {
     {"\"$@\" --report plain true", 2, "is not a report"},
     {"ulimit -n 64; \"$@\" -n 100 true", 2, "descriptors"},
     {"ulimit -f 100; \"$@\" --model large true", 2, "raise \"ulimit -f\""},
+    {"ulimit -f 10; \"$@\" true", 2, "raise \"ulimit -f\""},
     {"\"$@\" ./bare", 0, NULL},
     {"\"$@\" -c path.ini fine", 0, NULL},
     {"\"$@\" -c rank.ini fine", 0, NULL},
@@ -119,6 +120,16 @@ TEST_EACH(a_check_ends_as_the_run_does_if_no_rank_can_start, COUNT_OF(starts))
         assert_contains(check.err, starts[_i].cause);
     if (starts[_i].status != 0)
         ck_assert_str_eq(check.err, job.err);
+}
+
+TEST(a_check_finds_that_the_fork_server_is_not_installed)
+{
+    test_write_file("train.py", "");
+    const char *script = "PYTHON_EXEC=$1 exec \"$0\" --check --start-method forkserver train.py";
+    process_must_succeed(ARGS("sh", "-c", script, RANKRUN, "true"));
+    process check = process_run(ARGS("sh", "-c", script, RANKRUN, "false"));
+    assert_status(check, 1);
+    assert_contains(check.err, "forkserver needs the rankrun package");
 }
 
 TEST(a_check_leaves_the_disk_as_it_was)

@@ -56,12 +56,17 @@ static rankrun_status map_board(int fd, const board_shape *shape, board *result)
     return RANKRUN_OK;
 }
 
+uint64_t board_size_bytes(const board_shape *shape)
+{
+    return layout_of(shape).end;
+}
+
 rankrun_status board_create(const board_shape *shape, board *result, int *fd)
 {
     if (!shape_is_sound(shape))
         return error_set(RANKRUN_E_LIMIT, "a job of %d nodes of %d ranks is too large", shape->node_count,
                          shape->local_size);
-    scoped_fd created = io_memfd("rankrun-board", layout_of(shape).end);
+    scoped_fd created = io_memfd("rankrun-board", board_size_bytes(shape));
     if (created < 0)
         return error_system("cannot create the job's shared state");
     rankrun_status status = map_board(created, shape, result);

@@ -86,6 +86,7 @@ typedef struct {
     void *collective_area; /* page-aligned, and zeros at first */
 } board;
 
+uint64_t board_size_bytes(const board_shape *shape);
 rankrun_status board_create(const board_shape *shape, board *result, int *fd);
 rankrun_status board_open(int fd, board *result);
 void board_close(board *self);
