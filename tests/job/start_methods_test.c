@@ -112,8 +112,7 @@ TEST_EACH(every_openmp_runtime_works_in_the_ranks_after_a_parallel_region_before
     assert_status(job, 0);
     ck_assert_int_eq(text_count(job.out, "rank 0: 3 threads"), 2);
     ck_assert_int_eq(text_count(job.out, "rank 1: 2 threads"), 2);
-    if (!is_old)
-        ck_assert_str_eq(job.err, "");
+    ck_assert_str_eq(job.err, "");
 }
 
 TEST(threads_that_forked_ranks_will_lack_are_warned_of_even_with_q)

@@ -3,10 +3,13 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/threads.h"
 
 enum {
     MAX_RUNTIMES = 32,
@@ -90,16 +93,36 @@ static char *find_thread_variables(const runtime *library)
     return dlinfo(library->handle, RTLD_DI_TLS_DATA, &variables) == 0 ? variables : NULL;
 }
 
-/* A libgomp from before GCC 9, as in the wheels of torch 2.4 and scikit-learn 1.5, has no call that ends its workers.
- * But it finds them through its thread-local variables, so with those reset it starts new ones, as for a new thread. */
+/* A libgomp from before GCC 9, as in the wheels of torch 2.4 and scikit-learn 1.5, has no call to end its workers. */
+static bool is_old_libgomp(const runtime *library)
+{
+    return library->tls_bytes > 0 && strstr(basename(library->path), "libgomp") &&
+           !dlsym(library->handle, "omp_pause_resource_all");
+}
+
+static void mark_if_worker(void *primary_thread)
+{
+    if (!pthread_equal(pthread_self(), *(pthread_t *)primary_thread))
+        threads_mark_dispensable();
+}
+
+/* Its workers stay, but no child will miss them. Only a parallel region tells them from other threads. */
+static void mark_workers_if_old_libgomp(const runtime *library, int unused)
+{
+    (void)unused;
+    void (*run_parallel)(void (*body)(void *), void *context, unsigned thread_count, unsigned flags);
+    *(void **)&run_parallel = dlsym(library->handle, "GOMP_parallel");
+    if (run_parallel && is_old_libgomp(library) && threads_count(getpid()) > 1)
+        run_parallel(mark_if_worker, &(pthread_t){pthread_self()}, 0, 0);
+}
+
+/* It finds its workers through its thread-local variables, so with those reset it starts new ones. */
 static void reset_if_old_libgomp(const runtime *library, int unused)
 {
     (void)unused;
     int (*get_count)(void);
     *(void **)&get_count = dlsym(library->handle, "omp_get_max_threads");
-    bool is_old = library->tls_bytes > 0 && strstr(basename(library->path), "libgomp") && get_count &&
-                  !dlsym(library->handle, "omp_pause_resource_all");
-    char *variables = is_old ? find_thread_variables(library) : NULL;
+    char *variables = get_count && is_old_libgomp(library) ? find_thread_variables(library) : NULL;
     if (!variables)
         return;
     int count = get_count();
@@ -111,6 +134,7 @@ static void reset_if_old_libgomp(const runtime *library, int unused)
 void openmp_end_workers(void)
 {
     visit_runtimes(pause_runtime, PAUSE_SOFT);
+    visit_runtimes(mark_workers_if_old_libgomp, 0);
 }
 
 void openmp_forget_workers(void)

@@ -5,17 +5,27 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "base/io.h"
 
 /* jemalloc 5, which pyarrow brings, keeps this thread across a fork, and has the child do without it. */
-static const char JEMALLOC_THREAD[] = "jemalloc_bg_thd\n";
+static const char JEMALLOC_THREAD[] = "jemalloc_bg_thd";
+static const char DISPENSABLE_THREAD[] = "rankrun-idle";
+
+void threads_mark_dispensable(void)
+{
+    prctl(PR_SET_NAME, DISPENSABLE_THREAD);
+}
 
 static bool is_needed(const char *tasks, const char *id)
 {
     char path[64], name[32];
     snprintf(path, sizeof path, "%s/%.16s/comm", tasks, id);
-    return io_read_text(path, name, sizeof name) < 0 || strcmp(name, JEMALLOC_THREAD) != 0;
+    if (io_read_text(path, name, sizeof name) < 0)
+        return true;
+    name[strcspn(name, "\n")] = '\0';
+    return strcmp(name, JEMALLOC_THREAD) != 0 && strcmp(name, DISPENSABLE_THREAD) != 0;
 }
 
 int threads_count(pid_t pid)

@@ -5,3 +5,6 @@
 
 /* At least 1. Call it after a fork, because libraries that are ready for one stop their threads then. */
 int threads_count(pid_t pid);
+
+/* Leaves the calling thread out of that count, by renaming it. */
+void threads_mark_dispensable(void);
