@@ -69,6 +69,8 @@ def prevent_ddp_deadlock() -> None:
     object releases the GIL as it joins them, and DDP's reducer does not, so it must not be the last. The group ends at
     the same point of the program either way. A plain script is spared by chance: its first DDP imports a module that
     keeps the group for good, which does not happen if that module was imported before there was a group.
+
+    Before torch 2.8 only the Python object of the group's Gloo backend releases the GIL, so that outlives the group.
     """
     before_import("torch.distributed.distributed_c10d", _tie_reducer_to_group)
 
@@ -76,20 +78,22 @@ def prevent_ddp_deadlock() -> None:
 def _tie_reducer_to_group() -> None:
     native: Any = sys.modules.get("torch._C._distributed_c10d")
     if all(hasattr(native, name) for name in ("ProcessGroup", "Reducer", "Logger")):
-        _keep_arguments_alive(native.Reducer, native.ProcessGroup)
-        _keep_arguments_alive(native.Logger, native.Reducer)
+        _keep_arguments_alive(native.Reducer, "__init__", native.ProcessGroup)
+        _keep_arguments_alive(native.Logger, "__init__", native.Reducer)
+    if hasattr(native, "ProcessGroupGloo") and sys.modules["torch"].__version__ < (2, 8):
+        _keep_arguments_alive(native.ProcessGroup, "_register_backend", native.ProcessGroupGloo)
 
 
-def _keep_arguments_alive(owner: Any, argument_type: type) -> None:
-    construct = owner.__init__
+def _keep_arguments_alive(owner: type, method_name: str, argument_type: type) -> None:
+    method = getattr(owner, method_name)
 
-    @functools.wraps(construct)
-    def construct_and_keep(self: object, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **kwargs)
+    @functools.wraps(method)
+    def call_and_keep(self: object, *args: Any, **kwargs: Any) -> None:
+        method(self, *args, **kwargs)
         kept = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, argument_type)]
         weakref.finalize(self, kept.clear).atexit = False  # pybind11 calls it after the native destructor
 
-    owner.__init__ = construct_and_keep
+    setattr(owner, method_name, call_and_keep)
 
 
 def hasten_store_clients() -> None:
