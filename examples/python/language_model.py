@@ -5,6 +5,7 @@ from pydoc_data.topics import topics
 
 import torch
 import torch.distributed as dist
+from accelerate import init_empty_weights
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 import rankrun
@@ -13,9 +14,10 @@ import rankrun
 def model_from_job(name: str) -> PreTrainedModel:
     """Builds the model with no memory, and makes its weights views of what the launcher loaded."""
     job = rankrun.init()
-    with torch.device("meta"):
+    with init_empty_weights():  # unlike torch.device("meta"), it keeps the buffers that no checkpoint holds
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name))
-    # These checkpoints also hold attention masks, which transformers now computes.
+    model.tie_weights()
+    # These checkpoints also hold attention masks, which the model computes.
     return job.model().load_into(model, ignore=["*.attn.bias"])
 
 

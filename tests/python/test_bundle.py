@@ -43,19 +43,38 @@ def test_numpy_views_have_the_dtype_and_values_and_copy_nothing(name, dtype):
         assert view.ctypes.data == tensor.torch().data_ptr()
 
 
+def torch_dtype(name):
+    if not hasattr(torch, name):
+        pytest.skip(f"torch {torch.__version__} has no {name}")
+    return getattr(torch, name)
+
+
 @pytest.mark.parametrize(("name", "dtype"), TORCH_DTYPES.items())
 def test_torch_views_have_the_dtype_and_values_and_copy_nothing(name, dtype):
-    original = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype))
+    original = torch.arange(6).reshape(2, 3).to(torch_dtype(dtype))
     tensor = rankrun.Bundle({"x": original})["x"]
     assert tensor.dtype == name
-    for view in (tensor.torch(), torch.from_dlpack(tensor), torch.from_dlpack(tensor.__dlpack__())):
+    view = tensor.torch()
+    assert (view.dtype, view.shape, view.data_ptr()) == (original.dtype, (2, 3), tensor.torch().data_ptr())
+    assert torch.equal(view.view(torch.uint8), original.view(torch.uint8))
+
+
+@pytest.mark.parametrize(("name", "dtype"), TORCH_DTYPES.items())
+def test_torch_imports_the_same_views_through_dlpack(name, dtype):
+    original = torch.arange(6).reshape(2, 3).to(torch_dtype(dtype))
+    try:
+        torch.to_dlpack(original)
+    except (RuntimeError, BufferError):
+        pytest.skip(f"the DLPack of torch {torch.__version__} has no {dtype}")
+    tensor = rankrun.Bundle({"x": original})["x"]
+    for view in (torch.from_dlpack(tensor), torch.from_dlpack(tensor.__dlpack__())):
         assert (view.dtype, view.shape, view.data_ptr()) == (original.dtype, (2, 3), tensor.torch().data_ptr())
         assert torch.equal(view.view(torch.uint8), original.view(torch.uint8))
 
 
 def test_f4_counts_elements_where_torch_counts_pairs():
     packed = torch.arange(6, dtype=torch.uint8).reshape(2, 3)
-    tensor = rankrun.Bundle({"x": packed.view(torch.float4_e2m1fn_x2)})["x"]
+    tensor = rankrun.Bundle({"x": packed.view(torch_dtype("float4_e2m1fn_x2"))})["x"]
     assert (tensor.dtype, tensor.shape) == ("F4", (2, 6))
     assert torch.equal(tensor.torch().view(torch.uint8), packed)
 

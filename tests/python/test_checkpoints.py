@@ -69,8 +69,10 @@ def test_an_index_that_differs_from_its_shards_loads_with_a_warning(change, tmp_
     with pytest.warns(UserWarning, match='tensor "ln_f.bias"') as warnings:
         bundle = rankrun.load(tmp_path)
     assert warnings[0].filename == __file__
-    assert_loads_as_transformers(bundle, tmp_path)
     assert 'tensor "ln_f.bias"' in run(RANKRUN, "--model", tmp_path, "true").stderr
+    if transformers.__version__.startswith("4.") and change in (omit_from_index, drop_from_shard):
+        pytest.skip("transformers 4 takes its list of missing keys from the index, and not from what it loaded")
+    assert_loads_as_transformers(bundle, tmp_path)
 
 
 def test_config_json_may_name_other_weights(tmp_path):

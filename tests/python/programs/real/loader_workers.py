@@ -1,6 +1,7 @@
 """Reads batches from DataLoader workers, after work that has started OpenMP's threads."""
 
 import random
+import threading
 
 import numpy
 import torch
@@ -24,3 +25,7 @@ if __name__ == "__main__":
     method = "spawn" if job.rank == 0 else "fork"
     for batch in torch.utils.data.DataLoader(Noise(), 2, shuffle=True, num_workers=1, multiprocessing_context=method):
         print("loss", batch.tolist())
+    # The loader leaves its queues' daemon threads to free their semaphores, and an exit that cuts one short warns.
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join()
