@@ -3,7 +3,8 @@
     rankrun -n 2 --model hf:distilbert/distilgpt2 --policy clone examples/python/finetune.py
     torchrun --nproc-per-node 2 examples/python/finetune.py --own-copy
 
-Fetch the model first, with: hf download distilbert/distilgpt2 --include '*.json' --include model.safetensors
+It needs transformers and accelerate. Fetch the model first, with:
+hf download distilbert/distilgpt2 --include '*.json' --include model.safetensors
 """
 
 import argparse

@@ -3,7 +3,7 @@
     rankrun -n 4 --model hf:openai-community/gpt2 --policy readonly examples/python/lora.py
     torchrun --nproc-per-node 4 examples/python/lora.py --own-copy
 
-It ends by printing the memory of the job. Fetch the model first, with:
+It ends by printing the memory of the job. It needs peft and psutil. Fetch the model first, with:
 hf download openai-community/gpt2 --include '*.json' --include model.safetensors
 """
 

@@ -68,7 +68,8 @@ import time
 process.exit_on_signals()
 with process.held(["sh", "-c", "echo $$; exec sleep 600"], ranks=1) as (lines, _):
     print(lines[0][0], flush=True)
-    time.sleep(600)
+    while True:
+        time.sleep(0.01)  # a signal that comes just before a sleep is handled only after it
 """
     with started(*driver(source)) as process:
         pid = int(process.stdout.readline())

@@ -127,6 +127,9 @@ def test_a_file_left_open_is_finished_at_exit_even_by_a_preloaded_module(tmp_pat
     (tmp_path / "keeper.py").write_text(KEEPER)
     call = f"{'gzip.' if opener is gzip.open else ''}open('log', 'wt')"
     (tmp_path / "main.py").write_text(f"import gzip, keeper\n{place} = {call}\n{place}.write('all of it')\n")
+    if "lost gzip_file" in run(sys.executable, "-X", "dev", "main.py", cwd=tmp_path).stderr:
+        pytest.skip("this Python leaves the file unfinished with no launcher too")
+    (tmp_path / "log").unlink()
     run(RANKRUN, "--start-method", "forkserver", "--preload", "keeper", "main.py", cwd=tmp_path)
     with opener(tmp_path / "log", "rt") as file:
         assert file.read() == "all of it"
