@@ -121,12 +121,13 @@ static void tell(int fd, const int32_t *numbers, int count)
 static bool send_pids(const controller *self)
 {
     int count = self->job->plan.local_size;
-    scoped_free int32_t *pids = calloc((size_t)count, sizeof *pids);
+    int32_t *pids = calloc((size_t)count, sizeof *pids);
     if (!pids)
         return false;
     for (int i = 0; i < count; i++)
         pids[i] = self->ranks[i].pid;
     tell(self->commands.fd, pids, count);
+    free(pids);
     return true;
 }
 

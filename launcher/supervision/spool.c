@@ -41,12 +41,14 @@ rankrun_status spool_add(spool *self, const board *shared, int local_receiver, c
             return error_no_memory();
         self->queue_count = shared->shape.local_size;
     }
-    scoped_free message_head *copy = malloc(size_bytes);
+    message_head *copy = malloc(size_bytes);
     spool_entry *entry = copy ? malloc(sizeof *entry + fds->count * sizeof *entry->fds) : NULL;
-    if (!entry)
+    if (!entry) {
+        free(copy);
         return error_no_memory();
+    }
     memcpy(copy, message, size_bytes);
-    *entry = (spool_entry){.message = memory_take(&copy), .size_bytes = size_bytes, .fd_count = fds->count};
+    *entry = (spool_entry){.message = copy, .size_bytes = size_bytes, .fd_count = fds->count};
     for (size_t i = 0; i < fds->count; i++)
         entry->fds[i] = fd_take(&fds->fds[i]);
 
@@ -150,13 +152,15 @@ rankrun_status spool_offload(spool *self, const board *shared)
     size_t count = list_descriptors(self, NULL);
     if (count == 0)
         return RANKRUN_OK;
-    scoped_free int *kept = calloc(count, sizeof *kept);
-    pid_t *holders = kept ? reallocarray(self->holders, self->holder_count + 1, sizeof *holders) : NULL;
+    pid_t *holders = reallocarray(self->holders, self->holder_count + 1, sizeof *holders);
     if (!holders)
         return error_no_memory();
     self->holders = holders;
+    scoped_free int *kept = calloc(count, sizeof *kept);
+    if (!kept)
+        return error_no_memory();
     pid_t pid = child_fork_helper(kept, list_descriptors(self, kept));
-    if (pid == 0)
+    if (pid == 0) // NOLINT(clang-analyzer-unix.Malloc): the analyser does not follow scoped_free
         run_holder(self, shared);
     if (pid < 0)
         return error_system("the launcher has as many descriptors as \"ulimit -Hn\" allows, and cannot start a process "

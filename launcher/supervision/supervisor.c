@@ -164,7 +164,7 @@ static int supervisor_open(supervisor *self)
     if (!*self->run_id)
         run_id_make(self->run_id, sizeof self->run_id);
     rankrun_status status = open_events(self);
-    if (status == RANKRUN_OK)
+    if (status == RANKRUN_OK) // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `ranks` stays in *self
         status = controller_open(&self->controller, &self->loop, self->job, &self->life, self->ranks);
     if (status == RANKRUN_OK)
         status = output_open(&self->loop, settings, self->run_id, self->plan->local_size, self->plan->first_rank,

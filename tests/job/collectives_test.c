@@ -33,7 +33,7 @@ TEST_EACH(shared_memory_is_refused_in_every_rank_only_where_the_result_would_be_
     process job = process_run(JOB("-n", test_format("%d", ranks), program, "shared"));
     assert_status(job, 0);
     char *refusal = test_format(": 1 ranks %d and %d passed the same shared memory", ranks - 2, ranks - 1);
-    ck_assert_int_eq(text_count(job.out, refusal), 4 * ranks);
+    ck_assert_int_eq(text_count(job.out, refusal), 4L * ranks);
     ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), ranks);
 }
 

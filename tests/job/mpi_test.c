@@ -69,7 +69,7 @@ TEST(shared_memory_on_one_node_is_refused_on_all)
 {
     process job = process_run(ARGS(mpirun_or_skip(1), "-n", "2", NODE(launcher, "2", "shared")));
     assert_status(job, 0);
-    ck_assert_int_eq(text_count(job.out, ": 1 ranks 2 and 3 passed the same shared memory"), 4 * 4);
+    ck_assert_int_eq(text_count(job.out, ": 1 ranks 2 and 3 passed the same shared memory"), 4L * 4);
     ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), 4);
 }
 

@@ -73,7 +73,7 @@ static void use_both(void *one, void *other, rankrun_job *job)
 
 int main(int argc, char **argv)
 {
-    rankrun_job *job, *same;
+    rankrun_job *job = NULL, *same;
     void *first = load(argv[1]);
     if (argc == 2) { /* a program that a rank started */
         FAILS(first, CALL(first, init, &job), RANKRUN_E_INVALID, "child of a rank");

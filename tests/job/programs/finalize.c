@@ -75,7 +75,7 @@ static void freeze(int number)
     (void)number;
     sem_post(&frozen);
     while (!may_thaw)
-        sched_yield();
+        sched_yield(); // NOLINT(bugprone-signal-handler): it is a bare system call
 }
 
 /* With no launcher, so that it can join again. In every other round it does so before the thread goes on. */
