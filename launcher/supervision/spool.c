@@ -159,8 +159,9 @@ rankrun_status spool_offload(spool *self, const board *shared)
     scoped_free int *kept = calloc(count, sizeof *kept);
     if (!kept)
         return error_no_memory();
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not follow scoped_free
     pid_t pid = child_fork_helper(kept, list_descriptors(self, kept));
-    if (pid == 0) // NOLINT(clang-analyzer-unix.Malloc): the analyser does not follow scoped_free
+    if (pid == 0)
         run_holder(self, shared);
     if (pid < 0)
         return error_system("the launcher has as many descriptors as \"ulimit -Hn\" allows, and cannot start a process "
