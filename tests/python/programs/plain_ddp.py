@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+import gloo_exit  # noqa: F401
 import torch
 import torch.distributed as dist
 

@@ -1,5 +1,6 @@
 """Trains with Lightning, which says some things in rank 0 alone."""
 
+import gloo_exit  # noqa: F401
 import lightning
 import torch
 import torchmetrics
