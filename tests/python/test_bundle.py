@@ -49,14 +49,17 @@ def torch_dtype(name):
     return getattr(torch, name)
 
 
+def assert_is_view(view, tensor, original):
+    assert (view.dtype, view.shape, view.data_ptr()) == (original.dtype, (2, 3), tensor.torch().data_ptr())
+    assert torch.equal(view.view(torch.uint8), original.view(torch.uint8))
+
+
 @pytest.mark.parametrize(("name", "dtype"), TORCH_DTYPES.items())
 def test_torch_views_have_the_dtype_and_values_and_copy_nothing(name, dtype):
     original = torch.arange(6).reshape(2, 3).to(torch_dtype(dtype))
     tensor = rankrun.Bundle({"x": original})["x"]
     assert tensor.dtype == name
-    view = tensor.torch()
-    assert (view.dtype, view.shape, view.data_ptr()) == (original.dtype, (2, 3), tensor.torch().data_ptr())
-    assert torch.equal(view.view(torch.uint8), original.view(torch.uint8))
+    assert_is_view(tensor.torch(), tensor, original)
 
 
 @pytest.mark.parametrize(("name", "dtype"), TORCH_DTYPES.items())
@@ -68,8 +71,7 @@ def test_torch_imports_the_same_views_through_dlpack(name, dtype):
         pytest.skip(f"the DLPack of torch {torch.__version__} has no {dtype}")
     tensor = rankrun.Bundle({"x": original})["x"]
     for view in (torch.from_dlpack(tensor), torch.from_dlpack(tensor.__dlpack__())):
-        assert (view.dtype, view.shape, view.data_ptr()) == (original.dtype, (2, 3), tensor.torch().data_ptr())
-        assert torch.equal(view.view(torch.uint8), original.view(torch.uint8))
+        assert_is_view(view, tensor, original)
 
 
 def test_f4_counts_elements_where_torch_counts_pairs():
