@@ -85,7 +85,9 @@ def _tie_reducer_to_group() -> None:
 
 
 def _keep_arguments_alive(owner: type, method_name: str, argument_type: type) -> None:
-    method = getattr(owner, method_name)
+    method = getattr(owner, method_name, None)
+    if method is None:
+        return
 
     @functools.wraps(method)
     def call_and_keep(self: object, *args: Any, **kwargs: Any) -> None:
