@@ -26,3 +26,7 @@ foreach(source ${sources})
   endif()
   rankrun_test_each_method(${target} ${labels})
 endforeach()
+
+# These use up the kernel's cap on descriptors in flight, which is the user's: a job beside them would be stalled too.
+set_tests_properties(job_mail_limits_test.spawn job_mail_limits_test.fork job_mail_limits_test.forkserver
+                     PROPERTIES RUN_SERIAL ON)

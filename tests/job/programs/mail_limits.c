@@ -194,8 +194,7 @@ static int exceed_the_cap(void)
     control.header.cmsg_type = SCM_RIGHTS;
     struct msghdr message = {
         .msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    while (sendmsg(ends[0], &message, 0) < 0) /* another test may be at the cap, and no event tells when it is not */
-        usleep(10000);
+    REQUIRE(sendmsg(ends[0], &message, 0) == 1);
     close(ends[0]);
     return ends[1];
 }
