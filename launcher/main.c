@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/exit.h"
-#include "base/files.h"
-#include "base/say.h"
 #include "doctor/doctor.h"
+#include "io/files.h"
+#include "io/say.h"
 #include "process/torchrun.h"
 #include "supervision/rendezvous.h"
 #include "supervision/supervisor.h"

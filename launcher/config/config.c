@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-#include "base/say.h"
 #include "config/arena.h"
 #include "config/precedence.h"
 #include "config/reader.h"
+#include "io/say.h"
 
 static void defaults_set(reader *self)
 {

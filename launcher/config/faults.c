@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/say.h"
+#include "io/say.h"
 
 phrase origin_text(origin where)
 {

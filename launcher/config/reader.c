@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "base/environment.h"
 #include "config/arena.h"
+#include "config/environment.h"
 
 bool reader_check(reader *self, origin where, rankrun_status status)
 {

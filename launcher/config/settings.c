@@ -4,10 +4,10 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/say.h"
 #include "base/scoped.h"
 #include "config/values.h"
 #include "config/words.h"
+#include "io/say.h"
 
 enum {
     MAX_NUMA_NODE = 1023

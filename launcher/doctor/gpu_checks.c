@@ -10,7 +10,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "doctor/checks.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 
 enum {
     SAMPLE_BYTES = 4096,
@@ -23,9 +23,9 @@ typedef struct {
     char failure[1024];
 } verdict;
 
-static rankrun_status copy_door(void *door_fd, int *copy_fd)
+static rankrun_status copy_allocator(void *allocator_fd, int *copy_fd)
 {
-    *copy_fd = fcntl(*(int *)door_fd, F_DUPFD_CLOEXEC, 0);
+    *copy_fd = fcntl(*(int *)allocator_fd, F_DUPFD_CLOEXEC, 0);
     return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the owner");
 }
 
@@ -74,7 +74,7 @@ static pid_t fork_helper(void)
 static void run_trip(const device_id *holder, const device_id *device, rankrun_policy policy, verdict *found)
 {
     int ends[2] = {-1, -1};
-    pid_t owner = message_socket_pair(ends) ? fork_helper() : -1;
+    pid_t owner = socket_pair(ends) ? fork_helper() : -1;
     if (owner == 0) {
         fd_close(&ends[0]);
         _exit(cuda_owner_serve(ends[1]));
@@ -82,7 +82,7 @@ static void run_trip(const device_id *holder, const device_id *device, rankrun_p
     fd_close(&ends[1]);
     pid_t importer = owner > 0 ? fork_helper() : -1;
     if (importer == 0) {
-        cuda_set_door(copy_door, &ends[0]);
+        cuda_set_allocator(copy_allocator, &ends[0]);
         found->has_worked = import_sample(holder, device, policy) == RANKRUN_OK;
         snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
         _exit(EXIT_SUCCESS);

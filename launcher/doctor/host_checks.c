@@ -8,7 +8,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "doctor/checks.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 #include "memory/host.h"
 #include "process/sweep.h"
 
@@ -26,13 +26,13 @@ static rankrun_status try_memfd(void)
         return status;
     scoped_fd sent_fd = made.fd;
     int ends[2];
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot make a socket pair");
     scoped_fd sender_fd = ends[0];
     scoped_fd receiver_fd = ends[1];
     scoped(fd_list_close) fd_list arrived = {.count = 0};
-    if (!message_send(sender_fd, "", 1, &(fd_list){.fds = {sent_fd}, .count = 1}, 0) ||
-        message_receive(receiver_fd, &(char){0}, 1, &arrived, 0) != 1 || arrived.count != 1)
+    if (!socket_send(sender_fd, "", 1, &(fd_list){.fds = {sent_fd}, .count = 1}, 0) ||
+        socket_receive(receiver_fd, &(char){0}, 1, &arrived, 0) != 1 || arrived.count != 1)
         return error_system("cannot pass a descriptor");
 
     region seen;

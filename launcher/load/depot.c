@@ -1,4 +1,4 @@
-/* Holds the model's segments, and makes each rank's parcel from them. */
+/* Holds the model's segments, and makes each rank's manifest from them. */
 #include "load/depot.h"
 
 #include "base/scoped.h"
@@ -80,7 +80,7 @@ uint64_t depot_missing_bytes(const depot *self)
     return bytes;
 }
 
-static int32_t lend_segment(const depot *self, int index, parcel *lent)
+static int32_t lend_segment(const depot *self, int index, manifest *lent)
 {
     if (index == PLAN_NO_SEGMENT)
         return GRANT_NO_SEGMENT;
@@ -97,16 +97,16 @@ bool depot_send(const depot *self, int local_rank, int socket_fd, message_head h
     const plan *planned = self->plan;
     const plan_class *holder = plan_class_of(planned, local_rank);
     segment segments[PLAN_MAX_RANK_SEGMENTS];
-    parcel_grant *grants = calloc(planned->group_count + 1, sizeof *grants);
+    manifest_grant *grants = calloc(planned->group_count + 1, sizeof *grants);
     if (!grants)
         return false;
-    /* The descriptors stay the depot's, so this parcel is never closed. */
-    parcel lent = {self->table_fd, holder->device, grants, planned->group_count, segments, 0};
+    /* The descriptors stay the depot's, so this manifest is never closed. */
+    manifest lent = {self->table_fd, holder->device, grants, planned->group_count, segments, 0};
     for (size_t group = 0; group < planned->group_count; group++) {
         plan_grant grant = plan_grant_of(planned, holder, group);
-        grants[group] = (parcel_grant){grant.offset_bytes, lend_segment(self, grant.segment, &lent), grant.policy};
+        grants[group] = (manifest_grant){grant.offset_bytes, lend_segment(self, grant.segment, &lent), grant.policy};
     }
-    bool sent = parcel_send(&lent, socket_fd, head);
+    bool sent = manifest_send(&lent, socket_fd, head);
     int saved = errno;
     free(grants);
     errno = saved;

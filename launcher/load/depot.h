@@ -1,7 +1,7 @@
 /* Holds the model's segments from the moment the loader sends them until no rank can need them any more. */
 #pragma once
 
-#include "ipc/parcel.h"
+#include "ipc/manifest.h"
 #include "plan/plan.h"
 
 /* All zeros is a closed depot. */
@@ -30,7 +30,7 @@ segment depot_snapshot(const depot *self);
 /* How much the loader has to make. */
 uint64_t depot_missing_bytes(const depot *self);
 
-/* Sends a waiting rank its parcel. Returns false with errno set. */
+/* Sends a waiting rank its manifest. Returns false with errno set. */
 bool depot_send(const depot *self, int local_rank, int socket_fd, message_head head);
 
 /* The rank has taken the model, or never will. Call it once for each rank of an attempt. */

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "format/read.h"
+#include "io/say.h"
 #include "ipc/in_flight.h"
 
 enum {
@@ -18,7 +18,7 @@ typedef struct {
     const setup *job;
     segment snapshot;
     int socket_fd;
-    int door_fd;
+    int allocator_fd;
     _Atomic uint64_t done_bytes;
 } loader;
 
@@ -28,13 +28,13 @@ static void count_progress(uint64_t more_bytes, void *context)
     message_head news = message_head_of(MESSAGE_PROGRESS, 0);
     news.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
     if (news.serial % PROGRESS_STEP_BYTES < more_bytes)
-        message_send(self->socket_fd, &news, sizeof news, NULL, MSG_DONTWAIT);
+        socket_send(self->socket_fd, &news, sizeof news, NULL, MSG_DONTWAIT);
 }
 
-static rankrun_status open_door(void *context, int *door_fd)
+static rankrun_status open_allocator(void *context, int *allocator_fd)
 {
-    *door_fd = fcntl(((loader *)context)->door_fd, F_DUPFD_CLOEXEC, 0);
-    return *door_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
+    *allocator_fd = fcntl(((loader *)context)->allocator_fd, F_DUPFD_CLOEXEC, 0);
+    return *allocator_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
 }
 
 /* Lists the segment's groups that the snapshot has, unless it is the snapshot. The others get an offset. */
@@ -94,7 +94,7 @@ static rankrun_status hand_over(const loader *self, int index, const segment *ma
 {
     segment_message news = {message_head_of(MESSAGE_SEGMENT, index), made->info};
     in_flight_wait wait = {0};
-    while (!message_send(self->socket_fd, &news, sizeof news, &(fd_list){{made->fd}, 1}, 0)) {
+    while (!socket_send(self->socket_fd, &news, sizeof news, &(fd_list){{made->fd}, 1}, 0)) {
         if (errno != ETOOMANYREFS)
             return error_system("cannot hand the model over");
         if (in_flight_should_report(&wait))
@@ -120,11 +120,11 @@ static rankrun_status load_segment(loader *self, int index)
     return status;
 }
 
-int loader_run(const setup *job, segment snapshot, int socket_fd, int door_fd)
+int loader_run(const setup *job, segment snapshot, int socket_fd, int allocator_fd)
 {
-    loader self = {.job = job, .snapshot = snapshot, .socket_fd = socket_fd, .door_fd = door_fd};
-    cuda_set_door(open_door, &self);
-    for (size_t i = 0; door_fd >= 0 && i < job->plan.segment_count; i++) {
+    loader self = {.job = job, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
+    cuda_set_allocator(open_allocator, &self);
+    for (size_t i = 0; allocator_fd >= 0 && i < job->plan.segment_count; i++) {
         if (job->plan.segments[i].ordinal != RANKRUN_CPU)
             cuda_warm_up(&job->plan.segments[i].device);
     }
@@ -137,6 +137,6 @@ int loader_run(const setup *job, segment snapshot, int socket_fd, int door_fd)
     if (status == RANKRUN_OK)
         return EXIT_SUCCESS;
     error_message failure = protocol_error(status);
-    message_send(socket_fd, &failure, sizeof failure, NULL, 0);
+    socket_send(socket_fd, &failure, sizeof failure, NULL, 0);
     return EXIT_LAUNCHER_FAILED;
 }

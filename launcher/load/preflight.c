@@ -8,7 +8,7 @@
 #include "base/scoped.h"
 #include "base/size.h"
 #include "collectives/collectives.h"
-#include "ipc/board.h"
+#include "ipc/control_block.h"
 #include "output/output.h"
 #include "process/executable.h"
 #include "process/python.h"
@@ -42,7 +42,7 @@ void preflight_check_descriptors(const plan *job, faults *found)
 /* Shared memory is a file to the kernel. */
 void preflight_check_file_size(const plan *job, faults *found)
 {
-    uint64_t largest_bytes = board_size_bytes(&(board_shape){
+    uint64_t largest_bytes = control_block_size_bytes(&(node_shape){
         .local_size = job->local_size,
         .rules_bytes = job->rules_bytes,
         .collective_bytes = collectives_area_bytes(job->local_size),

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "load/preflight.h"
 #include "process/installation.h"
 

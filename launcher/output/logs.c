@@ -6,12 +6,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/files.h"
 #include "base/io.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/text.h"
-#include "base/writable.h"
+#include "io/files.h"
+#include "io/say.h"
+#include "io/writable.h"
 
 enum {
     RUN_NAME_BYTES = 200,

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/text.h"
+#include "io/say.h"
 #include "output/prefix.h"
 #include "output/progress.h"
 #include "output/stream.h"

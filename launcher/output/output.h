@@ -4,8 +4,8 @@
  * it inherited from here, or a rank would not notice that its reader is gone. */
 #pragma once
 
-#include "base/loop.h"
 #include "config/config.h"
+#include "io/loop.h"
 #include "output/tracebacks.h"
 
 typedef struct output output;

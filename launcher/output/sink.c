@@ -10,11 +10,11 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/files.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/size.h"
 #include "base/wait.h"
+#include "io/files.h"
+#include "io/say.h"
 
 enum {
     FULL_BYTES = 128 << 10,

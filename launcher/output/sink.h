@@ -1,7 +1,7 @@
 /* Writes to the launcher's stdout or stderr without ever waiting for the reader. */
 #pragma once
 
-#include "base/loop.h"
+#include "io/loop.h"
 #include "output/buffer.h"
 
 /* Other processes share the descriptor's flags, so O_NONBLOCK must not be set on it. These are the ways round that. */

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "base/lost_peer.h"
 #include "base/scoped.h"
 #include "base/size.h"
 #include "output/tail.h"
+#include "workarounds/workarounds.h"
 
 enum {
     LINE_BYTES = 1024

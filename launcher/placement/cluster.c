@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/environment.h"
+#include "config/environment.h"
 #include "placement/engine.h"
 
 enum {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/environment.h"
 #include "base/scoped.h"
+#include "config/environment.h"
 #include "placement/engine.h"
 
 #define OUTER_PREFIX "RANKRUN_OUTER_"

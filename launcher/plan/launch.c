@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/argument.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "plan/launch_env.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Prints the plan as JSON. Jansson's "o" and *_new() take NULL for a failure, so one check at the top sees them all. */
-#include "base/json_text.h"
+#include "io/json_text.h"
 #include "plan/plan.h"
 #include "plan/print.h"
 

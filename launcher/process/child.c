@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 
 /* What a child that shares the supervisor's memory leaves for it. */
 typedef struct {

@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
-#include "ipc/message.h"
+#include "io/say.h"
+#include "ipc/socket.h"
 #include "placement/engine.h"
 #include "plan/launch_torchrun.h"
 #include "process/child.h"
@@ -38,7 +38,7 @@ void torchrun_check(const cluster *place, faults *found)
 static rankrun_status open_streams(torchrun *self, bool is_shown, int *worker_end)
 {
     int ends[2];
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot create a socket for torchrun");
     self->socket_fd = ends[0];
     *worker_end = ends[1];
@@ -82,7 +82,7 @@ rankrun_status torchrun_start(torchrun *self, const config *settings, const clus
 bool torchrun_accept(torchrun *self, cluster_round *round, int *worker_fd)
 {
     scoped(fd_list_close) fd_list fds = {0};
-    ssize_t size_bytes = message_receive(self->socket_fd, round, sizeof *round, &fds, MSG_DONTWAIT);
+    ssize_t size_bytes = socket_receive(self->socket_fd, round, sizeof *round, &fds, MSG_DONTWAIT);
     if (size_bytes == 0) /* torchrun is exiting */
         fd_close(&self->socket_fd);
     /* torchrun may have stopped this worker while the last attempt was ending. */
@@ -136,11 +136,11 @@ static rankrun_status report_round(int *line_fd)
     if (status != RANKRUN_OK)
         return status;
     int line[2];
-    if (!message_socket_pair(line))
+    if (!socket_pair(line))
         return error_system("cannot create a socket");
     scoped(fd_list_close) fd_list other_end = {{line[1]}, 1};
     *line_fd = line[0];
-    if (!message_send(STDIN_FILENO, &round, sizeof round, &other_end, 0))
+    if (!socket_send(STDIN_FILENO, &round, sizeof round, &other_end, 0))
         return error_system("cannot reach the rankrun that started torchrun");
     return RANKRUN_OK;
 }
@@ -153,5 +153,5 @@ int torchrun_worker_run(void)
         return EXIT_LAUNCHER_FAILED;
     }
     unsigned char exit_status;
-    return message_receive(line_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status : EXIT_LAUNCHER_FAILED;
+    return socket_receive(line_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status : EXIT_LAUNCHER_FAILED;
 }

@@ -10,10 +10,10 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
-#include "base/lost_peer.h"
 #include "base/scoped.h"
 #include "base/size.h"
 #include "format/members.h"
+#include "workarounds/workarounds.h"
 
 /* The message comes before the traceback, so the start of a long file will do. */
 #define READ_MAX_BYTES (16 * MIB)

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "placement/mask.h"
 #include "process/child.h"
 

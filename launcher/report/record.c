@@ -8,13 +8,13 @@
 #include <sys/wait.h>
 #include <time.h>
 
-#include "base/files.h"
 #include "base/io.h"
-#include "base/json_text.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
-#include "base/writable.h"
+#include "io/files.h"
+#include "io/json_text.h"
+#include "io/say.h"
+#include "io/writable.h"
 #include "process/child.h"
 #include "report/failure.h"
 

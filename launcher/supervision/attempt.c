@@ -5,9 +5,9 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "collectives/collectives.h"
+#include "io/say.h"
 #include "report/exception.h"
 #include "report/failure.h"
 #include "supervision/port.h"
@@ -30,10 +30,10 @@ void attempt_fail(supervisor *self, int exit_status)
     note_error(self, EVENT_TEMPLATE_FAILED, exit_status);
 }
 
-static rankrun_status open_board(supervisor *self)
+static rankrun_status open_control_block(supervisor *self)
 {
     const plan *planned = self->plan;
-    board_shape shape = {
+    node_shape shape = {
         .local_size = planned->local_size,
         .node_count = self->job->place.node_count,
         .node_rank = self->job->place.node_rank,
@@ -42,16 +42,16 @@ static rankrun_status open_board(supervisor *self)
         .collective_bytes = collectives_area_bytes(planned->local_size),
     };
     scoped_fd fd = -1;
-    rankrun_status status = board_create(&shape, &self->board, &fd);
+    rankrun_status status = control_block_create(&shape, &self->control_block, &fd);
     if (status != RANKRUN_OK)
         return status;
-    self->board_fd = fcntl(fd, F_DUPFD_CLOEXEC, self->link_fd);
-    if (self->board_fd < 0)
-        self->board_fd = fd_take(&fd);
-    memcpy(self->board.rules, planned->rules, planned->rules_bytes);
+    self->control_block_fd = fcntl(fd, F_DUPFD_CLOEXEC, self->link_fd);
+    if (self->control_block_fd < 0)
+        self->control_block_fd = fd_take(&fd);
+    memcpy(self->control_block.rules, planned->rules, planned->rules_bytes);
     for (int i = 0; i < planned->local_size; i++) {
-        self->board.seats[i].rules_offset_bytes = plan_class_of(planned, i)->rules_offset_bytes;
-        self->board.seats[i].device = plan_class_of(planned, i)->device;
+        self->control_block.slots[i].rules_offset_bytes = plan_class_of(planned, i)->rules_offset_bytes;
+        self->control_block.slots[i].device = plan_class_of(planned, i)->device;
     }
     return RANKRUN_OK;
 }
@@ -101,7 +101,7 @@ static rankrun_status open_attempt(supervisor *self)
     if (status == RANKRUN_OK && !self->depot.plan)
         status = depot_open(&self->depot, self->plan);
     if (status == RANKRUN_OK)
-        status = open_board(self);
+        status = open_control_block(self);
     if (status == RANKRUN_OK)
         status = open_exception_log(self);
     if (status == RANKRUN_OK)
@@ -201,6 +201,6 @@ void attempt_end(supervisor *self)
         free(memory_take(&self->ranks[i].fault));
     }
     spool_close(&self->spool);
-    board_close(&self->board);
-    fd_close(&self->board_fd);
+    control_block_close(&self->control_block);
+    fd_close(&self->control_block_fd);
 }

@@ -117,7 +117,7 @@ static lifecycle_event describe_exit(supervisor *self, int local_rank)
 static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
 {
     rank_outcome *rank = &self->ranks[local_rank];
-    int missed = (int)atomic_load(&self->board.seats[local_rank].missed_peer) - 1;
+    int missed = (int)atomic_load(&self->control_block.slots[local_rank].missed_peer) - 1;
     bool was_told = missed >= 0 && missed < self->plan->local_size;
     rank->has_ended = true;
     rank->wait_status = wait_status;
@@ -128,7 +128,7 @@ static void on_rank_exited(supervisor *self, int local_rank, int wait_status)
     /* The spool has no room for bundles whose receivers are still to be started, so start_finish() reads those. */
     if (!self->is_starting || wait_status != 0)
         service_close(&self->links[local_rank]);
-    board_depart(&self->board, local_rank, SEAT_EXITED);
+    control_block_depart(&self->control_block, local_rank, SLOT_EXITED);
     output_rank_exited(self->output, local_rank);
     note_exception(self, rank);
     lifecycle_step(&self->life, describe_exit(self, local_rank));

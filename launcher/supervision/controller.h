@@ -7,7 +7,7 @@
  * A rank's failure does not stop the others until the controller says so. */
 #pragma once
 
-#include "base/loop.h"
+#include "io/loop.h"
 #include "load/setup.h"
 #include "report/outcome.h"
 #include "supervision/lifecycle.h"

@@ -7,9 +7,9 @@
 
 #include "base/exit.h"
 #include "base/openmp.h"
-#include "base/say.h"
 #include "base/scoped.h"
-#include "ipc/letter.h"
+#include "io/say.h"
+#include "ipc/message.h"
 #include "supervision/state.h"
 
 enum {
@@ -54,7 +54,7 @@ void forking_release_ranks(supervisor *self)
         return;
     template->custody = CUSTODY_RELEASING;
     message_head end = message_head_of(MESSAGE_FORKS_END, 0);
-    if (!message_send(template->socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT))
+    if (!socket_send(template->socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT))
         forking_dismiss(self);
 }
 
@@ -177,7 +177,7 @@ static void let_all_go(supervisor *self, int thread_count)
     start_finish(self);
 }
 
-static void on_message(supervisor *self, const letter *news)
+static void on_message(supervisor *self, const message *news)
 {
     template_link *template = &self->template;
     message_kind kind = news->head->kind;
@@ -207,8 +207,8 @@ void forking_read(supervisor *self)
 {
     template_link *template = &self->template;
     while (template->socket.fd >= 0) {
-        scoped(letter_close) letter news;
-        rankrun_status status = letter_take(template->socket.fd, MSG_DONTWAIT, &news);
+        scoped(message_close) message news;
+        rankrun_status status = message_take(template->socket.fd, MSG_DONTWAIT, &news);
         if (status == RANKRUN_OK && !news.head)
             return;
         if (status == RANKRUN_OK) {
@@ -250,7 +250,7 @@ static void start_template(supervisor *self)
     scoped(start_close_kit)
         rank_kit kit = {.control_fd = -1, .streams = {reads_stdin ? STDIN_FILENO : self->null_fd, -1, -1}};
     int ends[2] = {-1, -1};
-    bool is_linked = message_socket_pair(ends);
+    bool is_linked = socket_pair(ends);
     template->socket.fd = ends[0];
     kit.control_fd = ends[1];
     rankrun_status status = is_linked && loop_watch(&self->loop, &template->socket, EPOLLIN)
@@ -280,8 +280,9 @@ static bool send_kit(const supervisor *self, int local_rank, const rank_kit *kit
     char *next = (char *)(request + 1);
     for (size_t i = 0; i < kit->env.count; i++)
         next = stpcpy(next, kit->env.entries[i]) + 1;
-    fd_list fds = {{kit->streams[0], kit->streams[1], kit->streams[2], kit->control_fd, self->board_fd}, FORK_FD_COUNT};
-    bool sent = message_send(self->template.socket.fd, request, size_bytes, &fds, MSG_DONTWAIT);
+    fd_list fds = {{kit->streams[0], kit->streams[1], kit->streams[2], kit->control_fd, self->control_block_fd},
+                   FORK_FD_COUNT};
+    bool sent = socket_send(self->template.socket.fd, request, size_bytes, &fds, MSG_DONTWAIT);
     int saved = errno;
     free(request);
     errno = saved;
@@ -302,7 +303,7 @@ static rankrun_status send_request(supervisor *self)
     int local_rank = self->started_count;
     if (local_rank == self->plan->local_size) {
         message_head end = message_head_of(MESSAGE_FORKS_END, !self->front->is_subreaper);
-        bool sent = message_send(self->template.socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT);
+        bool sent = socket_send(self->template.socket.fd, &end, sizeof end, NULL, MSG_DONTWAIT);
         return sent ? RANKRUN_OK : error_system("cannot reach the template");
     }
     scoped(start_close_kit) rank_kit kit;

@@ -13,11 +13,11 @@
 
 #include "base/exit.h"
 #include "base/io.h"
-#include "base/loop.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
-#include "ipc/message.h"
+#include "io/loop.h"
+#include "io/say.h"
+#include "ipc/socket.h"
 #include "process/child.h"
 #include "process/procfs.h"
 #include "process/sweep.h"
@@ -115,7 +115,7 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
 
     int line[2], wake[2];
     int refusal = sweep_become_subreaper();
-    if (!message_socket_pair(line) || !open_wake_pipe(wake))
+    if (!socket_pair(line) || !open_wake_pipe(wake))
         return error_system("cannot set up supervision");
     self->supervisor = fork();
     if (self->supervisor < 0)
@@ -141,7 +141,7 @@ rankrun_status guardian_fork(const config *settings, guardian *self)
 static void relay(const guardian *self, int signal_number)
 {
     unsigned char byte = (unsigned char)signal_number;
-    message_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
+    socket_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
 }
 
 static void let_through(int signal_number)

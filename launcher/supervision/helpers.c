@@ -2,8 +2,8 @@
 #include <sys/socket.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "load/loader.h"
 #include "supervision/state.h"
 
@@ -11,8 +11,8 @@ static void announce_model(supervisor *self, model_state state)
 {
     loop_drop(&self->loop, &self->loader_socket);
     output_progress_end(self->output);
-    atomic_store(&self->board.header->model, state);
-    bell_ring(&self->board.header->news);
+    atomic_store(&self->control_block.header->model, state);
+    futex_event_notify(&self->control_block.header->news);
 }
 
 static void fail_load(supervisor *self)
@@ -22,24 +22,24 @@ static void fail_load(supervisor *self)
     announce_model(self, MODEL_FAILED);
 }
 
-static rankrun_status store_segment(supervisor *self, letter *news)
+static rankrun_status store_segment(supervisor *self, message *news)
 {
-    const segment_message *message = (const segment_message *)news->head;
+    const segment_message *received = (const segment_message *)news->head;
     segment loaded;
-    if (news->size_bytes != sizeof *message || (size_t)message->head.value >= self->depot.segment_count)
+    if (news->size_bytes != sizeof *received || (size_t)received->head.value >= self->depot.segment_count)
         return protocol_mismatch();
-    loaded.info = message->info;
-    rankrun_status status = letter_take_fd(news, &loaded.fd);
+    loaded.info = received->info;
+    rankrun_status status = message_take_fd(news, &loaded.fd);
     if (status == RANKRUN_OK)
-        depot_store(&self->depot, (size_t)message->head.value, loaded);
+        depot_store(&self->depot, (size_t)received->head.value, loaded);
     return status;
 }
 
 static void read_loader(supervisor *self)
 {
     while (self->loader_socket.fd >= 0) {
-        scoped(letter_close) letter news;
-        rankrun_status status = letter_take(self->loader_socket.fd, MSG_DONTWAIT, &news);
+        scoped(message_close) message news;
+        rankrun_status status = message_take(self->loader_socket.fd, MSG_DONTWAIT, &news);
         if (status == RANKRUN_E_PEER_GONE) /* its exit will tell why */
             loop_drop(&self->loop, &self->loader_socket);
         if (status == RANKRUN_E_PEER_GONE || (status == RANKRUN_OK && !news.head))
@@ -70,15 +70,15 @@ static void on_loader_readable(void *context, uint32_t events)
 static rankrun_status start_loader(supervisor *self)
 {
     int ends[2];
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot link to the loader");
     self->loader_socket = (watch){.fd = ends[0], .ready = on_loader_readable, .context = self};
     scoped_fd loader_end = ends[1];
     segment snapshot = depot_snapshot(&self->depot);
-    int kept[] = {loader_end, snapshot.fd, self->door_fd};
+    int kept[] = {loader_end, snapshot.fd, self->allocator_fd};
     pid_t pid = child_fork_helper(kept, COUNT_OF(kept));
     if (pid == 0)
-        _exit(loader_run(self->job, snapshot, loader_end, self->door_fd));
+        _exit(loader_run(self->job, snapshot, loader_end, self->allocator_fd));
     if (pid < 0 || !loop_watch(&self->loop, &self->loader_socket, EPOLLIN))
         return error_system("cannot start the loader");
     self->loader_pid = pid;
@@ -93,7 +93,7 @@ rankrun_status helpers_load(supervisor *self)
         return RANKRUN_OK;
     bool may_restart = self->life.attempt < self->life.max_restarts;
     depot_begin_attempt(&self->depot, may_restart);
-    atomic_store(&self->board.header->model, self->depot.missing > 0 ? MODEL_LOADING : MODEL_READY);
+    atomic_store(&self->control_block.header->model, self->depot.missing > 0 ? MODEL_LOADING : MODEL_READY);
     rankrun_status status =
         self->depot.missing > 0 && self->plan->gpu_count > 0 ? helpers_need_owner(self) : RANKRUN_OK;
     if (status == RANKRUN_OK && self->depot.missing > 0)
@@ -105,10 +105,10 @@ rankrun_status helpers_load(supervisor *self)
 
 rankrun_status helpers_need_owner(supervisor *self)
 {
-    if (self->door_fd >= 0)
+    if (self->allocator_fd >= 0)
         return RANKRUN_OK;
     int ends[2];
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot link to the GPU owner");
     scoped_fd clients_end = ends[0];
     scoped_fd owner_end = ends[1];
@@ -122,7 +122,7 @@ rankrun_status helpers_need_owner(supervisor *self)
     if (pid < 0)
         return error_system("cannot start the GPU owner");
     self->owner_pid = pid;
-    self->door_fd = fd_take(&clients_end);
+    self->allocator_fd = fd_take(&clients_end);
     return RANKRUN_OK;
 }
 
@@ -132,7 +132,7 @@ void helpers_exited(supervisor *self, pid_t pid, int wait_status)
     if (pid == self->loader_pid) {
         self->loader_pid = 0;
         read_loader(self);
-        if (is_needed && atomic_load(&self->board.header->model) == MODEL_LOADING) {
+        if (is_needed && atomic_load(&self->control_block.header->model) == MODEL_LOADING) {
             error_format("the loader (pid %d) %s%s", pid, child_ending_text(wait_status).text,
                          children_was_out_of_memory(self, wait_status) ? ": the kernel ran out of memory" : "");
             fail_load(self);
@@ -155,5 +155,5 @@ void helpers_dismiss(supervisor *self)
 {
     if (self->loader_socket.fd >= 0)
         announce_model(self, MODEL_FAILED);
-    fd_close(&self->door_fd);
+    fd_close(&self->allocator_fd);
 }

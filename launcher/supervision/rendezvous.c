@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "base/wait.h"
-#include "ipc/message.h"
+#include "io/say.h"
+#include "ipc/socket.h"
 #include "output/sink.h"
 #include "process/child.h"
 #include "process/installation.h"
@@ -64,7 +64,7 @@ typedef struct {
 
 static void send_byte(int fd, int value)
 {
-    message_send(fd, &(unsigned char){(unsigned char)value}, 1, NULL, MSG_DONTWAIT);
+    socket_send(fd, &(unsigned char){(unsigned char)value}, 1, NULL, MSG_DONTWAIT);
 }
 
 static bool has_timed_out(const rendezvous *self)
@@ -195,7 +195,7 @@ static bool begin_attempt(rendezvous *self)
     int line[2];
     if (!torchrun_accept(&self->agent, &self->round, &self->worker_fd))
         return false;
-    pid_t pid = message_socket_pair(line) ? fork() : -1;
+    pid_t pid = socket_pair(line) ? fork() : -1;
     if (pid < 0) {
         error_format_errno("cannot start the supervisor");
         note_error(self);
@@ -260,7 +260,7 @@ static void send_summary(int line_fd, const record *report)
         summary.result = ATTEMPT_FAILED;
     if (say_loss_at(0))
         snprintf(summary.loss, sizeof summary.loss, "%s", say_loss_at(0));
-    message_send(line_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
+    socket_send(line_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
 }
 
 /* In the forked process. */

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "supervision/state.h"
 
 enum {
@@ -41,32 +41,32 @@ static void drop_queued_bundles(rank_link *link)
     link->has_inbox = false;
     const inbox_ends *ends = &link->inbox;
     if (shutdown(ends->read_fd, SHUT_RD) == 0) {
-        while (message_discard(ends->read_fd))
+        while (socket_discard(ends->read_fd))
             continue;
     }
     close(ends->read_fd);
     close(ends->write_fd);
-    board_count_in_flight(&owner->board, link->local_rank,
-                          -atomic_load(&owner->board.seats[link->local_rank].in_flight));
+    control_block_count_in_flight(&owner->control_block, link->local_rank,
+                                  -atomic_load(&owner->control_block.slots[link->local_rank].in_flight));
 }
 
 static bool send_fd(const rank_link *link, message_head head, int fd)
 {
-    return message_send(link->control.fd, &head, sizeof head, &(fd_list){{fd}, 1}, MSG_DONTWAIT);
+    return socket_send(link->control.fd, &head, sizeof head, &(fd_list){{fd}, 1}, MSG_DONTWAIT);
 }
 
 /* An inbox is only the quicker way. So there is none unless descriptors are plentiful, here and in flight. */
 static bool open_inbox(rank_link *receiver)
 {
-    const board *shared = &receiver->owner->board;
+    const control_block *shared = &receiver->owner->control_block;
     int pair[2];
-    if (atomic_load(&shared->header->in_flight) >= IN_FLIGHT_PER_JOB || !message_socket_pair(pair))
+    if (atomic_load(&shared->header->in_flight) >= IN_FLIGHT_PER_JOB || !socket_pair(pair))
         return false;
     scoped_fd read_fd = pair[0];
     scoped_fd write_fd = pair[1];
     if ((rlim_t)write_fd > descriptor_limit() / 2 || !send_fd(receiver, message_head_of(MESSAGE_INBOX, 0), read_fd))
         return false;
-    board_count_in_flight(shared, receiver->local_rank, 1);
+    control_block_count_in_flight(shared, receiver->local_rank, 1);
     receiver->inbox = (inbox_ends){fd_take(&read_fd), fd_take(&write_fd)};
     receiver->has_inbox = true;
     return true;
@@ -77,16 +77,16 @@ static bool send_outbox(rank_link *sender, message_head request)
 {
     supervisor *owner = sender->owner;
     rank_link *receiver = is_local_rank(owner, request.value) ? &owner->links[request.value] : NULL;
-    bool sent = receiver && receiver->control.fd >= 0 && !board_is_gone(&owner->board, request.value) &&
+    bool sent = receiver && receiver->control.fd >= 0 && !control_block_is_gone(&owner->control_block, request.value) &&
                 (receiver->has_inbox || open_inbox(receiver)) && send_fd(sender, request, receiver->inbox.write_fd);
     errno = EAGAIN;
     return sent;
 }
 
-bool service_tell(const rank_link *link, const void *message, size_t size_bytes)
+bool service_tell(const rank_link *link, const void *incoming, size_t size_bytes)
 {
     int fd = link->control.fd;
-    if (fd < 0 || message_send(fd, message, size_bytes, NULL, MSG_DONTWAIT) || errno == EPIPE || errno == ECONNRESET)
+    if (fd < 0 || socket_send(fd, incoming, size_bytes, NULL, MSG_DONTWAIT) || errno == EPIPE || errno == ECONNRESET)
         return true;
     shutdown(fd, SHUT_WR);
     return false;
@@ -108,10 +108,10 @@ static void answer(rank_link *link, message_head request)
         sent = send_outbox(link, request);
     else if (request.kind == MESSAGE_MODEL && link->wants_model && owner->depot.missing == 0)
         sent = depot_send(&owner->depot, link->local_rank, link->control.fd, request);
-    else if (request.kind != MESSAGE_DOOR)
+    else if (request.kind != MESSAGE_ALLOCATOR)
         status = protocol_mismatch();
     else if ((status = helpers_need_owner(owner)) == RANKRUN_OK)
-        sent = send_fd(link, request, owner->door_fd);
+        sent = send_fd(link, request, owner->allocator_fd);
 
     if (status != RANKRUN_OK) {
         send_error(link, request, status);
@@ -141,7 +141,7 @@ static void on_lifeline_closed(void *context, uint32_t events)
     (void)events;
     rank_link *link = context;
     service_close(link);
-    board_depart(&link->owner->board, link->local_rank, SEAT_EXITED);
+    control_block_depart(&link->owner->control_block, link->local_rank, SLOT_EXITED);
 }
 
 static void drop_lifeline(rank_link *link)
@@ -164,21 +164,21 @@ static void fail_to_spool(rank_link *link)
     attempt_break(link->owner, EXIT_LAUNCHER_FAILED);
 }
 
-static void spool_bundle(rank_link *link, message_head *message, size_t size_bytes, fd_list *fds)
+static void spool_bundle(rank_link *link, message_head *incoming, size_t size_bytes, fd_list *fds)
 {
     supervisor *owner = link->owner;
-    int receiver = message->value;
-    atomic_fetch_sub(&owner->board.header->spooling, (int32_t)fds->count);
-    atomic_store(&owner->board.seats[link->local_rank].is_spooling, false);
-    if (!is_local_rank(owner, receiver) || board_is_gone(&owner->board, receiver) || fds->count == 0)
+    int receiver = incoming->value;
+    atomic_fetch_sub(&owner->control_block.header->spooling, (int32_t)fds->count);
+    atomic_store(&owner->control_block.slots[link->local_rank].is_spooling, false);
+    if (!is_local_rank(owner, receiver) || control_block_is_gone(&owner->control_block, receiver) || fds->count == 0)
         return;
-    message->kind = MESSAGE_BUNDLE;
-    message->value = link->local_rank;
+    incoming->kind = MESSAGE_BUNDLE;
+    incoming->value = link->local_rank;
     bool is_full = (rlim_t)fds->fds[fds->count - 1] + SPARE_FDS >= descriptor_limit();
-    rankrun_status status =
-        spool_add(&owner->spool, &owner->board, receiver, &owner->links[receiver].control.fd, message, size_bytes, fds);
-    spool_deliver(&owner->spool, &owner->board, receiver, link->local_rank);
-    if (status != RANKRUN_OK || (is_full && spool_offload(&owner->spool, &owner->board) != RANKRUN_OK))
+    rankrun_status status = spool_add(&owner->spool, &owner->control_block, receiver,
+                                      &owner->links[receiver].control.fd, incoming, size_bytes, fds);
+    spool_deliver(&owner->spool, &owner->control_block, receiver, link->local_rank);
+    if (status != RANKRUN_OK || (is_full && spool_offload(&owner->spool, &owner->control_block) != RANKRUN_OK))
         fail_to_spool(link);
 }
 
@@ -194,21 +194,21 @@ static void warn_of_stall(rank_link *link)
 typedef union {
     message_head head;
     fault_message fault;
-    char parcel[PARCEL_MAX_BYTES];
+    char manifest[MANIFEST_MAX_BYTES];
 } rank_message;
 
-static void act_on(rank_link *link, rank_message *message, size_t size_bytes, fd_list *fds)
+static void act_on(rank_link *link, rank_message *incoming, size_t size_bytes, fd_list *fds)
 {
     supervisor *owner = link->owner;
-    message_head head = message->head;
+    message_head head = incoming->head;
     if (head.kind == MESSAGE_SPOOL) {
-        spool_bundle(link, &message->head, size_bytes, fds);
+        spool_bundle(link, &incoming->head, size_bytes, fds);
     } else if (head.kind == MESSAGE_FETCH && is_local_rank(owner, head.value)) {
-        spool_deliver(&owner->spool, &owner->board, link->local_rank, head.value);
+        spool_deliver(&owner->spool, &owner->control_block, link->local_rank, head.value);
     } else if (head.kind == MESSAGE_STALLED) {
         warn_of_stall(link);
-    } else if (head.kind == MESSAGE_FAULT && size_bytes == sizeof message->fault) {
-        note_fault(link, &message->fault);
+    } else if (head.kind == MESSAGE_FAULT && size_bytes == sizeof incoming->fault) {
+        note_fault(link, &incoming->fault);
     } else if (head.kind == MESSAGE_LIFELINE && fds->count == 1) {
         hold_lifeline(link, fd_take(&fds->fds[0]));
     } else if (head.kind == MESSAGE_UNBOUND) {
@@ -225,30 +225,30 @@ static void act_on(rank_link *link, rank_message *message, size_t size_bytes, fd
     }
 }
 
-/* As message_receive(), but if the descriptors do not fit it first makes room for them. */
-static ssize_t receive_message(rank_link *link, rank_message *message, fd_list *fds)
+/* As socket_receive(), but if the descriptors do not fit it first makes room for them. */
+static ssize_t receive_message(rank_link *link, rank_message *incoming, fd_list *fds)
 {
     int fd = link->control.fd;
-    if (message_receive(fd, message, sizeof *message, fds, MSG_DONTWAIT | MSG_PEEK) < 0 && errno == EMFILE)
-        spool_offload(&link->owner->spool, &link->owner->board);
+    if (socket_receive(fd, incoming, sizeof *incoming, fds, MSG_DONTWAIT | MSG_PEEK) < 0 && errno == EMFILE)
+        spool_offload(&link->owner->spool, &link->owner->control_block);
     fd_list_close(fds);
-    return message_receive(fd, message, sizeof *message, fds, MSG_DONTWAIT);
+    return socket_receive(fd, incoming, sizeof *incoming, fds, MSG_DONTWAIT);
 }
 
-/* Returns as message_receive() does. */
+/* Returns as socket_receive() does. */
 static ssize_t serve_one(rank_link *link)
 {
-    static rank_message message;
+    static rank_message incoming;
     scoped(fd_list_close) fd_list fds = {.count = 0};
-    ssize_t size = receive_message(link, &message, &fds);
-    if (size < 0 && errno == EMFILE && message.head.kind == MESSAGE_SPOOL) {
+    ssize_t size = receive_message(link, &incoming, &fds);
+    if (size < 0 && errno == EMFILE && incoming.head.kind == MESSAGE_SPOOL) {
         error_format_errno("the launcher is bound by the hard limit");
         fail_to_spool(link);
     }
-    if (size < (ssize_t)sizeof message.head || message.head.version != PROTOCOL_VERSION)
+    if (size < (ssize_t)sizeof incoming.head || incoming.head.version != PROTOCOL_VERSION)
         return size;
-    act_on(link, &message, (size_t)size, &fds);
-    bell_ring(&link->owner->board.seats[link->local_rank].mail);
+    act_on(link, &incoming, (size_t)size, &fds);
+    futex_event_notify(&link->owner->control_block.slots[link->local_rank].mail);
     return size;
 }
 
@@ -264,7 +264,7 @@ rankrun_status service_open(rank_link *link, int *rank_end)
 {
     int ends[2];
     fd_close(&link->control.fd);
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot create a control socket");
     link->control = (watch){.fd = ends[0], .ready = on_readable, .context = link};
     link->wants_model = link->owner->plan->has_model;

@@ -32,7 +32,7 @@ static void remove_entry(spool_queue *queue, spool_entry **link)
     free(entry);
 }
 
-rankrun_status spool_add(spool *self, const board *shared, int local_receiver, const int *socket_fd,
+rankrun_status spool_add(spool *self, const control_block *shared, int local_receiver, const int *socket_fd,
                          const message_head *message, size_t size_bytes, fd_list *fds)
 {
     if (!self->queues) {
@@ -60,23 +60,23 @@ rankrun_status spool_add(spool *self, const board *shared, int local_receiver, c
 }
 
 /* Returns whether the entry was sent. If that fails, the receiver asks again. */
-static bool send_if_wanted(const board *shared, int local_receiver, int socket_fd, const spool_entry *entry)
+static bool send_if_wanted(const control_block *shared, int local_receiver, int socket_fd, const spool_entry *entry)
 {
-    board_queue *pair = board_queue_of(shared, local_receiver, entry->message->value);
+    bundle_queue *pair = control_block_queue(shared, local_receiver, entry->message->value);
     if (atomic_load(&pair->fetch) != FETCH_ASKED || atomic_load(&pair->taken) != (uint8_t)entry->message->serial)
         return false;
     fd_list fds = {.count = entry->fd_count};
     memcpy(fds.fds, entry->fds, entry->fd_count * sizeof *entry->fds);
-    bool sent = message_send(socket_fd, entry->message, entry->size_bytes, &fds, MSG_DONTWAIT);
+    bool sent = socket_send(socket_fd, entry->message, entry->size_bytes, &fds, MSG_DONTWAIT);
     if (!sent)
         atomic_store(&pair->fetch, FETCH_REFUSED);
-    bell_ring(&shared->seats[local_receiver].mail);
+    futex_event_notify(&shared->slots[local_receiver].mail);
     return sent;
 }
 
-void spool_deliver(spool *self, const board *shared, int local_receiver, int local_sender)
+void spool_deliver(spool *self, const control_block *shared, int local_receiver, int local_sender)
 {
-    if (!self->queues || atomic_load(&board_queue_of(shared, local_receiver, local_sender)->fetch) != FETCH_ASKED)
+    if (!self->queues || atomic_load(&control_block_queue(shared, local_receiver, local_sender)->fetch) != FETCH_ASKED)
         return;
     spool_queue *queue = &self->queues[local_receiver];
     spool_entry **link = &queue->first;
@@ -100,11 +100,11 @@ static bool can_offload(const spool_queue *queue)
 }
 
 /* Returns whether any bundle is left. */
-static bool serve_queue(spool_queue *queue, const board *shared, int local_receiver)
+static bool serve_queue(spool_queue *queue, const control_block *shared, int local_receiver)
 {
     if (!can_offload(queue))
         return false;
-    bool is_gone = board_is_gone(shared, local_receiver);
+    bool is_gone = control_block_is_gone(shared, local_receiver);
     for (spool_entry **link = &queue->first; *link;) {
         if (is_gone || send_if_wanted(shared, local_receiver, *queue->socket_fd, *link))
             remove_entry(queue, link);
@@ -114,16 +114,16 @@ static bool serve_queue(spool_queue *queue, const board *shared, int local_recei
     return queue->first != NULL;
 }
 
-static _Noreturn void run_holder(spool *self, const board *shared)
+static _Noreturn void run_holder(spool *self, const control_block *shared)
 {
     for (;;) {
-        uint32_t heard = bell_listen(&shared->header->fetches);
+        uint32_t seen = futex_event_read(&shared->header->fetches);
         bool has_any = false;
         for (int i = 0; i < self->queue_count; i++)
             has_any |= serve_queue(&self->queues[i], shared, i);
         if (!has_any)
             _exit(EXIT_SUCCESS);
-        bell_wait(&shared->header->fetches, heard, NO_DEADLINE);
+        futex_event_wait(&shared->header->fetches, seen, NO_DEADLINE);
     }
 }
 
@@ -147,7 +147,7 @@ static size_t list_descriptors(const spool *self, int *fds)
     return count;
 }
 
-rankrun_status spool_offload(spool *self, const board *shared)
+rankrun_status spool_offload(spool *self, const control_block *shared)
 {
     size_t count = list_descriptors(self, NULL);
     if (count == 0)

@@ -3,9 +3,9 @@
  * more, it forks a holder: a process that inherits the bundles, delivers them, and exits. */
 #pragma once
 
-#include "ipc/board.h"
-#include "ipc/message.h"
+#include "ipc/control_block.h"
 #include "ipc/protocol.h"
+#include "ipc/socket.h"
 
 typedef struct spool_queue spool_queue;
 
@@ -19,17 +19,17 @@ typedef struct {
 
 /* Copies a MESSAGE_BUNDLE and takes its descriptors. `socket_fd` points to where the receiver's control socket is
  * kept, which is -1 while it has none. */
-rankrun_status spool_add(spool *self, const board *shared, int local_receiver, const int *socket_fd,
+rankrun_status spool_add(spool *self, const control_block *shared, int local_receiver, const int *socket_fd,
                          const message_head *message, size_t size_bytes, fd_list *fds);
 
-/* Sends the receiver the sender's next bundle, if that is here and the board says that it is wanted. */
-void spool_deliver(spool *self, const board *shared, int local_receiver, int local_sender);
+/* Sends the receiver the sender's next bundle, if that is here and the control block says that it is wanted. */
+void spool_deliver(spool *self, const control_block *shared, int local_receiver, int local_sender);
 
-/* Frees what waits for a rank. Holders do that by themselves when the board says that it is gone. */
+/* Frees what waits for a rank. Holders do that by themselves when the control block says that it is gone. */
 void spool_drop(spool *self, int local_receiver);
 
 /* Moves the bundles to a new holder, which frees their descriptors in this process. */
-rankrun_status spool_offload(spool *self, const board *shared);
+rankrun_status spool_offload(spool *self, const control_block *shared);
 
 /* Takes note of a child's exit. Returns whether it was a holder. */
 bool spool_holder_exited(spool *self, pid_t pid);

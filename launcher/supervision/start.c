@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "placement/engine.h"
 #include "process/installation.h"
 #include "process/unstartable.h"
@@ -63,7 +63,7 @@ static rankrun_status spawn_linked(supervisor *self, const launcher_link *link, 
     child_program program = {
         .argv = (char *const *)command->argv,
         .streams = {kit->streams[0], kit->streams[1], kit->streams[2]},
-        .kept_fds = {link->socket_fd, link->board_fd},
+        .kept_fds = {link->socket_fd, link->control_block_fd},
         .binding = link->role == ROLE_RANK ? plan_binding_of(self->plan, link->local_rank) : NULL,
         .caller = &self->front->caller,
     };
@@ -93,7 +93,7 @@ static int explain_exec(const supervisor *self, const rank_kit *kit, int exec_er
 
 bool start_program(supervisor *self, link_role role, int local_rank, rank_kit *kit, pid_t *pid)
 {
-    launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->board_fd : -1};
+    launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->control_block_fd : -1};
     child_start started = {0};
     rankrun_status status = dup3(kit->control_fd, self->link_fd, O_CLOEXEC) >= 0
                                 ? spawn_linked(self, &link, kit, &started)
@@ -168,6 +168,6 @@ void start_cancel(supervisor *self)
     if (self->template.stage == TEMPLATE_STARTING || self->template.stage == TEMPLATE_FORKING)
         forking_dismiss(self);
     for (int i = self->started_count; i < self->plan->local_size; i++)
-        board_depart(&self->board, i, SEAT_EXITED);
+        control_block_depart(&self->control_block, i, SLOT_EXITED);
     start_finish(self);
 }

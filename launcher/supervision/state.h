@@ -4,8 +4,8 @@
 
 #include <sys/stat.h>
 
-#include "base/loop.h"
-#include "ipc/board.h"
+#include "io/loop.h"
+#include "ipc/control_block.h"
 #include "ipc/in_flight.h"
 #include "ipc/link.h"
 #include "load/depot.h"
@@ -109,11 +109,11 @@ struct supervisor {
     int exception_log_fd; /* where Python ranks record their uncaught exceptions */
 
     /* This attempt. */
-    board board;
+    control_block control_block;
     spool spool;
     rank_link *links;
     rank_outcome *ranks;
-    int board_fd;
+    int control_block_fd;
     int started_count;
     int master_port;
     int port_claim_fd;
@@ -127,7 +127,7 @@ struct supervisor {
     uint64_t load_bytes;
     pid_t loader_pid;
     pid_t owner_pid;
-    int door_fd;
+    int allocator_fd;
 
     bool is_starting;
     bool is_suspended;

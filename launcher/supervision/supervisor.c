@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/say.h"
 #include "base/scoped.h"
+#include "io/say.h"
 #include "supervision/port.h"
 #include "supervision/state.h"
 #include "supervision/watchdog.h"
@@ -211,10 +211,10 @@ int supervisor_run(setup *job, const guardian *front, record *report)
         .plan = &job->plan,
         .front = front,
         .record = report,
-        .board_fd = -1,
+        .control_block_fd = -1,
         .exception_log_fd = -1,
         .port_claim_fd = -1,
-        .door_fd = -1,
+        .allocator_fd = -1,
         .loader_socket.fd = -1,
         .template.socket.fd = -1,
     };

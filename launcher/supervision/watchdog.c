@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/wait.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 
 void watchdog_arm(watchdog *self, int64_t after_ms)
 {
@@ -17,9 +17,9 @@ bool watchdog_has_expired(watchdog *self)
 {
     if (clock_now_ns() < self->deadline_ns)
         return false;
-    if (self->has_asked && !message_discard(self->socket_fd))
+    if (self->has_asked && !socket_discard(self->socket_fd))
         return true;
-    message_send(self->socket_fd, &(unsigned char){WATCHDOG_PING}, 1, NULL, MSG_DONTWAIT);
+    socket_send(self->socket_fd, &(unsigned char){WATCHDOG_PING}, 1, NULL, MSG_DONTWAIT);
     self->has_asked = true;
     self->deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
     return false;

@@ -15,7 +15,7 @@
 
 enum {
     SAMPLE_ONE_IN = 8,
-    PATIENCE_MS = 20000
+    HANG_TIMEOUT_MS = 20000
 };
 
 #define CALL_FACTS(function, errno_value, result) {#function, errno_value},
@@ -66,7 +66,7 @@ static bool end_leftovers(void)
 static bool ends_in_time(const process *job)
 {
     struct pollfd hang_up = {job->err_fd, 0, 0};
-    return TEMP_FAILURE_RETRY(poll(&hang_up, 1, PATIENCE_MS)) > 0;
+    return TEMP_FAILURE_RETRY(poll(&hang_up, 1, HANG_TIMEOUT_MS)) > 0;
 }
 
 static bool names_cause(const char *messages, call_kind call)

@@ -6,8 +6,8 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
-#include "cuda/toolkit/door.h"
-#include "ipc/message.h"
+#include "cuda/toolkit/allocator.h"
+#include "ipc/socket.h"
 #include "probe.h"
 #include "testbed.h"
 
@@ -199,13 +199,13 @@ static void keep_alive_in_flight_then_by_region(int policy)
     uint64_t free_bytes = testbed_settled_free_bytes(0);
     segment sent = testbed_publish(LARGE_BYTES, 7, (rankrun_policy)policy, 0);
     int ends[2];
-    ck_assert(message_socket_pair(ends));
-    ck_assert(message_send(ends[0], "x", 1, &(fd_list){.fds = {sent.fd}, .count = 1}, 0));
+    ck_assert(socket_pair(ends));
+    ck_assert(socket_send(ends[0], "x", 1, &(fd_list){.fds = {sent.fd}, .count = 1}, 0));
     fd_close(&sent.fd);
     ck_assert_uint_lt(testbed_settled_free_bytes(0), free_bytes - LARGE_BYTES / 2);
 
     fd_list arrived;
-    ck_assert_int_eq(message_receive(ends[1], &(char){0}, 1, &arrived, 0), 1);
+    ck_assert_int_eq(socket_receive(ends[1], &(char){0}, 1, &arrived, 0), 1);
     region held = testbed_attach(&(segment){arrived.fds[0], sent.info}, (rankrun_policy)policy, 0);
     fd_list_close(&arrived);
     uint64_t held_bytes = free_bytes - testbed_settled_free_bytes(0);
@@ -334,17 +334,17 @@ TEST(the_owner_refuses_an_unsound_request_and_serves_the_next)
     testbed_start_owner();
     const device_id *device = &gpus.gpus[0].device;
     segment made, refused;
-    assert_ok(door_allocate(100, RANKRUN_SHARED, device, &made));
-    assert_fails(door_allocate(0, RANKRUN_SHARED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
-    assert_fails(door_allocate(1, RANKRUN_CONFIGURED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
-    assert_fails(door_copy(&made, made.info.size_bytes, 1, RANKRUN_SHARED, device, &refused), RANKRUN_E_UNSUPPORTED,
-                 "one release");
+    assert_ok(allocator_allocate(100, RANKRUN_SHARED, device, &made));
+    assert_fails(allocator_allocate(0, RANKRUN_SHARED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
+    assert_fails(allocator_allocate(1, RANKRUN_CONFIGURED, device, &refused), RANKRUN_E_UNSUPPORTED, "one release");
+    assert_fails(allocator_copy(&made, made.info.size_bytes, 1, RANKRUN_SHARED, device, &refused),
+                 RANKRUN_E_UNSUPPORTED, "one release");
     piece outside = {.offset_bytes = 1, .size_bytes = 100, .file_fd = made.fd};
-    assert_fails(door_upload(&(contents){.size_bytes = 100, .pieces = &outside, .piece_count = 1}, RANKRUN_SHARED,
-                             device, &refused),
+    assert_fails(allocator_upload(&(contents){.size_bytes = 100, .pieces = &outside, .piece_count = 1}, RANKRUN_SHARED,
+                                  device, &refused),
                  RANKRUN_E_UNSUPPORTED, "one release");
     fd_close(&made.fd);
-    assert_ok(door_allocate(100, RANKRUN_SHARED, device, &made));
+    assert_ok(allocator_allocate(100, RANKRUN_SHARED, device, &made));
     fd_close(&made.fd);
     testbed_stop_owner();
 }

@@ -10,12 +10,12 @@
 
 #include "base/io.h"
 #include "base/scoped.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 #include "probe.h"
 
 gpu_list gpus;
 static pid_t owner_pid;
-static int door_fd = -1;
+static int allocator_fd = -1;
 
 static bool is_standin(void)
 {
@@ -77,33 +77,33 @@ void testbed_run(void (*body)(int argument), int argument)
     testbed_join(testbed_spawn(body, argument));
 }
 
-static rankrun_status open_door(void *context, int *copy_fd)
+static rankrun_status open_allocator(void *context, int *copy_fd)
 {
     (void)context;
-    *copy_fd = fcntl(door_fd, F_DUPFD_CLOEXEC, 0);
-    return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot copy the door");
+    *copy_fd = fcntl(allocator_fd, F_DUPFD_CLOEXEC, 0);
+    return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot copy the allocator socket");
 }
 
 static void serve(int owner_fd)
 {
-    fd_close(&door_fd);
+    fd_close(&allocator_fd);
     ck_assert_int_eq(cuda_owner_serve(owner_fd), 0);
 }
 
 pid_t testbed_start_owner(void)
 {
     int ends[2];
-    ck_assert(message_socket_pair(ends));
-    door_fd = ends[0];
+    ck_assert(socket_pair(ends));
+    allocator_fd = ends[0];
     owner_pid = testbed_spawn(serve, ends[1]);
     close(ends[1]);
-    cuda_set_door(open_door, NULL);
+    cuda_set_allocator(open_allocator, NULL);
     return owner_pid;
 }
 
 void testbed_stop_owner(void)
 {
-    fd_close(&door_fd);
+    fd_close(&allocator_fd);
     if (owner_pid > 0)
         testbed_join(owner_pid);
 }

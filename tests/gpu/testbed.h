@@ -25,10 +25,11 @@ pid_t testbed_spawn(void (*body)(int argument), int argument);
 void testbed_join(pid_t child);
 void testbed_run(void (*body)(int argument), int argument);
 
-/* Starts an owner and sets the door, for this process and its children. */
+/* Starts an owner and sets the allocator socket, for this process and its children. */
 pid_t testbed_start_owner(void);
 
-/* Closes the door, and checks that the owner then has nothing left to wait for, and that no rule was broken. */
+/* Closes the allocator socket, and checks that the owner then has nothing left to wait for, and that no rule was
+ * broken. */
 void testbed_stop_owner(void);
 void testbed_kill_owner(void);
 

@@ -139,7 +139,7 @@ static void assert_killed_as_stuck(process *job, pid_t supervisor, int status)
     assert_contains(job->err, "did not answer");
 }
 
-/* The two jobs run side by side, since each takes the launcher's whole patience. */
+/* The two jobs run side by side, since each lasts until the launcher gives up. */
 TEST(a_stuck_supervisor_is_killed_after_the_grace_or_a_second_interrupt)
 {
     process overdue = start_until_ready(JOB("--grace", "0", OBEY, ":ready", ":wait"), 1);

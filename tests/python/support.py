@@ -18,7 +18,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 START_METHODS = ["spawn", "fork", "forkserver"]
 
 # Only a hang takes this long.
-PATIENCE_S = 600
+HANG_TIMEOUT_S = 600
 
 
 @contextlib.contextmanager
@@ -34,7 +34,7 @@ def started(*command, env=None, **options):
 
 
 def finish(process, status=0):
-    stdout, stderr = process.communicate(timeout=PATIENCE_S)
+    stdout, stderr = process.communicate(timeout=HANG_TIMEOUT_S)
     assert process.returncode == status, f"{process.args}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import manual
-from support import PATIENCE_S, PROGRAMS, RANKRUN, ROOT, started
+from support import HANG_TIMEOUT_S, PROGRAMS, RANKRUN, ROOT, started
 
 TROUBLESHOOTING = ROOT / "docs" / "troubleshooting.md"
 NOT_PROVOKED = {"the kernel ran out of memory"}
@@ -37,7 +37,7 @@ def complaints(tmp_path_factory):
     environment = manual.furnish(folder) | {"PATH": f"{RANKRUN.parent}:{os.environ['PATH']}"}
     manual.write_model(folder / "huge.safetensors", {"w": [2**36]})
     with started("bash", PROGRAMS / "mistakes.sh", cwd=folder, env=environment, stderr=subprocess.STDOUT) as shell:
-        return shell.communicate(timeout=PATIENCE_S)[0]
+        return shell.communicate(timeout=HANG_TIMEOUT_S)[0]
 
 
 def test_troubleshooting_quotes_what_the_mistakes_bring_out(complaints):

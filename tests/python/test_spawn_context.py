@@ -20,7 +20,7 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 import rankrun
 from programs import rank_functions
 from programs.rank_functions import call, fail_in_rank_one, throw
-from support import PATIENCE_S, PROGRAMS, RANKRUN, START_METHODS, run
+from support import HANG_TIMEOUT_S, PROGRAMS, RANKRUN, START_METHODS, run
 
 
 @contextlib.contextmanager
@@ -93,7 +93,7 @@ def test_each_process_follows_its_rank_while_the_others_run(method):
         assert not multiprocessing.connection.wait(context.sentinels, 0)
 
         ranks[1].send(None)
-        assert multiprocessing.connection.wait(context.sentinels, PATIENCE_S) == [second.sentinel]
+        assert multiprocessing.connection.wait(context.sentinels, HANG_TIMEOUT_S) == [second.sentinel]
         first.join(0)
         assert [(each.is_alive(), each.exitcode) for each in context.processes] == [(True, None), (False, 0)]
         assert not context.join(0) and context.sentinels == {first.sentinel: 0}
@@ -123,13 +123,13 @@ def test_ranks_may_finish_within_the_grace_period():
         context.processes[1].join()
         threading.Timer(0.2, ranks[0].send, [None]).start()  # late enough to lose to a SIGTERM that is sent at once
         with pytest.raises(rankrun.RankError, match="rank 1 exited with status 4"):
-            context.join(grace_period=PATIENCE_S)
+            context.join(grace_period=HANG_TIMEOUT_S)
     assert [each.exitcode for each in context.processes] == [0, 4]
 
 
 @pytest.mark.parametrize("ending", ["join", "terminate"])
 def test_a_rank_that_ignores_sigterm_is_killed_after_the_grace_period(ending, monkeypatch):
-    monkeypatch.setenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(10 * PATIENCE_S))  # the launcher's own grace
+    monkeypatch.setenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(10 * HANG_TIMEOUT_S))  # the launcher's own grace
     with obedient_job() as (context, ranks):
         ask(ranks[0], rank_functions.ignore_sigterm)
         if ending == "join":

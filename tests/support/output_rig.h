@@ -1,7 +1,7 @@
 /* Runs the launcher's output side inside a test, which plays the ranks and the reader. One rig at a time. */
 #pragma once
 
-#include "base/say.h"
+#include "io/say.h"
 #include "output/output.h"
 #include "support/harness.h"
 

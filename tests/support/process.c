@@ -17,7 +17,7 @@
 #include "process/child.h"
 
 enum {
-    PATIENCE_MS = 60000,
+    HANG_TIMEOUT_MS = 60000,
     NOBODY = 65534
 };
 
@@ -97,7 +97,7 @@ static bool read_more(process *self)
     if (self->out_fd < 0 && self->err_fd < 0)
         return false;
     struct pollfd streams[] = {{self->out_fd, POLLIN, 0}, {self->err_fd, POLLIN, 0}};
-    if (TEMP_FAILURE_RETRY(poll(streams, 2, (int)test_size(PATIENCE_MS, 10L * PATIENCE_MS))) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(streams, 2, (int)test_size(HANG_TIMEOUT_MS, 10L * HANG_TIMEOUT_MS))) <= 0)
         ck_abort_msg("the process hangs\nstdout:\n%.3000s\nstderr:\n%.6000s", self->out, self->err);
     if (streams[0].revents)
         read_stream(&self->out_fd, &self->out, &self->out_bytes);
@@ -203,7 +203,7 @@ long process_read_figure(pid_t pid, const char *file, const char *label)
 void process_await_state(pid_t pid, char state)
 {
     const char *path = test_format("/proc/%d/stat", pid);
-    for (int64_t deadline_ns = deadline_after_ms(PATIENCE_MS); clock_now_ns() < deadline_ns; usleep(1000)) {
+    for (int64_t deadline_ns = deadline_after_ms(HANG_TIMEOUT_MS); clock_now_ns() < deadline_ns; usleep(1000)) {
         char line[1024];
         const char *name_end = io_read_text(path, line, sizeof line) > 0 ? strrchr(line, ')') : NULL;
         if (name_end ? name_end[2] == state : state == '\0')

@@ -13,7 +13,7 @@
 #include "support/harness.h"
 
 enum {
-    PATIENCE_MS = 30000
+    HANG_TIMEOUT_MS = 30000
 };
 
 static bool is_private;
@@ -54,7 +54,7 @@ static bool is_ours_and_stays(const char *path)
     scoped_fd removals = inotify_init1(IN_CLOEXEC);
     inotify_add_watch(removals, "/dev/shm", IN_DELETE | IN_MOVED_FROM);
     for (char events[4096]; lstat(path, &entry) == 0;) {
-        if (poll(&(struct pollfd){removals, POLLIN, 0}, 1, PATIENCE_MS) <= 0 ||
+        if (poll(&(struct pollfd){removals, POLLIN, 0}, 1, HANG_TIMEOUT_MS) <= 0 ||
             read(removals, events, sizeof events) < 0)
             return lstat(path, &entry) == 0;
     }

@@ -88,7 +88,7 @@ static void leave_one_after_another(void)
     char *message = test_format("rank %d is gone: it has exited", size - 1);
     require_fails(sum_floats(LONG_COUNT), RANKRUN_E_PEER_GONE, message);
     require_fails(collectives_barrier(group), RANKRUN_E_PEER_GONE, message);
-    require(atomic_load(&node.seats[rank].missed_peer) == (uint32_t)size);
+    require(atomic_load(&node.slots[rank].missed_peer) == (uint32_t)size);
 }
 
 TEST_BOTH_SIZES(the_rank_that_left_first_is_named, leave_one_after_another)
@@ -96,11 +96,11 @@ TEST_BOTH_SIZES(the_rank_that_left_first_is_named, leave_one_after_another)
 static void leave_after_missing_a_peer_elsewhere(void)
 {
     if (rank == 2) {
-        board_depart(&node, rank, SEAT_FINALIZED);
+        control_block_depart(&node, rank, SLOT_FINALIZED);
         wait_until_gone(0);
     } else if (rank == 1) {
         wait_until_gone(2);
-        board_report_gone(&node, rank, 2);
+        control_block_report_gone(&node, rank, 2);
     } else if (rank == 0) {
         wait_until_gone(1);
         require_fails(collectives_barrier(group), RANKRUN_E_PEER_GONE, "rank 2 is gone: it has called rankrun_final");
@@ -125,7 +125,7 @@ static void reduce_and_leave_at_once(void)
 {
     data[LONG_COUNT - 1] = 1;
     require_ok(sum_floats(LONG_COUNT));
-    board_depart(&node, rank, SEAT_FINALIZED);
+    control_block_depart(&node, rank, SLOT_FINALIZED);
     require(data[LONG_COUNT - 1] == (float)size);
 }
 
@@ -215,7 +215,7 @@ TEST(a_long_wait_sleeps_and_a_second_thread_is_refused_meanwhile)
 static bool finalise_now(void *context)
 {
     (void)context;
-    board_depart(&node, rank, SEAT_FINALIZED);
+    control_block_depart(&node, rank, SLOT_FINALIZED);
     collectives_close(group, &node);
     return false;
 }

@@ -15,7 +15,7 @@
 #define require_ok(call) require((call) == RANKRUN_OK)
 #define require_fails(call, status, part) require((call) == (status) && strstr(rankrun_last_error(), part))
 
-static board node;
+static control_block node;
 static collectives own_collectives, *const group = &own_collectives;
 static int rank, size;
 
@@ -41,19 +41,19 @@ static inline rankrun_status allreduce(void *values, size_t count, rankrun_dtype
 
 static inline void wait_until_gone(int peer)
 {
-    for (uint32_t heard = bell_listen(&node.header->news); !board_is_gone(&node, peer);
-         heard = bell_listen(&node.header->news))
-        bell_wait(&node.header->news, heard, NO_DEADLINE);
+    for (uint32_t seen = futex_event_read(&node.header->news); !control_block_is_gone(&node, peer);
+         seen = futex_event_read(&node.header->news))
+        futex_event_wait(&node.header->news, seen, NO_DEADLINE);
 }
 
 /* Each rank must return from `body`, or kill itself with SIGKILL. */
 static inline void run_ranks(int rank_count, void (*body)(void))
 {
-    static pid_t pids[BOARD_MAX_RANKS];
+    static pid_t pids[NODE_MAX_RANKS];
     size = rank_count;
-    board_shape shape = {.local_size = size, .node_count = 1, .collective_bytes = collectives_area_bytes(size)};
+    node_shape shape = {.local_size = size, .node_count = 1, .collective_bytes = collectives_area_bytes(size)};
     scoped_fd fd = -1;
-    assert_ok(board_create(&shape, &node, &fd));
+    assert_ok(control_block_create(&shape, &node, &fd));
     for (rank = 0; rank < size; rank++) {
         pids[rank] = fork();
         if (pids[rank] == 0) {
@@ -70,9 +70,9 @@ static inline void run_ranks(int rank_count, void (*body)(void))
         failures += status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
         for (int peer = 0; peer < size; peer++) {
             if (pids[peer] == ended)
-                board_depart(&node, peer, SEAT_EXITED);
+                control_block_depart(&node, peer, SLOT_EXITED);
         }
     }
-    board_close(&node);
+    control_block_close(&node);
     ck_assert_msg(failures == 0, "%d of %d ranks failed", failures, size);
 }

@@ -142,5 +142,5 @@ TEST(hundreds_of_ranks_reduce)
 TEST(the_area_grows_no_faster_than_the_ranks)
 {
     ck_assert_uint_lt(collectives_area_bytes(8), 3 * MIB);
-    ck_assert_uint_lt(collectives_area_bytes(BOARD_MAX_RANKS), BOARD_MAX_RANKS * (33 * KIB));
+    ck_assert_uint_lt(collectives_area_bytes(NODE_MAX_RANKS), NODE_MAX_RANKS * (33 * KIB));
 }

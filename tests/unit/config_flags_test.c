@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/say.h"
 #include "config_support.h"
+#include "io/say.h"
 
 TEST(what_is_not_given_has_its_default_and_no_origin)
 {

@@ -4,9 +4,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "base/files.h"
 #include "base/io.h"
 #include "base/scoped.h"
+#include "io/files.h"
 #include "output/logs.h"
 #include "support/output_rig.h"
 

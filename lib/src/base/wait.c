@@ -45,19 +45,19 @@ int64_t deadline_after_ms(int64_t timeout_ms)
                                                                               : now_ns + timeout_ms * NS_PER_MS;
 }
 
-uint32_t bell_listen(bell *self)
+uint32_t futex_event_read(futex_event *self)
 {
-    return atomic_load(&self->rings);
+    return atomic_load(&self->count);
 }
 
-void bell_ring(bell *self)
+void futex_event_notify(futex_event *self)
 {
-    atomic_fetch_add(&self->rings, 1);
+    atomic_fetch_add(&self->count, 1);
     if (atomic_load(&self->sleepers) > 0)
-        syscall(SYS_futex, &self->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+        syscall(SYS_futex, &self->count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns)
+rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadline_ns)
 {
     if (deadline_ns != NO_DEADLINE && clock_now_ns() >= deadline_ns)
         return RANKRUN_E_TIMEOUT;
@@ -66,21 +66,21 @@ rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns)
     struct timespec wake = {.tv_sec = wake_ns / NS_PER_S, .tv_nsec = wake_ns % NS_PER_S};
 
     atomic_fetch_add(&self->sleepers, 1);
-    long result = syscall(SYS_futex, &self->rings, FUTEX_WAIT_BITSET, heard, wake_ns == NO_DEADLINE ? NULL : &wake,
-                          NULL, FUTEX_BITSET_MATCH_ANY);
-    bool unrung = result < 0 && errno != EAGAIN;
+    long result = syscall(SYS_futex, &self->count, FUTEX_WAIT_BITSET, seen, wake_ns == NO_DEADLINE ? NULL : &wake, NULL,
+                          FUTEX_BITSET_MATCH_ANY);
+    bool never_notified = result < 0 && errno != EAGAIN;
     atomic_fetch_sub(&self->sleepers, 1);
 
-    if (unrung && interrupt.should_stop && interrupt.should_stop(interrupt.context))
+    if (never_notified && interrupt.should_stop && interrupt.should_stop(interrupt.context))
         return error_set(RANKRUN_E_INTERRUPTED, "the wait was interrupted");
     return RANKRUN_OK;
 }
 
 rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns)
 {
-    bell unrung = {0};
+    futex_event never_notified = {0};
     if (pause->interval_ms < LONGEST_BACKOFF_MS)
         pause->interval_ms = pause->interval_ms * 2 + 1;
     int64_t retry_ns = deadline_after_ms(pause->interval_ms);
-    return bell_wait(&unrung, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
+    return futex_event_wait(&never_notified, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
 }

@@ -19,16 +19,16 @@ int64_t deadline_after_ms(int64_t timeout_ms);
 /* A futex that may live in shared memory; all zeros is a valid one. To wait for a condition: listen, test the
  * condition, and only then wait with what was heard. Whoever changes the condition rings afterwards. */
 typedef struct {
-    _Atomic uint32_t rings;
+    _Atomic uint32_t count;
     _Atomic uint32_t sleepers;
-} bell;
+} futex_event;
 
-uint32_t bell_listen(bell *self);
-void bell_ring(bell *self);
+uint32_t futex_event_read(futex_event *self);
+void futex_event_notify(futex_event *self);
 
 /* Returns RANKRUN_OK when it is worth testing the condition again, RANKRUN_E_TIMEOUT (with no message) once the
  * deadline has passed, or RANKRUN_E_INTERRUPTED. */
-rankrun_status bell_wait(bell *self, uint32_t heard, int64_t deadline_ns);
+rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadline_ns);
 
 /* The kernel has no event for room among descriptors in flight, so that one wait wakes at growing intervals.
  * Start from {0}. */
@@ -36,9 +36,9 @@ typedef struct {
     int64_t interval_ms;
 } backoff;
 
-/* Sleeps for longer each time. Returns as bell_wait() does. */
+/* Sleeps for longer each time. Returns as futex_event_wait() does. */
 rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns);
 
-/* For language bindings: while this thread sleeps in bell_wait(), call `should_stop` after each signal and a few
+/* For language bindings: while this thread sleeps in futex_event_wait(), call `should_stop` after each signal and a few
  * times a second, and end the wait if it returns true. NULL turns that off. */
 void wait_set_interrupt(bool (*should_stop)(void *context), void *context);

@@ -103,10 +103,10 @@ bool call_conflicts(const call *self, shared_address a, shared_address b)
     return apart_bytes < call_size_bytes(self) && (apart_bytes > 0 || adds);
 }
 
-void verdict_hear(verdict *self, const call *heard, int rank)
+void verdict_hear(verdict *self, const call *seen, int rank)
 {
-    if (!self->disputed && memcmp(&self->first, heard, sizeof *heard) != 0) {
-        self->other = *heard;
+    if (!self->disputed && memcmp(&self->first, seen, sizeof *seen) != 0) {
+        self->other = *seen;
         self->other_rank = rank;
         self->disputed = DISPUTE_CALL;
     }

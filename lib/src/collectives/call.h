@@ -54,7 +54,7 @@ rankrun_status call_check(const call *self, int world_size);
 bool call_conflicts(const call *self, shared_address a, shared_address b);
 
 /* Adds one more rank's call. */
-void verdict_hear(verdict *self, const call *heard, int rank);
+void verdict_hear(verdict *self, const call *seen, int rank);
 
 /* Adds the verdict of one more node. */
 void verdict_merge(verdict *self, const verdict *node);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "collectives/node.h"
-#include "collectives/span.h"
-#include "collectives/uplink.h"
+#include "collectives/internode.h"
+#include "collectives/multi_node.h"
+#include "collectives/single_node.h"
 #include "ipc/protocol.h"
 
 enum {
@@ -15,14 +15,14 @@ enum {
 
 /* It is freed by whoever is last: collectives_close(), or the collective that was running then. */
 typedef struct {
-    board board;
-    meeting ranks;
+    control_block control_block;
+    communicator ranks;
     vector_path path;
 } state;
 
 uint64_t collectives_area_bytes(int local_size)
 {
-    return meeting_area_bytes(local_size);
+    return communicator_area_bytes(local_size);
 }
 
 static state *state_of(uintptr_t word)
@@ -30,45 +30,45 @@ static state *state_of(uintptr_t word)
     return (state *)word; // NOLINT(performance-no-int-to-ptr): a pointer and a flag must change together
 }
 
-rankrun_status collectives_open(collectives *self, const board *shared, int local_rank)
+rankrun_status collectives_open(collectives *self, const control_block *shared, int local_rank)
 {
     if (shared->shape.collective_bytes != collectives_area_bytes(shared->shape.local_size))
         return protocol_mismatch();
     state *opened = calloc(1, sizeof *opened);
     if (!opened)
         return error_no_memory();
-    opened->board = *shared;
-    meeting_open(&opened->ranks, &opened->board, local_rank);
+    opened->control_block = *shared;
+    communicator_open(&opened->ranks, &opened->control_block, local_rank);
     opened->path = vector_path_best();
     atomic_store(&self->word, (uintptr_t)opened);
-    return local_rank == 0 && shared->shape.node_count > 1 ? uplink_prepare(&opened->ranks) : RANKRUN_OK;
+    return local_rank == 0 && shared->shape.node_count > 1 ? internode_prepare(&opened->ranks) : RANKRUN_OK;
 }
 
 static void destroy(state *self)
 {
-    uplink_say_farewell(&self->ranks);
-    board_close(&self->board);
+    internode_leave(&self->ranks);
+    control_block_close(&self->control_block);
     free(self);
 }
 
-void collectives_close(collectives *self, board *shared)
+void collectives_close(collectives *self, control_block *shared)
 {
     uintptr_t word = atomic_exchange(&self->word, 0);
     if (word == 0)
-        board_close(shared);
+        control_block_close(shared);
     else if (!(word & BUSY_BIT))
         destroy(state_of(word));
-    *shared = (board){0};
+    *shared = (control_block){0};
 }
 
 static rankrun_status run_admitted(state *self, const call *own, void *data, shared_address place)
 {
     self->ranks.place = place;
     if (self->ranks.halted)
-        return meeting_report_halt(&self->ranks);
-    if (self->board.shape.node_count > 1)
-        return span_run(&self->ranks, self->path, own, data);
-    return node_run(&self->ranks, self->path, own, data);
+        return communicator_report_halt(&self->ranks);
+    if (self->control_block.shape.node_count > 1)
+        return multi_node_run(&self->ranks, self->path, own, data);
+    return single_node_run(&self->ranks, self->path, own, data);
 }
 
 /* The state is touched only between the two exchanges, while it is marked as busy. */

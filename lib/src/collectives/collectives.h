@@ -1,24 +1,24 @@
-/* Barrier, broadcast and allreduce: over the board within a node, and over MPI between nodes. */
+/* Barrier, broadcast and allreduce: over the control block within a node, and over MPI between nodes. */
 #pragma once
 
 #include "collectives/shared_address.h"
-#include "ipc/board.h"
+#include "ipc/control_block.h"
 
 /* All zeros is a closed one. As long as this memory lives, any thread may use it while another closes or opens it. */
 typedef struct {
     _Atomic uintptr_t word; /* the address of the state, plus 1 while a thread is in a collective */
 } collectives;
 
-/* What board_shape.collective_bytes must be. */
+/* What node_shape.collective_bytes must be. */
 uint64_t collectives_area_bytes(int local_size);
 
 /* Call collectives_close() whatever the result. Opening waits for nobody and starts no thread; MPI is loaded by the
  * first call that crosses nodes. */
-rankrun_status collectives_open(collectives *self, const board *shared, int local_rank);
+rankrun_status collectives_open(collectives *self, const control_block *shared, int local_rank);
 
-/* Call it after this rank's board_depart(), and in place of board_close(). It does not wait for a thread that is in a
- * collective: that one ends promptly, and the board stays mapped until then. */
-void collectives_close(collectives *self, board *shared);
+/* Call it after this rank's control_block_depart(), and in place of control_block_close(). It does not wait for a
+ * thread that is in a collective: that one ends promptly, and the control block stays mapped until then. */
+void collectives_close(collectives *self, control_block *shared);
 
 /* These check every argument after `self`, and tell the other ranks of a bad one: pass them on unchecked. Any thread
  * may call them; one that finds another at it gets an error. `root` is a rank of the whole job, and `place` is that of

@@ -68,16 +68,16 @@ rankrun_status cuda_list_gpus(UNUSED uint64_t measured_gpus, gpu_list *result)
     return refuse();
 }
 
-int cuda_owner_serve(UNUSED int door_fd)
+int cuda_owner_serve(UNUSED int allocator_fd)
 {
     return (int)refuse();
 }
 
-void cuda_set_door(UNUSED rankrun_status (*open_door)(void *context, int *door_fd), UNUSED void *context)
+void cuda_set_allocator(UNUSED rankrun_status (*open_allocator)(void *context, int *allocator_fd), UNUSED void *context)
 {
 }
 
-bool cuda_has_door(void)
+bool cuda_has_allocator(void)
 {
     return false;
 }

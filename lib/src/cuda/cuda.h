@@ -35,8 +35,8 @@ typedef struct {
 } gpu_list;
 
 /* Every call but detach() initialises CUDA in the caller, except publish() of pieces that all come from one file, in
- * a process that has a door. Each leaves the thread's current device as it was, and has finished its copies when it
- * returns. A region never needs its segment to stay open. */
+ * a process that has an allocator socket. Each leaves the thread's current device as it was, and has finished its
+ * copies when it returns. A region never needs its segment to stay open. */
 extern const backend cuda_backend;
 
 /* Lists the GPUs from a short-lived child, so that the caller can still fork processes that use CUDA. On success
@@ -47,17 +47,17 @@ rankrun_status cuda_list_gpus(uint64_t measured_gpus, gpu_list *result);
 /* Whether this process has initialised CUDA, through rankrun or not. Asking does not. */
 bool cuda_is_initialised(void);
 
-/* The owner's main function, for a forked child of a process that has not initialised CUDA. The door is a
+/* The owner's main function, for a forked child of a process that has not initialised CUDA. The allocator socket is a
  * SOCK_SEQPACKET pair whose other end all clients share. It starts CUDA at once, and returns an exit status when the
- * door and every lease have been closed; before that it may be killed only once no importer is left. After a status
- * other than 0, rankrun_last_error() says why. If CUDA cannot start, it tells that to each client. */
-int cuda_owner_serve(int door_fd);
+ * allocator socket and every lease have been closed; before that it may be killed only once no importer is left. After
+ * a status other than 0, rankrun_last_error() says why. If CUDA cannot start, it tells that to each client. */
+int cuda_owner_serve(int allocator_fd);
 
-/* Tells the back end how to reach the owner: `open_door` gives a new copy of the clients' end, which the back end
+/* Tells the back end how to reach the owner: `open_allocator` gives a new copy of the clients' end, which the back end
  * closes after each request. With NULL, as at first, the process allocates for itself, and its shared, clone and cow
  * segments are good only within it. */
-void cuda_set_door(rankrun_status (*open_door)(void *context, int *door_fd), void *context);
-bool cuda_has_door(void);
+void cuda_set_allocator(rankrun_status (*open_allocator)(void *context, int *allocator_fd), void *context);
+bool cuda_has_allocator(void);
 
 /* Has the owner get ready to use a GPU, which is slow, while the caller does something else. It does not wait, does
  * not initialise CUDA in the caller, and leaves any failure for publish() to report. */

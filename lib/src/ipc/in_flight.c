@@ -52,7 +52,7 @@ rankrun_status in_flight_sleep(in_flight_wait *self, int64_t deadline_ns)
 
 bool in_flight_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags)
 {
-    for (in_flight_wait wait = {0}; !message_send(socket_fd, data, size_bytes, fds, flags);) {
+    for (in_flight_wait wait = {0}; !socket_send(socket_fd, data, size_bytes, fds, flags);) {
         if (errno != ETOOMANYREFS)
             return false;
         if (in_flight_sleep(&wait, NO_DEADLINE) != RANKRUN_OK) {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/wait.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 
 #define IN_FLIGHT_ADVICE                                                                                               \
     "this user's processes have more descriptors in flight than \"ulimit -Hn\" allows; raise that limit, or end the "  \
@@ -34,5 +34,5 @@ rankrun_status in_flight_check(in_flight_wait *self);
 /* Sleeps until it is worth trying again. Fails at the deadline, or with NO_DEADLINE as in_flight_check() does. */
 rankrun_status in_flight_sleep(in_flight_wait *self, int64_t deadline_ns);
 
-/* As message_send(), but it waits for the count to fall for as long as in_flight_check() allows. */
+/* As socket_send(), but it waits for the count to fall for as long as in_flight_check() allows. */
 bool in_flight_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags);

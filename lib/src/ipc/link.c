@@ -14,7 +14,7 @@ enum {
     FIELD_ROLE,
     FIELD_LOCAL_RANK,
     FIELD_SOCKET,
-    FIELD_BOARD,
+    FIELD_CONTROL_BLOCK,
     FIELD_INODE,
     FIELD_COUNT
 };
@@ -29,7 +29,7 @@ phrase link_format(const launcher_link *self)
 {
     phrase value;
     snprintf(value.text, sizeof value.text, "%d:%d:%d:%d:%d:%lld", PROTOCOL_VERSION, (int)self->role, self->local_rank,
-             self->socket_fd, self->board_fd, socket_inode(self->socket_fd));
+             self->socket_fd, self->control_block_fd, socket_inode(self->socket_fd));
     return value;
 }
 
@@ -49,7 +49,7 @@ static bool parse_fields(const char *text, long long fields[FIELD_COUNT])
 
 rankrun_status link_read(launcher_link *result)
 {
-    *result = (launcher_link){.role = ROLE_NONE, .socket_fd = -1, .board_fd = -1};
+    *result = (launcher_link){.role = ROLE_NONE, .socket_fd = -1, .control_block_fd = -1};
     const char *value = getenv(LINK_VARIABLE);
     long long fields[FIELD_COUNT];
     if (!value || !*value)
@@ -57,7 +57,7 @@ rankrun_status link_read(launcher_link *result)
     if (!parse_fields(value, fields))
         return protocol_mismatch();
     *result = (launcher_link){(link_role)fields[FIELD_ROLE], (int)fields[FIELD_LOCAL_RANK], (int)fields[FIELD_SOCKET],
-                              (int)fields[FIELD_BOARD]};
+                              (int)fields[FIELD_CONTROL_BLOCK]};
     if (socket_inode(result->socket_fd) != fields[FIELD_INODE])
         return error_set(RANKRUN_E_INVALID,
                          "this process cannot reach the launcher. Either it is a child of a rank, and only the rank "

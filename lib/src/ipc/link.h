@@ -21,7 +21,7 @@ typedef struct {
     link_role role;
     int local_rank;
     int socket_fd;
-    int board_fd; /* -1 for a template */
+    int control_block_fd; /* -1 for a template */
 } launcher_link;
 
 /* The variable's value. */

@@ -1,35 +1,24 @@
-/* Messages with descriptors, over SOCK_SEQPACKET sockets. A message arrives whole or not at all. */
+/* Receives a protocol message of any size, in a way that loses nothing when descriptors or memory run out. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
-
-enum {
-    MESSAGE_MAX_FDS = 253 /* the kernel's limit */
-};
+#include "ipc/protocol.h"
+#include "ipc/socket.h"
 
 typedef struct {
-    int fds[MESSAGE_MAX_FDS];
-    size_t count;
-} fd_list;
+    message_head *head; /* the start of the message; NULL if there was none */
+    size_t size_bytes;
+    fd_list fds;
+} message;
 
-/* Closes those that have not been taken. */
-void fd_list_close(fd_list *self);
+/* Copies the next message and its descriptors, and leaves it queued for socket_discard(). With MSG_DONTWAIT in
+ * `flags`, an empty queue gives a message with no head. The end of the stream is RANKRUN_E_PEER_GONE. The message must
+ * be closed whatever the result. */
+rankrun_status message_peek(int socket_fd, int flags, message *result);
 
-bool message_socket_pair(int ends[2]);
+/* The same, and it takes the message off the queue if it succeeds. */
+rankrun_status message_take(int socket_fd, int flags, message *result);
 
-/* `fds` may be NULL. Returns false with errno set; it retries EINTR and raises no SIGPIPE. Only the hard limit
- * caps the descriptors in flight. */
-bool message_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags);
+/* Takes the one descriptor that the message should have. */
+rankrun_status message_take_fd(message *self, int *fd);
 
-/* Returns the size of the message, 0 at the end, or -1 with errno set: EMSGSIZE if the message is too large, EMFILE
- * if its descriptors do not fit. Either way it is lost, unless `flags` has MSG_PEEK. With a NULL `fds`, descriptors
- * are dropped. */
-ssize_t message_receive(int socket_fd, void *buffer, size_t capacity_bytes, fd_list *fds, int flags);
-
-/* The size of the next message, which stays queued. Returns as message_receive() does. */
-ssize_t message_next_size(int socket_fd, int flags);
-
-/* Drops the next message, with its descriptors. Returns false if there is none, or with errno set. */
-bool message_discard(int socket_fd);
+void message_close(message *self);

@@ -15,11 +15,11 @@ enum {
 typedef enum {
     /* A rank asks, and the launcher answers at once with the same kind and value. Or it refuses, with the
      * kind of the request as the serial. */
-    MESSAGE_MODEL = 1,  /* the answer is a parcel */
-    MESSAGE_OUTBOX = 2, /* value: a local rank. The answer has the socket that leads to its inbox */
-    MESSAGE_DOOR = 3,   /* the answer has the socket that leads to the GPU owner */
-    MESSAGE_BUSY = 4,   /* it cannot pass a descriptor now. value: as in the request */
-    MESSAGE_ERROR = 5,  /* value: a rankrun_status. Text follows */
+    MESSAGE_MODEL = 1,     /* the answer is a manifest */
+    MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer has the socket that leads to its inbox */
+    MESSAGE_ALLOCATOR = 3, /* the answer has the socket that leads to the GPU owner */
+    MESSAGE_BUSY = 4,      /* it cannot pass a descriptor now. value: as in the request */
+    MESSAGE_ERROR = 5,     /* value: a rankrun_status. Text follows */
 
     /* A rank tells. */
     MESSAGE_MODEL_TAKEN = 6,
@@ -37,7 +37,7 @@ typedef enum {
     MESSAGE_GO = 11,    /* a forked rank is now the supervisor's child, and may run. value: its NUMA node or -1 */
 
     /* One rank to another, through its inbox or the spool. */
-    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. serial: its number in the queue. A parcel */
+    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. serial: its number in the queue. A manifest */
 
     /* The launcher to a template. */
     MESSAGE_FORK = 13, /* value: a local rank. serial: a bit for each stream to leave as it is. Its variables follow,
@@ -89,7 +89,7 @@ enum {
     FORK_FD_STDOUT,
     FORK_FD_STDERR,
     FORK_FD_CONTROL,
-    FORK_FD_BOARD,
+    FORK_FD_CONTROL_BLOCK,
     FORK_FD_COUNT
 };
 

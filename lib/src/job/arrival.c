@@ -9,15 +9,15 @@ arrival *arrival_new(void)
 {
     arrival *self = calloc(1, sizeof *self);
     if (self)
-        self->unopened = PARCEL_EMPTY;
+        self->unopened = MANIFEST_EMPTY;
     return self;
 }
 
 void arrival_free(arrival *self)
 {
     rankrun_bundle_release(self->bundle);
-    parcel_close(&self->unopened);
-    letter_close(&self->wrapped);
+    manifest_close(&self->unopened);
+    message_close(&self->wrapped);
     free(self);
 }
 
@@ -26,17 +26,17 @@ rankrun_status arrival_open(arrival *self, const device_id *own_device)
     if (self->bundle)
         return RANKRUN_OK;
     if (self->wrapped.head) {
-        parcel_close(&self->unopened);
-        rankrun_status status = parcel_unwrap(&self->wrapped, &self->unopened);
+        manifest_close(&self->unopened);
+        rankrun_status status = manifest_parse(&self->wrapped, &self->unopened);
         if (status != RANKRUN_OK)
             return status;
-        letter_close(&self->wrapped);
+        message_close(&self->wrapped);
     }
     const device_id *theirs = &self->unopened.device;
     bool moves = !device_is_host(theirs) && !device_is_host(own_device);
     rankrun_status status = bundle_unpack(&self->unopened, moves ? own_device : theirs, &self->bundle);
     if (status == RANKRUN_OK)
-        parcel_close(&self->unopened);
+        manifest_close(&self->unopened);
     return status;
 }
 

@@ -2,15 +2,15 @@
  */
 #pragma once
 
-#include "ipc/parcel.h"
+#include "ipc/manifest.h"
 
 typedef struct arrival {
     struct arrival *next;
     int local_sender;
     uint8_t number;         /* in its queue */
     bool holds_descriptors; /* as it did when it was put on the list */
-    letter wrapped;         /* each of these three is made from the one before, which is then closed */
-    parcel unopened;
+    message wrapped;        /* each of these three is made from the one before, which is then closed */
+    manifest unopened;
     rankrun_bundle *bundle;
 } arrival;
 

@@ -124,26 +124,26 @@ static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status,
     return RANKRUN_OK;
 }
 
-static rankrun_status attach_group(rankrun_bundle *self, size_t index, const parcel *from)
+static rankrun_status attach_group(rankrun_bundle *self, size_t index, const manifest *from)
 {
-    const parcel_grant *grant = &from->grants[index];
+    const manifest_grant *grant = &from->grants[index];
     uint64_t size_bytes = self->table.group_bytes[index];
-    self->groups[index].grant = (parcel_grant){.segment = GRANT_NO_SEGMENT, .policy = grant->policy};
+    self->groups[index].grant = (manifest_grant){.segment = GRANT_NO_SEGMENT, .policy = grant->policy};
     if (size_bytes == 0)
         return RANKRUN_OK;
     /* Only shared may touch live memory: any other policy would show other ranks' writes. */
     const segment *source = grant->segment == GRANT_NO_SEGMENT ? NULL : &from->segments[grant->segment];
     if (!source || !size_within(grant->offset_bytes, size_bytes, source->info.size_bytes) ||
         (source->info.is_live != 0) != (grant->policy == RANKRUN_SHARED))
-        return parcel_damaged();
+        return manifest_damaged();
     return self->backend->attach(source, grant->offset_bytes, size_bytes, grant->policy, &self->device,
                                  &self->groups[index].memory);
 }
 
-static void keep_segments(rankrun_bundle *self, parcel *from, bool keep_readonly)
+static void keep_segments(rankrun_bundle *self, manifest *from, bool keep_readonly)
 {
     for (size_t i = 0; i < self->table.group_count; i++) {
-        parcel_grant grant = from->grants[i];
+        manifest_grant grant = from->grants[i];
         bool is_kept = grant.policy == RANKRUN_SHARED || (grant.policy == RANKRUN_READONLY && keep_readonly);
         if (!is_kept || !self->groups[i].memory.base)
             continue;
@@ -154,7 +154,7 @@ static void keep_segments(rankrun_bundle *self, parcel *from, bool keep_readonly
     }
 }
 
-rankrun_status bundle_attach(table *layout, parcel *from, const device_id *device, bool keep_readonly,
+rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
                              rankrun_bundle **result)
 {
     rankrun_bundle *self = bundle_new(layout, from->segment_count, device);
@@ -162,7 +162,7 @@ rankrun_status bundle_attach(table *layout, parcel *from, const device_id *devic
         return error_no_memory();
     rankrun_status status = RANKRUN_OK;
     if (from->grant_count != self->table.group_count)
-        status = parcel_damaged();
+        status = manifest_damaged();
     for (size_t i = 0; status == RANKRUN_OK && i < self->table.group_count; i++)
         status = attach_group(self, i, from);
     if (status == RANKRUN_OK)
@@ -183,7 +183,7 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
     return bundle_finish(self, RANKRUN_OK, result);
 }
 
-rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bundle **result)
+rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result)
 {
     table layout;
     rankrun_status status = table_import(from->table_fd, &layout);

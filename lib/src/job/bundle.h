@@ -6,13 +6,13 @@
 
 #include "format/checkpoint.h"
 #include "format/table.h"
-#include "ipc/parcel.h"
+#include "ipc/manifest.h"
 #include "job/api.h"
 
 typedef struct {
     region memory;
-    parcel_grant grant; /* its segment is GRANT_NO_SEGMENT unless the group can be passed on without a copy */
-    uint64_t inode;     /* of its segment, if that is shared host memory; otherwise 0 */
+    manifest_grant grant; /* its segment is GRANT_NO_SEGMENT unless the group can be passed on without a copy */
+    uint64_t inode;       /* of its segment, if that is shared host memory; otherwise 0 */
 } bundle_group;
 
 struct rankrun_bundle {
@@ -38,8 +38,8 @@ const backend *backend_for(const device_id *device);
 
 /* Both take the table, whatever the result. */
 
-/* Attaches each group as granted. It takes the parcel's live segments, and with `keep_readonly` the readonly ones. */
-rankrun_status bundle_attach(table *layout, parcel *from, const device_id *device, bool keep_readonly,
+/* Attaches each group as granted. It takes the manifest's live segments, and with `keep_readonly` the readonly ones. */
+rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
                              rankrun_bundle **result);
 
 /* Makes a bundle of one group from private memory, which it takes too. */
@@ -49,5 +49,5 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
 /* rankrun_bundle_load(), for a checkpoint that the caller has opened. */
 rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle);
 
-/* Opens a parcel from another process on `device`. */
-rankrun_status bundle_unpack(parcel *from, const device_id *device, rankrun_bundle **result);
+/* Opens a manifest from another process on `device`. */
+rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result);

@@ -5,9 +5,9 @@
 
 #include "base/scoped.h"
 
-struct unclaimed_letter {
-    unclaimed_letter *next;
-    letter content;
+struct unclaimed_message {
+    unclaimed_message *next;
+    message content;
 };
 
 void control_open(control *self, int fd)
@@ -18,12 +18,12 @@ void control_open(control *self, int fd)
 void control_close(control *self)
 {
     while (self->unclaimed) {
-        unclaimed_letter *unwanted = self->unclaimed;
+        unclaimed_message *unwanted = self->unclaimed;
         self->unclaimed = unwanted->next;
-        letter_close(&unwanted->content);
+        message_close(&unwanted->content);
         free(unwanted);
     }
-    while (self->has_launcher && message_discard(self->fd))
+    while (self->has_launcher && socket_discard(self->fd))
         continue;
 }
 
@@ -31,13 +31,13 @@ void control_tell(control *self, message_kind kind)
 {
     message_head news = message_head_of(kind, 0);
     if (self->has_launcher)
-        message_send(self->fd, &news, sizeof news, NULL, 0);
+        socket_send(self->fd, &news, sizeof news, NULL, 0);
 }
 
 rankrun_status control_try_tell(control *self, message_kind kind, int32_t value, bool *is_sent)
 {
     message_head news = message_head_of(kind, value);
-    *is_sent = message_send(self->fd, &news, sizeof news, NULL, MSG_DONTWAIT);
+    *is_sent = socket_send(self->fd, &news, sizeof news, NULL, MSG_DONTWAIT);
     return *is_sent || errno == EAGAIN ? RANKRUN_OK : error_system("cannot reach the launcher");
 }
 
@@ -48,23 +48,23 @@ static bool is_about(const message_head *head, message_kind kind)
 }
 
 /* Under the lock. */
-static rankrun_status take_letter(control *self, message_kind kind, letter *result)
+static rankrun_status take_message(control *self, message_kind kind, message *result)
 {
     result->head = NULL;
     result->fds.count = 0;
-    for (unclaimed_letter **link = &self->unclaimed; self->has_launcher; link = &(*link)->next) {
+    for (unclaimed_message **link = &self->unclaimed; self->has_launcher; link = &(*link)->next) {
         if (!*link) {
-            scoped_free unclaimed_letter *next = calloc(1, sizeof *next);
+            scoped_free unclaimed_message *next = calloc(1, sizeof *next);
             if (!next)
                 return error_no_memory();
-            rankrun_status status = letter_take(self->fd, MSG_DONTWAIT, &next->content);
+            rankrun_status status = message_take(self->fd, MSG_DONTWAIT, &next->content);
             if (status != RANKRUN_OK || !next->content.head) {
-                letter_close(&next->content);
+                message_close(&next->content);
                 return status;
             }
             *link = memory_take(&next);
         }
-        unclaimed_letter *found = *link;
+        unclaimed_message *found = *link;
         if (is_about(found->content.head, kind)) {
             *link = found->next;
             *result = found->content;
@@ -75,20 +75,20 @@ static rankrun_status take_letter(control *self, message_kind kind, letter *resu
     return RANKRUN_OK;
 }
 
-rankrun_status control_take(control *self, message_kind kind, letter *result)
+rankrun_status control_take(control *self, message_kind kind, message *result)
 {
     pthread_mutex_lock(&self->lock);
-    rankrun_status status = take_letter(self, kind, result);
+    rankrun_status status = take_message(self, kind, result);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
-rankrun_status control_ask(control *self, message_kind kind, int32_t value, letter *answer)
+rankrun_status control_ask(control *self, message_kind kind, int32_t value, message *answer)
 {
     uint32_t bit = 1U << kind;
     bool is_sent = false;
     pthread_mutex_lock(&self->lock);
-    rankrun_status status = take_letter(self, kind, answer);
+    rankrun_status status = take_message(self, kind, answer);
     if (status == RANKRUN_OK && answer->head)
         self->unanswered &= ~bit;
     else if (status == RANKRUN_OK && !(self->unanswered & bit))

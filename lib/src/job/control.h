@@ -1,20 +1,20 @@
 /* A rank's end of its control socket. Any thread may use it. Only control_tell() waits for the launcher, which rings
- * the rank's bell whenever it has read from the socket or written to it. */
+ * the rank's futex event whenever it has read from the socket or written to it. */
 #pragma once
 
 #include <pthread.h>
 
-#include "ipc/board.h"
-#include "ipc/letter.h"
+#include "ipc/control_block.h"
+#include "ipc/message.h"
 
-typedef struct unclaimed_letter unclaimed_letter;
+typedef struct unclaimed_message unclaimed_message;
 
 typedef struct {
     bool has_launcher;
     int fd; /* open until the process ends: a write to a readonly tensor is reported after rankrun_finalize() too */
     pthread_mutex_t lock;
-    uint32_t unanswered;         /* a bit for each kind of request that is under way */
-    unclaimed_letter *unclaimed; /* read while looking for another kind; the oldest is first */
+    uint32_t unanswered;          /* a bit for each kind of request that is under way */
+    unclaimed_message *unclaimed; /* read while looking for another kind; the oldest is first */
 } control;
 
 /* With an `fd` of -1 there is no launcher, and nothing ever arrives. */
@@ -26,10 +26,10 @@ void control_tell(control *self, message_kind kind);
 /* `*is_sent` is false if the socket is full. */
 rankrun_status control_try_tell(control *self, message_kind kind, int32_t value, bool *is_sent);
 
-/* Takes the oldest message of a kind. The letter has no head if there is none, and must be closed whatever the
+/* Takes the oldest message of a kind. The message has no head if there is none, and must be closed whatever the
  * result. */
-rankrun_status control_take(control *self, message_kind kind, letter *result);
+rankrun_status control_take(control *self, message_kind kind, message *result);
 
 /* Takes the answer to a request, or else makes the request, unless one of that kind is under way. So the answer may be
  * to an earlier request, with another value. It is of the same kind or MESSAGE_BUSY, and otherwise as above. */
-rankrun_status control_ask(control *self, message_kind kind, int32_t value, letter *answer);
+rankrun_status control_ask(control *self, message_kind kind, int32_t value, message *answer);

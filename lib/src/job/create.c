@@ -21,8 +21,9 @@ static rankrun_status check_request(rankrun_policy policy, int ordinal, rankrun_
         return error_set(RANKRUN_E_INVALID, "a new bundle's policy must be cow, clone, readonly or shared");
     if (ordinal < RANKRUN_CPU)
         return error_set(RANKRUN_E_INVALID, "%d is not a device; give RANKRUN_CPU or a CUDA ordinal", ordinal);
-    /* With no door the memory would be this process's own, and would vanish from under its receivers when it ends. */
-    if (ordinal != RANKRUN_CPU && policy == RANKRUN_SHARED && getenv(LINK_VARIABLE) && !cuda_has_door())
+    /* With no allocator socket the memory would be this process's own, and would vanish from under its receivers when
+     * it ends. */
+    if (ordinal != RANKRUN_CPU && policy == RANKRUN_SHARED && getenv(LINK_VARIABLE) && !cuda_has_allocator())
         return error_set(RANKRUN_E_INVALID, "a shared GPU bundle belongs to the job; call rankrun_init() first");
     return (ordinal == RANKRUN_CPU ? &host_backend : &cuda_backend)->identify(ordinal, device);
 }
@@ -31,8 +32,8 @@ static rankrun_status check_request(rankrun_policy policy, int ordinal, rankrun_
 static rankrun_status from_segment(table *layout, segment *made, rankrun_policy policy, const device_id *device,
                                    rankrun_bundle **result)
 {
-    parcel_grant whole = {.segment = 0, .policy = policy};
-    parcel own = {.grants = &whole, .grant_count = 1, .segments = made, .segment_count = 1};
+    manifest_grant whole = {.segment = 0, .policy = policy};
+    manifest own = {.grants = &whole, .grant_count = 1, .segments = made, .segment_count = 1};
     rankrun_status status = bundle_attach(layout, &own, device, true, result);
     fd_close(&made->fd);
     return status;

@@ -8,8 +8,8 @@
 
 #include "base/scoped.h"
 #include "base/zombie.h"
-#include "ipc/message.h"
 #include "ipc/protocol.h"
+#include "ipc/socket.h"
 
 rankrun_status forked_ranks_add(forked_ranks *self, pid_t pid)
 {
@@ -29,7 +29,7 @@ static bool report_ended(forked_ranks *self, int socket_fd, pid_t which)
         if (rank->is_reported || (which != 0 && which != rank->pid) || !zombie_inspect(rank->pid, &end))
             continue;
         exit_message news = {message_head_of(MESSAGE_EXITED, rank->pid), end.wait_status, end.peak_memory_bytes};
-        if (!message_send(socket_fd, &news, sizeof news, NULL, 0))
+        if (!socket_send(socket_fd, &news, sizeof news, NULL, 0))
             return false;
         rank->is_reported = true;
     }
@@ -52,7 +52,7 @@ rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd)
         if (TEMP_FAILURE_RETRY(poll(sources, COUNT_OF(sources), -1)) < 0)
             break;
         if (sources[0].revents) {
-            message_discard(socket_fd);
+            socket_discard(socket_fd);
             return RANKRUN_OK;
         }
     }

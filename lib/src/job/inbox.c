@@ -1,5 +1,5 @@
-/* Receives bundles. The board says which are queued, and where: in the rank's inbox, or in the launcher's spool,
- * which sends it over the control socket when asked. One leaves its socket only once this process has all its
+/* Receives bundles. The control block says which are queued, and where: in the rank's inbox, or in the launcher's
+ * spool, which sends it over the control socket when asked. One leaves its socket only once this process has all its
  * descriptors, so running out of descriptors or memory loses none. */
 #include "job/inbox.h"
 
@@ -40,7 +40,7 @@ void inbox_close(inbox *self)
 
 static const device_id *own_device(const rankrun_job *job)
 {
-    return &job->board.seats[job->local_rank].device;
+    return &job->control_block.slots[job->local_rank].device;
 }
 
 static bool list_is_long(const inbox *self)
@@ -58,7 +58,7 @@ static void add_arrival(rankrun_job *job, arrival *next)
     job->inbox.end = &next->next;
 }
 
-rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number)
+rankrun_status inbox_add_own(rankrun_job *job, manifest *packed, uint8_t number)
 {
     arrival *next = arrival_new();
     if (!next)
@@ -66,7 +66,7 @@ rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number)
     next->local_sender = job->local_rank;
     next->number = number;
     next->unopened = *packed;
-    *packed = PARCEL_EMPTY;
+    *packed = MANIFEST_EMPTY;
     pthread_mutex_lock(&job->inbox.lock);
     if (list_is_long(&job->inbox)) /* which frees its descriptors. Otherwise the receive takes the memory */
         arrival_open(next, own_device(job));
@@ -77,34 +77,34 @@ rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number)
 
 static rankrun_status pick_up_inbox(rankrun_job *job)
 {
-    scoped(letter_close) letter news;
+    scoped(message_close) message news;
     rankrun_status status = control_take(&job->control, MESSAGE_INBOX, &news);
     if (status != RANKRUN_OK || !news.head)
         return status;
-    board_count_in_flight(&job->board, job->local_rank, -1);
-    return letter_take_fd(&news, &job->inbox.fd);
+    control_block_count_in_flight(&job->control_block, job->local_rank, -1);
+    return message_take_fd(&news, &job->inbox.fd);
 }
 
-/* The letter has no head if there is none. */
-typedef rankrun_status letter_source(rankrun_job *job, letter *result);
+/* The message has no head if there is none. */
+typedef rankrun_status message_source(rankrun_job *job, message *result);
 
-static rankrun_status from_inbox(rankrun_job *job, letter *result)
+static rankrun_status from_inbox(rankrun_job *job, message *result)
 {
     rankrun_status status = job->inbox.fd < 0 ? pick_up_inbox(job) : RANKRUN_OK;
     if (status == RANKRUN_OK && job->inbox.fd >= 0)
-        status = letter_take(job->inbox.fd, MSG_DONTWAIT, result);
+        status = message_take(job->inbox.fd, MSG_DONTWAIT, result);
     if (status == RANKRUN_OK)
-        board_count_in_flight(&job->board, job->local_rank, -(int)result->fds.count);
+        control_block_count_in_flight(&job->control_block, job->local_rank, -(int)result->fds.count);
     return status;
 }
 
-static rankrun_status from_spool(rankrun_job *job, letter *result)
+static rankrun_status from_spool(rankrun_job *job, message *result)
 {
     return control_take(&job->control, MESSAGE_BUNDLE, result);
 }
 
 /* Moves one bundle from its socket to the list. `*added` is NULL if there is none. */
-static rankrun_status read_next(rankrun_job *job, letter_source *source, const arrival **added)
+static rankrun_status read_next(rankrun_job *job, message_source *source, const arrival **added)
 {
     *added = NULL;
     arrival *next = arrival_new();
@@ -127,14 +127,14 @@ static rankrun_status read_next(rankrun_job *job, letter_source *source, const a
     return RANKRUN_OK;
 }
 
-static board_queue *queue_from(const rankrun_job *job, int local_sender)
+static bundle_queue *queue_from(const rankrun_job *job, int local_sender)
 {
-    return board_queue_of(&job->board, job->local_rank, local_sender);
+    return control_block_queue(&job->control_block, job->local_rank, local_sender);
 }
 
 static bool has_queued(const rankrun_job *job, int local_sender)
 {
-    const board_queue *queue = queue_from(job, local_sender);
+    const bundle_queue *queue = queue_from(job, local_sender);
     return atomic_load(&queue->sent) != atomic_load(&queue->taken);
 }
 
@@ -160,7 +160,7 @@ static bool should_shorten_list(rankrun_job *job, const receipt *call)
     return list_is_long(&job->inbox) && *find_on_list(job, call->local_sender);
 }
 
-static rankrun_status read_until(rankrun_job *job, letter_source *source, int local_sender, const receipt *call)
+static rankrun_status read_until(rankrun_job *job, message_source *source, int local_sender, const receipt *call)
 {
     if (*find_on_list(job, local_sender))
         return RANKRUN_OK;
@@ -176,7 +176,7 @@ static rankrun_status read_until(rankrun_job *job, letter_source *source, int lo
 static void read_ahead(rankrun_job *job)
 {
     const arrival *added;
-    while (atomic_load(&job->board.seats[job->local_rank].in_flight) > IN_FLIGHT_PER_INBOX / 2 &&
+    while (atomic_load(&job->control_block.slots[job->local_rank].in_flight) > IN_FLIGHT_PER_INBOX / 2 &&
            !list_is_long(&job->inbox) && read_next(job, from_inbox, &added) == RANKRUN_OK && added)
         continue;
 }
@@ -198,7 +198,7 @@ static int choose_sender(const rankrun_job *job, int local_sender)
 static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle **bundle)
 {
     arrival *taken = *link;
-    int sender = board_global_rank(&job->board, taken->local_sender);
+    int sender = control_block_global_rank(&job->control_block, taken->local_sender);
     rankrun_status status = arrival_open(taken, own_device(job));
     if (status == RANKRUN_E_LIMIT || status == RANKRUN_E_TIMEOUT || status == RANKRUN_E_INTERRUPTED)
         return error_wrap(status, "the bundle from rank %d cannot be opened now, and stays queued", sender);
@@ -207,11 +207,11 @@ static rankrun_status deliver(rankrun_job *job, arrival **link, rankrun_bundle *
         job->inbox.end = link;
     job->inbox.holding_count -= taken->holds_descriptors;
     job->inbox.count--;
-    board_queue *queue = queue_from(job, taken->local_sender);
+    bundle_queue *queue = queue_from(job, taken->local_sender);
     atomic_store(&queue->fetch, FETCH_NONE);
     atomic_fetch_and(&queue->spooled, (uint16_t)~spooled_bit(taken->number));
     atomic_fetch_add(&queue->taken, 1);
-    bell_ring(&job->board.seats[taken->local_sender].mail);
+    futex_event_notify(&job->control_block.slots[taken->local_sender].mail);
     *bundle = memory_take(&taken->bundle);
     arrival_free(taken);
     if (status != RANKRUN_OK)
@@ -226,20 +226,20 @@ static rankrun_status error_still_queued(const rankrun_job *job, rankrun_status 
         return error_wrap(status, "cannot receive a bundle, which stays queued");
     return error_wrap(
         status, "cannot receive a bundle, which stays queued behind others; receive and release those of rank %d first",
-        board_global_rank(&job->board, job->inbox.first->local_sender));
+        control_block_global_rank(&job->control_block, job->inbox.first->local_sender));
 }
 
-/* The supervisor hears of it over the control socket, and the spool's holders from their bell. */
+/* The supervisor hears of it over the control socket, and the spool's holders from their futex event. */
 static rankrun_status ask_spool(rankrun_job *job, int local_sender, receipt *call)
 {
-    board_queue *queue = queue_from(job, local_sender);
+    bundle_queue *queue = queue_from(job, local_sender);
     fetch_state before = atomic_exchange(&queue->fetch, FETCH_ASKED);
     call->fetch = before == FETCH_REFUSED ? FETCH_REFUSED : FETCH_ASKED;
     if (before == FETCH_ASKED)
         return RANKRUN_OK;
     if (call->grace_ns == 0)
         call->grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
-    bell_ring(&job->board.header->fetches);
+    futex_event_notify(&job->control_block.header->fetches);
     bool is_sent;
     rankrun_status status = control_try_tell(&job->control, MESSAGE_FETCH, local_sender, &is_sent);
     if (!is_sent)
@@ -255,7 +255,7 @@ static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundl
     if (sender < 0)
         return RANKRUN_OK;
     read_ahead(job);
-    const board_queue *queue = queue_from(job, sender);
+    const bundle_queue *queue = queue_from(job, sender);
     bool is_spooled = atomic_load(&queue->spooled) & spooled_bit(atomic_load(&queue->taken));
     rankrun_status status = read_until(job, is_spooled ? from_spool : from_inbox, sender, call);
     arrival **link = find_on_list(job, sender);
@@ -280,12 +280,12 @@ static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundl
 static int gone_sender(const rankrun_job *job, int local_sender)
 {
     if (local_sender != RANKRUN_ANY)
-        return board_is_gone(&job->board, local_sender) ? local_sender : -1;
+        return control_block_is_gone(&job->control_block, local_sender) ? local_sender : -1;
     int gone = -1;
     for (int peer = job->shape.local_size - 1; peer >= 0; peer--) {
         if (peer == job->local_rank)
             continue;
-        if (!board_is_gone(&job->board, peer))
+        if (!control_block_is_gone(&job->control_block, peer))
             return -1;
         gone = peer;
     }
@@ -299,21 +299,21 @@ static rankrun_status error_timed_out(const rankrun_job *job, const receipt *cal
     if (call->local_sender == RANKRUN_ANY)
         return error_set(RANKRUN_E_TIMEOUT, "no bundle came within %d ms", timeout_ms);
     return error_set(RANKRUN_E_TIMEOUT, "no bundle came from rank %d within %d ms",
-                     board_global_rank(&job->board, call->local_sender), timeout_ms);
+                     control_block_global_rank(&job->control_block, call->local_sender), timeout_ms);
 }
 
-static rankrun_status await_news(rankrun_job *job, receipt *call, uint32_t heard, int timeout_ms)
+static rankrun_status await_news(rankrun_job *job, receipt *call, uint32_t seen, int timeout_ms)
 {
-    bell *own = &job->board.seats[job->local_rank].mail;
+    futex_event *own = &job->control_block.slots[job->local_rank].mail;
     if (call->fetch == FETCH_REFUSED) {
         rankrun_status status = request_wait_at_cap(job, &call->stall, call->deadline_ns);
         return status == RANKRUN_OK ? status : error_wrap(status, "cannot receive a bundle, which stays queued");
     }
     if (call->fetch == FETCH_ASKED && clock_now_ns() < call->grace_ns) {
-        rankrun_status status = bell_wait(own, heard, call->grace_ns);
+        rankrun_status status = futex_event_wait(own, seen, call->grace_ns);
         return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
     }
-    rankrun_status status = bell_wait(own, heard, call->deadline_ns);
+    rankrun_status status = futex_event_wait(own, seen, call->deadline_ns);
     return status == RANKRUN_E_TIMEOUT ? error_timed_out(job, call, timeout_ms) : status;
 }
 
@@ -322,8 +322,8 @@ static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms
     receipt call = {.local_sender = local_sender, .deadline_ns = deadline_after_ms(timeout_ms)};
     request_set_deadline(call.deadline_ns);
     for (;;) {
-        /* Who is gone is read first: whatever they sent is then on the board already. */
-        uint32_t heard = bell_listen(&job->board.seats[job->local_rank].mail);
+        /* Who is gone is read first: whatever they sent is then on the control block already. */
+        uint32_t seen = futex_event_read(&job->control_block.slots[job->local_rank].mail);
         int gone = gone_sender(job, local_sender);
         pthread_mutex_lock(&job->inbox.lock);
         rankrun_status status = try_receive(job, &call, bundle);
@@ -331,12 +331,12 @@ static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms
         if (status != RANKRUN_OK || *bundle)
             return status;
         if (gone >= 0 && call.fetch == FETCH_NONE) {
-            status = board_report_gone(&job->board, job->local_rank, gone);
+            status = control_block_report_gone(&job->control_block, job->local_rank, gone);
             return local_sender == RANKRUN_ANY ? error_wrap(status, "no rank is left to receive from") : status;
         }
         status = job_check_still_open(job);
         if (status == RANKRUN_OK)
-            status = await_news(job, &call, heard, timeout_ms);
+            status = await_news(job, &call, seen, timeout_ms);
         if (status != RANKRUN_OK)
             return status;
     }

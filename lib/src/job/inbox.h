@@ -18,5 +18,5 @@ typedef struct {
 void inbox_open(inbox *self);
 void inbox_close(inbox *self);
 
-/* Takes a parcel that this rank sends to itself, with its number in the queue. */
-rankrun_status inbox_add_own(rankrun_job *job, parcel *packed, uint8_t number);
+/* Takes a manifest that this rank sends to itself, with its number in the queue. */
+rankrun_status inbox_add_own(rankrun_job *job, manifest *packed, uint8_t number);

@@ -58,7 +58,7 @@ void job_exit(rankrun_job *job)
 
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank)
 {
-    int first = board_global_rank(&job->board, 0), last = first + job->shape.local_size - 1;
+    int first = control_block_global_rank(&job->control_block, 0), last = first + job->shape.local_size - 1;
     if (rank < 0 || rank >= job_world_size(job))
         return error_set(RANKRUN_E_INVALID, "there is no rank %d in a job of %d", rank, job_world_size(job));
     if (rank < first || rank > last)
@@ -69,18 +69,18 @@ rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank)
     return RANKRUN_OK;
 }
 
-static rankrun_status open_door(void *context, int *door_fd)
+static rankrun_status open_allocator(void *context, int *allocator_fd)
 {
     rankrun_status status = job_enter(context, "a call that shares GPU memory");
     if (status != RANKRUN_OK)
         return status;
-    scoped(letter_close) letter answer;
-    status = job_request(context, MESSAGE_DOOR, &answer);
+    scoped(message_close) message answer;
+    status = job_request(context, MESSAGE_ALLOCATOR, &answer);
     job_exit(context);
-    return status == RANKRUN_OK ? letter_take_fd(&answer, door_fd) : status;
+    return status == RANKRUN_OK ? message_take_fd(&answer, allocator_fd) : status;
 }
 
-static rankrun_status open_private_board(board *result)
+static rankrun_status open_private_control_block(control_block *result)
 {
     const char *world_size = getenv("WORLD_SIZE");
     if (world_size && strtol(world_size, NULL, 10) > 1)
@@ -88,24 +88,24 @@ static rankrun_status open_private_board(board *result)
                          "WORLD_SIZE is %s, but another launcher started this process; start it with rankrun, or unset "
                          "WORLD_SIZE to run it as a job of one rank",
                          text_quote(world_size).text);
-    board_shape alone = {.local_size = 1, .node_count = 1, .rules_bytes = 1};
+    node_shape alone = {.local_size = 1, .node_count = 1, .rules_bytes = 1};
     alone.collective_bytes = collectives_area_bytes(1);
     scoped_fd fd = -1;
-    return board_create(&alone, result, &fd);
+    return control_block_create(&alone, result, &fd);
 }
 
-static rankrun_status take_seat(rankrun_job *job, const launcher_link *link)
+static rankrun_status take_slot(rankrun_job *job, const launcher_link *link)
 {
-    if (link->local_rank < 0 || link->local_rank >= job->board.shape.local_size)
+    if (link->local_rank < 0 || link->local_rank >= job->control_block.shape.local_size)
         return protocol_mismatch();
-    rankrun_status status = collectives_open(&job->collectives, &job->board, link->local_rank);
-    uint32_t empty = SEAT_EMPTY;
+    rankrun_status status = collectives_open(&job->collectives, &job->control_block, link->local_rank);
+    uint32_t empty = SLOT_EMPTY;
     if (status == RANKRUN_OK &&
-        !atomic_compare_exchange_strong(&job->board.seats[link->local_rank].state, &empty, SEAT_JOINED))
+        !atomic_compare_exchange_strong(&job->control_block.slots[link->local_rank].state, &empty, SLOT_JOINED))
         return error_set(RANKRUN_E_INVALID,
                          "another process has already joined the job as rank %d; only one program in each rank may "
                          "call rankrun_init()",
-                         board_global_rank(&job->board, link->local_rank));
+                         control_block_global_rank(&job->control_block, link->local_rank));
     return status;
 }
 
@@ -119,21 +119,22 @@ static rankrun_status join(rankrun_job *job)
         status = error_set(RANKRUN_E_INVALID, "rankrun_init() was called in the fork server's template; do not preload "
                                               "a module that joins the job when it is imported");
     if (status == RANKRUN_OK)
-        status = link.role == ROLE_NONE ? open_private_board(&job->board) : board_open(link.board_fd, &job->board);
+        status = link.role == ROLE_NONE ? open_private_control_block(&job->control_block)
+                                        : control_block_open(link.control_block_fd, &job->control_block);
     if (status == RANKRUN_OK)
-        status = take_seat(job, &link);
+        status = take_slot(job, &link);
     if (status != RANKRUN_OK) {
-        collectives_close(&job->collectives, &job->board);
+        collectives_close(&job->collectives, &job->control_block);
         return status;
     }
     /* From here on, programs that the rank starts are not the rank. */
-    fd_close(&link.board_fd);
+    fd_close(&link.control_block_fd);
     if (link.socket_fd >= 0) {
         fcntl(link.socket_fd, F_SETFD, FD_CLOEXEC);
         lifeline_offer(link.socket_fd);
     }
     job->local_rank = link.local_rank;
-    job->shape = job->board.shape;
+    job->shape = job->control_block.shape;
     job->generation = process_generation();
     control_open(&job->control, link.socket_fd);
     inbox_open(&job->inbox);
@@ -182,7 +183,7 @@ rankrun_status job_init(rankrun_job **job)
 
     if (is_first && the_job.control.has_launcher) {
         guard_report_to(the_job.control.fd);
-        cuda_set_door(open_door, &the_job);
+        cuda_set_allocator(open_allocator, &the_job);
     }
     *job = &the_job;
     return RANKRUN_OK;
@@ -191,15 +192,15 @@ rankrun_status job_init(rankrun_job **job)
 static void leave(rankrun_job *job)
 {
     atomic_store(&job->is_open, false);
-    bell_ring(&job->board.seats[job->local_rank].mail);
-    bell_ring(&job->board.header->news);
+    futex_event_notify(&job->control_block.slots[job->local_rank].mail);
+    futex_event_notify(&job->control_block.header->news);
     pthread_rwlock_wrlock(&job->use_lock);
-    board_depart(&job->board, job->local_rank, SEAT_FINALIZED);
+    control_block_depart(&job->control_block, job->local_rank, SLOT_FINALIZED);
     control_tell(&job->control, MESSAGE_FINALIZED);
     inbox_close(&job->inbox);
     outbox_close(&job->outbox);
     control_close(&job->control);
-    collectives_close(&job->collectives, &job->board);
+    collectives_close(&job->collectives, &job->control_block);
     pthread_rwlock_unlock(&job->use_lock);
     process_lock();
     job->is_leaving = false;

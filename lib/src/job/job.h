@@ -14,8 +14,8 @@ struct rankrun_job {
     _Atomic uint32_t generation; /* of the process that joined */
     _Atomic bool is_open;
     pthread_rwlock_t use_lock; /* read-locked by the calls that rankrun_finalize() must wait for */
-    board_shape shape;
-    board board;
+    node_shape shape;
+    control_block control_block;
     control control;
     inbox inbox;
     outbox outbox;
@@ -33,16 +33,16 @@ struct rankrun_job {
 /* Whether `call` may use the job: it is open, and this is the process that opened it. */
 rankrun_status job_check(const rankrun_job *job, const char *call);
 
-/* The same for a call that uses the board or the sockets, and calls job_exit() if this succeeds. */
+/* The same for a call that uses the control block or the sockets, and calls job_exit() if this succeeds. */
 rankrun_status job_enter(rankrun_job *job, const char *call);
 void job_exit(rankrun_job *job);
 
-/* Fails if another thread has finalised meanwhile. A wait asks this each time it has listened to its bell. */
+/* Fails if another thread has finalised meanwhile. A wait asks this each time it has listened to its futex event. */
 rankrun_status job_check_still_open(const rankrun_job *job);
 
 /* Checks that a rank of the job is on this node, and gives its local rank. */
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank);
 
-/* Asks the launcher for the model or the GPU owner's door, and waits out a shortage of descriptors in flight. The
- * letter must be closed whatever the result. */
-rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer);
+/* Asks the launcher for the model or the GPU owner's allocator socket, and waits out a shortage of descriptors in
+ * flight. The message must be closed whatever the result. */
+rankrun_status job_request(rankrun_job *job, message_kind kind, message *answer);

@@ -26,18 +26,18 @@ static bool is_launchers_child(int control_fd)
 void lifeline_offer(int control_fd)
 {
     int ends[2];
-    if (is_launchers_child(control_fd) || pthread_atfork(NULL, NULL, close_own_end) != 0 || !message_socket_pair(ends))
+    if (is_launchers_child(control_fd) || pthread_atfork(NULL, NULL, close_own_end) != 0 || !socket_pair(ends))
         return;
     scoped_fd launchers_end = ends[0];
     own_end = ends[1];
     message_head news = message_head_of(MESSAGE_LIFELINE, 0);
-    for (in_flight_wait wait = {0}; !message_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0);) {
+    for (in_flight_wait wait = {0}; !socket_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0);) {
         if (errno != ETOOMANYREFS || in_flight_sleep(&wait, NO_DEADLINE) != RANKRUN_OK) {
             close_own_end();
             return;
         }
         message_head stalled = message_head_of(MESSAGE_STALLED, 0);
         if (in_flight_should_report(&wait))
-            message_send(control_fd, &stalled, sizeof stalled, NULL, 0);
+            socket_send(control_fd, &stalled, sizeof stalled, NULL, 0);
     }
 }

@@ -6,9 +6,9 @@
 
 static rankrun_status wait_for_load(rankrun_job *job)
 {
-    board_header *header = job->board.header;
+    control_block_header *header = job->control_block.header;
     for (;;) {
-        uint32_t heard = bell_listen(&header->news), state = atomic_load(&header->model);
+        uint32_t seen = futex_event_read(&header->news), state = atomic_load(&header->model);
         if (state == MODEL_READY)
             return RANKRUN_OK;
         if (state == MODEL_NONE)
@@ -19,7 +19,7 @@ static rankrun_status wait_for_load(rankrun_job *job)
             return error_set(RANKRUN_E_NO_MODEL, "the launcher could not load the model, and says why");
         rankrun_status status = job_check_still_open(job);
         if (status == RANKRUN_OK)
-            status = bell_wait(&header->news, heard, NO_DEADLINE);
+            status = futex_event_wait(&header->news, seen, NO_DEADLINE);
         if (status != RANKRUN_OK)
             return status;
     }
@@ -27,13 +27,13 @@ static rankrun_status wait_for_load(rankrun_job *job)
 
 static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
 {
-    scoped(letter_close) letter answer;
-    scoped(parcel_close) parcel received = PARCEL_EMPTY;
+    scoped(message_close) message answer;
+    scoped(manifest_close) manifest received = MANIFEST_EMPTY;
     rankrun_status status = job_request(job, MESSAGE_MODEL, &answer);
     if (status == RANKRUN_OK)
-        status = parcel_unwrap(&answer, &received);
+        status = manifest_parse(&answer, &received);
     if (status == RANKRUN_OK)
-        status = bundle_unpack(&received, &job->board.seats[job->local_rank].device, model);
+        status = bundle_unpack(&received, &job->control_block.slots[job->local_rank].device, model);
     if (status != RANKRUN_OK)
         return error_wrap(status, "cannot get the model");
 

@@ -18,8 +18,8 @@ typedef enum {
 /* One bundle on its way out. */
 typedef struct {
     int local_peer;
-    parcel *packed; /* with none, a post only waits for room in the queue */
-    board_queue *queue;
+    manifest *packed; /* with none, a post only waits for room in the queue */
+    bundle_queue *queue;
     uint8_t number;
     bool is_patient; /* it waits for a route to the inbox, rather than use the spool */
     bool is_overdue; /* it adds to what the launcher has not read, rather than time out */
@@ -53,7 +53,7 @@ static rankrun_status open_route(rankrun_job *job, int local_peer, bool *is_awai
 {
     outbox *self = &job->outbox;
     while (find_route(self, local_peer) < 0) {
-        scoped(letter_close) letter answer;
+        scoped(message_close) message answer;
         rankrun_status status = control_ask(&job->control, MESSAGE_OUTBOX, local_peer, &answer);
         *is_awaited = !answer.head;
         if (status != RANKRUN_OK || !answer.head)
@@ -62,7 +62,7 @@ static rankrun_status open_route(rankrun_job *job, int local_peer, bool *is_awai
             route *slot = &self->routes[self->next_route++ % OUTBOX_ROUTES];
             fd_close(&slot->fd);
             slot->local_peer = answer.head->value;
-            status = letter_take_fd(&answer, &slot->fd);
+            status = message_take_fd(&answer, &slot->fd);
         }
         if (status != RANKRUN_OK || answer.head->value == local_peer)
             return status;
@@ -74,7 +74,7 @@ static bool send_numbered(const posting *post, int socket_fd, message_kind kind,
 {
     message_head head = message_head_of(kind, value);
     head.serial = post->number;
-    return parcel_send(post->packed, socket_fd, head);
+    return manifest_send(post->packed, socket_fd, head);
 }
 
 static int descriptor_count(const posting *post)
@@ -85,8 +85,8 @@ static int descriptor_count(const posting *post)
 /* What the launcher has not read is in flight too. Past the job's share, a rank sends only as it reads. */
 static rankrun_status post_to_spool(rankrun_job *job, posting *post)
 {
-    _Atomic uint32_t *is_spooling = &job->board.seats[job->local_rank].is_spooling;
-    _Atomic int32_t *unread = &job->board.header->spooling;
+    _Atomic uint32_t *is_spooling = &job->control_block.slots[job->local_rank].is_spooling;
+    _Atomic int32_t *unread = &job->control_block.header->spooling;
     int fd_count = descriptor_count(post);
     post->outcome = POST_LAUNCHER_BEHIND;
     bool is_past_share = atomic_load(unread) + fd_count > job->outbox.most_in_flight;
@@ -112,8 +112,8 @@ static bool suits_inbox(const rankrun_job *job, const posting *post, int fd_coun
         if (post->packed->segments[i].info.is_live && atomic_load(&post->queue->spooled) != 0)
             return false;
     }
-    return atomic_load(&job->board.header->in_flight) + fd_count <= job->outbox.most_in_flight &&
-           atomic_load(&job->board.seats[post->local_peer].in_flight) + fd_count <= IN_FLIGHT_PER_INBOX;
+    return atomic_load(&job->control_block.header->in_flight) + fd_count <= job->outbox.most_in_flight &&
+           atomic_load(&job->control_block.slots[post->local_peer].in_flight) + fd_count <= IN_FLIGHT_PER_INBOX;
 }
 
 static rankrun_status post_to_peer(rankrun_job *job, posting *post)
@@ -130,17 +130,17 @@ static rankrun_status post_to_peer(rankrun_job *job, posting *post)
     int fd = find_route(&job->outbox, post->local_peer);
     if (fd < 0)
         return post_to_spool(job, post);
-    board_count_in_flight(&job->board, post->local_peer, fd_count);
+    control_block_count_in_flight(&job->control_block, post->local_peer, fd_count);
     if (send_numbered(post, fd, MESSAGE_BUNDLE, job->local_rank))
         return RANKRUN_OK;
-    board_count_in_flight(&job->board, post->local_peer, -fd_count);
+    control_block_count_in_flight(&job->control_block, post->local_peer, -fd_count);
     return post_to_spool(job, post);
 }
 
 /* Under the outbox's lock. */
 static rankrun_status try_post(rankrun_job *job, posting *post)
 {
-    board_queue *queue = post->queue;
+    bundle_queue *queue = post->queue;
     post->number = atomic_load(&queue->sent);
     post->outcome = (uint8_t)(post->number - atomic_load(&queue->taken)) < QUEUE_LENGTH ? POST_DONE : POST_QUEUE_FULL;
     if (!post->packed || post->outcome == POST_QUEUE_FULL)
@@ -160,21 +160,21 @@ static rankrun_status error_timed_out(int rank, post_outcome outcome)
     return error_set(RANKRUN_E_TIMEOUT, "timed out sending to rank %d: the launcher does not answer", rank);
 }
 
-static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packed, int64_t deadline_ns)
+static rankrun_status post_until(rankrun_job *job, int local_peer, manifest *packed, int64_t deadline_ns)
 {
-    bell *own = &job->board.seats[job->local_rank].mail;
-    int rank = board_global_rank(&job->board, local_peer);
+    futex_event *own = &job->control_block.slots[job->local_rank].mail;
+    int rank = control_block_global_rank(&job->control_block, local_peer);
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
-    int64_t patience_ns = grace_ns < deadline_ns ? grace_ns : deadline_ns;
+    int64_t wait_until_ns = grace_ns < deadline_ns ? grace_ns : deadline_ns;
     int64_t overdue_ns = grace_ns > deadline_ns ? grace_ns : deadline_ns;
     for (in_flight_wait stall = {0};;) {
-        uint32_t heard = bell_listen(own);
-        if (board_is_gone(&job->board, local_peer))
-            return board_report_gone(&job->board, job->local_rank, local_peer);
+        uint32_t seen = futex_event_read(own);
+        if (control_block_is_gone(&job->control_block, local_peer))
+            return control_block_report_gone(&job->control_block, job->local_rank, local_peer);
         posting post = {.local_peer = local_peer,
                         .packed = packed,
-                        .queue = board_queue_of(&job->board, local_peer, job->local_rank),
-                        .is_patient = clock_now_ns() < patience_ns,
+                        .queue = control_block_queue(&job->control_block, local_peer, job->local_rank),
+                        .is_patient = clock_now_ns() < wait_until_ns,
                         .is_overdue = clock_now_ns() >= overdue_ns};
         pthread_mutex_lock(&job->outbox.lock);
         rankrun_status status = try_post(job, &post);
@@ -192,8 +192,8 @@ static rankrun_status post_until(rankrun_job *job, int local_peer, parcel *packe
             continue;
         }
         const int64_t until_ns[] = {
-            [POST_QUEUE_FULL] = deadline_ns, [POST_ROUTE_AWAITED] = patience_ns, [POST_LAUNCHER_BEHIND] = overdue_ns};
-        status = bell_wait(own, heard, until_ns[post.outcome]);
+            [POST_QUEUE_FULL] = deadline_ns, [POST_ROUTE_AWAITED] = wait_until_ns, [POST_LAUNCHER_BEHIND] = overdue_ns};
+        status = futex_event_wait(own, seen, until_ns[post.outcome]);
         if (status == RANKRUN_E_TIMEOUT && (post.outcome == POST_QUEUE_FULL || post.is_overdue))
             return error_timed_out(rank, post.outcome);
         if (status == RANKRUN_E_INTERRUPTED)
@@ -220,15 +220,16 @@ static rankrun_status send_bundle(rankrun_job *job, const rankrun_bundle *bundle
     if (status != RANKRUN_OK)
         return status;
 
-    board_seat *receiver = &job->board.seats[local_peer];
+    rank_slot *receiver = &job->control_block.slots[local_peer];
     const char one_policy[] = {(char)policy, '*', '\0', '\0'};
-    const char *rules = policy == RANKRUN_CONFIGURED ? job->board.rules + receiver->rules_offset_bytes : one_policy;
-    scoped(parcel_close) parcel packed;
+    const char *rules =
+        policy == RANKRUN_CONFIGURED ? job->control_block.rules + receiver->rules_offset_bytes : one_policy;
+    scoped(manifest_close) manifest packed;
     status = bundle_pack(bundle, rules, &packed);
     if (status == RANKRUN_OK)
         status = post_until(job, local_peer, &packed, deadline_ns);
     if (status == RANKRUN_OK)
-        bell_ring(&receiver->mail);
+        futex_event_notify(&receiver->mail);
     return status;
 }
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "ipc/board.h"
+#include "ipc/control_block.h"
 
 enum {
     OUTBOX_ROUTES = 16

@@ -1,5 +1,6 @@
-/* Makes the parcel that gives a bundle to another rank. A tensor is lent where it lies if the receiver is to share it,
- * or if it is in a segment that can never change. Any other is copied, so that the receiver sees it as of the send. */
+/* Makes the manifest that gives a bundle to another rank. A tensor is lent where it lies if the receiver is to share
+ * it, or if it is in a segment that can never change. Any other is copied, so that the receiver sees it as of the send.
+ */
 #include "job/pack.h"
 
 #include <stdlib.h>
@@ -11,7 +12,7 @@ enum {
     LENT_ALIGNMENT = 1 << 16 /* a multiple of every page size */
 };
 
-/* A group of the parcel: the tensors with one policy that are lent from one of the bundle's groups, or copied. */
+/* A group of the manifest: the tensors with one policy that are lent from one of the bundle's groups, or copied. */
 typedef struct {
     const bundle_group *lender; /* or NULL */
     rankrun_policy policy;
@@ -110,7 +111,7 @@ static rankrun_status lay_out(packing *self, const char *rules, table *layout)
     return table_build_at(self->tensors, held->tensor_count, self->group_of, self->group_count, self->offsets, layout);
 }
 
-static rankrun_status copy_group(packing *self, const table *layout, uint32_t index, parcel *result)
+static rankrun_status copy_group(packing *self, const table *layout, uint32_t index, manifest *result)
 {
     contents source = {.size_bytes = layout->group_bytes[index], .pieces = self->pieces};
     for (size_t i = 0; i < layout->tensor_count; i++) {
@@ -126,10 +127,10 @@ static rankrun_status copy_group(packing *self, const table *layout, uint32_t in
     return status;
 }
 
-static rankrun_status lend_group(const packing *self, uint32_t index, parcel *result)
+static rankrun_status lend_group(const packing *self, uint32_t index, manifest *result)
 {
     const packed_group *group = &self->groups[index];
-    parcel_grant *grant = &result->grants[index];
+    manifest_grant *grant = &result->grants[index];
     grant->offset_bytes = group->lender->grant.offset_bytes + group->skip_bytes;
     for (uint32_t earlier = 0; earlier < index; earlier++) {
         const bundle_group *lender = self->groups[earlier].lender;
@@ -138,29 +139,29 @@ static rankrun_status lend_group(const packing *self, uint32_t index, parcel *re
             return RANKRUN_OK;
         }
     }
-    return parcel_add_segment(result, &self->bundle->segments[group->lender->grant.segment], &grant->segment);
+    return manifest_add_segment(result, &self->bundle->segments[group->lender->grant.segment], &grant->segment);
 }
 
-static rankrun_status fill_parcel(packing *self, const table *layout, parcel *result)
+static rankrun_status fill_manifest(packing *self, const table *layout, manifest *result)
 {
-    rankrun_status status = parcel_open(result, self->group_count, self->group_count);
+    rankrun_status status = manifest_open(result, self->group_count, self->group_count);
     result->device = self->bundle->device;
     for (uint32_t i = 0; status == RANKRUN_OK && i < self->group_count; i++) {
-        result->grants[i] = (parcel_grant){.segment = GRANT_NO_SEGMENT, .policy = self->groups[i].policy};
+        result->grants[i] = (manifest_grant){.segment = GRANT_NO_SEGMENT, .policy = self->groups[i].policy};
         if (layout->group_bytes[i] > 0)
             status = self->groups[i].lender ? lend_group(self, i, result) : copy_group(self, layout, i, result);
     }
     return status == RANKRUN_OK ? table_export(layout, &result->table_fd) : status;
 }
 
-rankrun_status bundle_pack(const rankrun_bundle *bundle, const char *rules, parcel *result)
+rankrun_status bundle_pack(const rankrun_bundle *bundle, const char *rules, manifest *result)
 {
-    *result = PARCEL_EMPTY;
+    *result = MANIFEST_EMPTY;
     packing work;
     table layout = {0};
     rankrun_status status = packing_open(&work, bundle) ? lay_out(&work, rules, &layout) : error_no_memory();
     if (status == RANKRUN_OK)
-        status = fill_parcel(&work, &layout, result);
+        status = fill_manifest(&work, &layout, result);
     table_free(&layout);
     packing_close(&work);
     return status;

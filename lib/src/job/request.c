@@ -15,20 +15,20 @@ rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64
     return in_flight_sleep(wait, deadline_ns);
 }
 
-rankrun_status job_request(rankrun_job *job, message_kind kind, letter *answer)
+rankrun_status job_request(rankrun_job *job, message_kind kind, message *answer)
 {
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
     int64_t deadline_ns = own_deadline_ns > grace_ns ? own_deadline_ns : grace_ns;
-    bell *own = &job->board.seats[job->local_rank].mail;
-    for (in_flight_wait stall = {0};; letter_close(answer)) {
-        uint32_t heard = bell_listen(own);
+    futex_event *own = &job->control_block.slots[job->local_rank].mail;
+    for (in_flight_wait stall = {0};; message_close(answer)) {
+        uint32_t seen = futex_event_read(own);
         rankrun_status status = control_ask(&job->control, kind, 0, answer);
         if (status != RANKRUN_OK || (answer->head && answer->head->kind == kind))
             return status;
         status = job_check_still_open(job);
         if (status == RANKRUN_OK && answer->head)
             status = request_wait_at_cap(job, &stall, deadline_ns);
-        else if (status == RANKRUN_OK && (status = bell_wait(own, heard, deadline_ns)) == RANKRUN_E_TIMEOUT)
+        else if (status == RANKRUN_OK && (status = futex_event_wait(own, seen, deadline_ns)) == RANKRUN_E_TIMEOUT)
             error_format("timed out: the launcher does not answer");
         if (status != RANKRUN_OK)
             return status;

@@ -1,8 +1,9 @@
 /* The template process, which forks ranks when the launcher asks.
  *
- * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks a midwife,
- * which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets them run. Where
- * the system allows no subreaper, the midwife stays until the attempt is over, and reports the ranks' exits. */
+ * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks a
+ * intermediate process, which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets
+ * them run. Where the system allows no subreaper, the intermediate process stays until the attempt is over, and reports
+ * the ranks' exits. */
 #include "job/template.h"
 
 #include <fcntl.h>
@@ -20,7 +21,7 @@
 #include "base/scoped.h"
 #include "base/threads.h"
 #include "cuda/cuda.h"
-#include "ipc/letter.h"
+#include "ipc/message.h"
 #include "job/forked_ranks.h"
 
 enum {
@@ -43,14 +44,14 @@ bool template_is_pending(link_role role)
 static _Noreturn void give_up(const template_state *self, rankrun_status status)
 {
     error_message failure = protocol_error(status);
-    message_send(self->socket_fd, &failure, sizeof failure, NULL, 0);
+    socket_send(self->socket_fd, &failure, sizeof failure, NULL, 0);
     _exit(EXIT_LAUNCHER_FAILED);
 }
 
 static void tell(const template_state *self, message_kind kind, int32_t value)
 {
     message_head news = message_head_of(kind, value);
-    if (!message_send(self->socket_fd, &news, sizeof news, NULL, 0))
+    if (!socket_send(self->socket_fd, &news, sizeof news, NULL, 0))
         give_up(self, error_system("the template cannot reach the launcher"));
 }
 
@@ -58,10 +59,10 @@ static void tell(const template_state *self, message_kind kind, int32_t value)
 static void tell_errno(int control_fd, message_kind kind)
 {
     message_head news = message_head_of(kind, errno);
-    message_send(control_fd, &news, sizeof news, NULL, 0);
+    socket_send(control_fd, &news, sizeof news, NULL, 0);
 }
 
-static bool set_variables(const letter *request)
+static bool set_variables(const message *request)
 {
     char *next = (char *)(request->head + 1), *end = (char *)request->head + request->size_bytes;
     if (next < end && end[-1] != '\0')
@@ -78,21 +79,21 @@ static bool set_variables(const letter *request)
 }
 
 /* The link's descriptors outlive an exec, as a spawned rank's do. */
-static bool take_descriptors(letter *request, launcher_link *link)
+static bool take_descriptors(message *request, launcher_link *link)
 {
     int *fds = request->fds.fds;
     for (int i = 0; i < FORK_FD_COUNT; i++) {
         if (fds[i] <= STDERR_FILENO) /* the program had closed that stream */
             fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     }
-    *link =
-        (launcher_link){ROLE_RANK, request->head->value, fd_take(&fds[FORK_FD_CONTROL]), fd_take(&fds[FORK_FD_BOARD])};
+    *link = (launcher_link){ROLE_RANK, request->head->value, fd_take(&fds[FORK_FD_CONTROL]),
+                            fd_take(&fds[FORK_FD_CONTROL_BLOCK])};
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         bool is_kept = request->head->serial >> fd & 1;
         if (!is_kept && dup2(fds[FORK_FD_STDIN + fd], fd) < 0)
             return false;
     }
-    return fcntl(link->socket_fd, F_SETFD, 0) == 0 && fcntl(link->board_fd, F_SETFD, 0) == 0;
+    return fcntl(link->socket_fd, F_SETFD, 0) == 0 && fcntl(link->control_block_fd, F_SETFD, 0) == 0;
 }
 
 static long wanted_thread_count(void)
@@ -120,7 +121,7 @@ static void prefer_node(int control_fd, int node)
         tell_errno(control_fd, MESSAGE_UNBOUND);
 }
 
-static void become_rank(template_state *self, letter *request)
+static void become_rank(template_state *self, message *request)
 {
     launcher_link link;
     long inherited_thread_count = wanted_thread_count();
@@ -130,7 +131,7 @@ static void become_rank(template_state *self, letter *request)
     fd_close(&self->socket_fd);
 
     message_head go;
-    ssize_t size = message_receive(link.socket_fd, &go, sizeof go, NULL, 0);
+    ssize_t size = socket_receive(link.socket_fd, &go, sizeof go, NULL, 0);
     if (size < 0)
         tell_errno(link.socket_fd, MESSAGE_UNSTARTED);
     if (size != sizeof go || go.kind != MESSAGE_GO)
@@ -152,13 +153,13 @@ static void stay_with_ranks(const template_state *self, forked_ranks *ranks)
         give_up(self, status);
 }
 
-/* The midwife. It returns only in the ranks. */
+/* The intermediate process. It returns only in the ranks. */
 static void fork_ranks(template_state *self)
 {
     scoped(forked_ranks_free) forked_ranks ranks = {0};
     for (;;) {
-        scoped(letter_close) letter request;
-        rankrun_status status = letter_take(self->socket_fd, 0, &request);
+        scoped(message_close) message request;
+        rankrun_status status = message_take(self->socket_fd, 0, &request);
         if (status == RANKRUN_OK && request.head->kind == MESSAGE_FORKS_END) {
             if (request.head->value)
                 stay_with_ranks(self, &ranks);
@@ -184,18 +185,18 @@ static void fork_ranks(template_state *self)
 
 static void serve_attempts(template_state *self)
 {
-    for (ssize_t size; (size = message_next_size(self->socket_fd, 0)) != 0;) {
+    for (ssize_t size; (size = socket_next_size(self->socket_fd, 0)) != 0;) {
         if (size < 0)
             give_up(self, error_system("the template cannot hear from the launcher"));
-        pid_t midwife = fork();
-        if (midwife < 0)
+        pid_t intermediate = fork();
+        if (intermediate < 0)
             give_up(self, error_system("cannot fork the ranks"));
-        if (midwife == 0) {
+        if (intermediate == 0) {
             fork_ranks(self);
             return;
         }
         int status = 0;
-        if (TEMP_FAILURE_RETRY(waitpid(midwife, &status, 0)) < 0 || status != 0)
+        if (TEMP_FAILURE_RETRY(waitpid(intermediate, &status, 0)) < 0 || status != 0)
             give_up(self, error_set(RANKRUN_E_SYSTEM, "the process that forks the ranks was killed"));
         tell(self, MESSAGE_FORKS_DONE, threads_count(getpid()));
     }

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/io.h"
-#include "base/say.h"
 #include "base/scoped.h"
 #include "fuzz/world.h"
+#include "io/say.h"
 #include "job/bundle.h"
 #include "job/control.h"
 #include "supervision/state.h"
@@ -53,7 +53,7 @@ static void depot_fill(depot *self)
     depot_store(self, (size_t)planned->live_segment, segment_create(true));
 }
 
-static void add_seed(const void *first, size_t first_bytes, const letter *second)
+static void add_seed(const void *first, size_t first_bytes, const message *second)
 {
     const table *layout = &planned_job()->plan.table;
     char seed[2048];
@@ -64,16 +64,16 @@ static void add_seed(const void *first, size_t first_bytes, const letter *second
     fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
 }
 
-/* In each seed, a message of one kind comes before the parcel that the depot really sends. */
+/* In each seed, a message of one kind comes before the manifest that the depot really sends. */
 void fuzz_prime(void)
 {
     scoped(depot_close) depot store;
-    scoped(letter_close) letter answer;
+    scoped(message_close) message answer;
     int ends[2];
     depot_fill(&store);
-    fuzz_require(message_socket_pair(ends), strerror(errno));
+    fuzz_require(socket_pair(ends), strerror(errno));
     fuzz_require(depot_send(&store, 0, ends[0], message_head_of(MESSAGE_MODEL, 0)), strerror(errno));
-    fuzz_require_ok(letter_take(ends[1], 0, &answer));
+    fuzz_require_ok(message_take(ends[1], 0, &answer));
     close(ends[0]);
     close(ends[1]);
     for (message_kind kind = MESSAGE_MODEL; (int)kind <= MOST_KINDS; kind++) {
@@ -98,7 +98,7 @@ static void send_all(fuzz_bytes messages, int socket_fd, const int fds[MOST_FDS]
         fd_list attached = {.count = 0};
         for (; attached.count < (size_t)(part.data[0] & 0xff) % (MOST_FDS + 1); attached.count++)
             attached.fds[attached.count] = fds[attached.count];
-        fuzz_require(message_send(socket_fd, part.data + 1, part.size_bytes - 1, &attached, MSG_DONTWAIT),
+        fuzz_require(socket_send(socket_fd, part.data + 1, part.size_bytes - 1, &attached, MSG_DONTWAIT),
                      strerror(errno));
     }
     fuzz_require(shutdown(socket_fd, SHUT_WR) == 0, strerror(errno));
@@ -120,14 +120,15 @@ static void supervisor_receive(fuzz_bytes messages)
     supervisor self = {.plan = &planned_job()->plan, .links = links, .ranks = ranks};
     say_redirect(require_said_text, NULL);
     fuzz_require_ok(loop_open(&self.loop));
-    fuzz_require_ok(board_create(&(board_shape){.local_size = 2, .node_count = 1}, &self.board, &self.board_fd));
+    fuzz_require_ok(control_block_create(&(node_shape){.local_size = 2, .node_count = 1}, &self.control_block,
+                                         &self.control_block_fd));
     depot_fill(&self.depot);
-    self.door_fd = self.board_fd; /* with a door, no GPU owner is started */
+    self.allocator_fd = self.control_block_fd; /* with an allocator socket, no GPU owner is started */
     for (int i = 0; i < 2; i++) {
         links[i] = (rank_link){.owner = &self, .local_rank = i, .control.fd = -1};
         fuzz_require_ok(service_open(&links[i], &rank_fds[i]));
     }
-    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], self.board_fd, self.board_fd});
+    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], self.control_block_fd, self.control_block_fd});
     for (int i = 0; i < 2; i++) {
         service_close(&links[i]);
         close(rank_fds[i]);
@@ -138,8 +139,8 @@ static void supervisor_receive(fuzz_bytes messages)
         fuzz_require(self.depot.claims[i] == 0 && self.depot.segments[i].fd < 0, "a segment is still claimed");
     depot_close(&self.depot);
     spool_close(&self.spool);
-    board_close(&self.board);
-    close(self.board_fd);
+    control_block_close(&self.control_block);
+    close(self.control_block_fd);
     loop_close(&self.loop);
 }
 
@@ -171,12 +172,12 @@ static void require_sound_bundle(const rankrun_bundle *bundle, int live_fd)
 static rankrun_status fetch_model(control *line, rankrun_bundle **model)
 {
     for (;;) {
-        scoped(letter_close) letter answer;
-        scoped(parcel_close) parcel received = PARCEL_EMPTY;
+        scoped(message_close) message answer;
+        scoped(manifest_close) manifest received = MANIFEST_EMPTY;
         rankrun_status status = control_ask(line, MESSAGE_MODEL, 0, &answer);
         if (status != RANKRUN_OK)
             return status;
-        if (parcel_unwrap(&answer, &received) == RANKRUN_OK)
+        if (manifest_parse(&answer, &received) == RANKRUN_OK)
             return bundle_unpack(&received, &(device_id){0}, model);
     }
 }
@@ -187,7 +188,7 @@ static bool rank_receive(fuzz_bytes layout, fuzz_bytes messages)
     scoped_fd snapshot_fd = segment_create(false).fd;
     scoped_fd live_fd = segment_create(true).fd;
     int ends[2];
-    fuzz_require(table_fd >= 0 && message_socket_pair(ends), strerror(errno));
+    fuzz_require(table_fd >= 0 && socket_pair(ends), strerror(errno));
     scoped_fd launcher_fd = ends[0];
     scoped_fd rank_fd = ends[1];
     send_all(messages, launcher_fd, (int[]){table_fd, snapshot_fd, live_fd, table_fd});

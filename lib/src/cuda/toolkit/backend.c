@@ -5,9 +5,9 @@
 #include "base/forks.h"
 #include "base/scoped.h"
 #include "base/size.h"
-#include "cuda/toolkit/door.h"
+#include "cuda/toolkit/allocator.h"
+#include "cuda/toolkit/exports.h"
 #include "cuda/toolkit/fill.h"
-#include "cuda/toolkit/store.h"
 #include "cuda/toolkit/view.h"
 #include "ipc/protocol.h"
 
@@ -29,7 +29,7 @@ static rankrun_status enter(const device_id *device, int *ordinal)
     rankrun_status status = device_locate(device, ordinal);
     if (status != RANKRUN_OK)
         return status;
-    store_collect();
+    exports_collect();
     return device_enter(*ordinal);
 }
 
@@ -79,14 +79,14 @@ static rankrun_status fill_segment(const segment *blank, const contents *source)
 static rankrun_status gpu_publish(const contents *source, rankrun_policy policy, const device_id *device,
                                   segment *result)
 {
-    if (!cuda_has_door())
-        return store_export(source->size_bytes, source, policy, device, result);
+    if (!cuda_has_allocator())
+        return exports_create(source->size_bytes, source, policy, device, result);
     /* The owner serves one client at a time, so one that uses CUDA anyway does its own copying. */
     if (!runtime_is_started() && is_from_one_file(source))
-        return door_upload(source, policy, device, result);
+        return allocator_upload(source, policy, device, result);
 
     segment blank = {.fd = -1};
-    rankrun_status status = door_allocate(source->size_bytes, policy, device, &blank);
+    rankrun_status status = allocator_allocate(source->size_bytes, policy, device, &blank);
     if (status == RANKRUN_OK)
         status = fill_segment(&blank, source);
     if (status == RANKRUN_OK)
@@ -133,8 +133,9 @@ static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes
                                       rankrun_policy policy, const device_id *device, int ordinal, region *result)
 {
     segment near = {.fd = -1};
-    rankrun_status status = cuda_has_door() ? door_copy(from, offset_bytes, size_bytes, policy, device, &near)
-                                            : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
+    rankrun_status status = cuda_has_allocator()
+                                ? allocator_copy(from, offset_bytes, size_bytes, policy, device, &near)
+                                : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
     if (status == RANKRUN_OK)
         status = attach_within_reach(&near, 0, size_bytes, policy, ordinal, result);
     fd_close(&near.fd);
@@ -144,13 +145,13 @@ static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes
 static bool is_within_reach(const segment_info *info, int ordinal)
 {
     int holder = device_find(&info->device);
-    return holder == ordinal || (holder >= 0 && cuda_has_door() && device_reaches(ordinal, holder));
+    return holder == ordinal || (holder >= 0 && cuda_has_allocator() && device_reaches(ordinal, holder));
 }
 
 static bool can_attach(const segment_info *info, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy)
 {
     bool is_sound = info->kind == SEGMENT_GPU_IPC ||
-                    (info->kind == SEGMENT_GPU_VMM && !info->is_live && store_vmm_bytes(info) >= info->size_bytes);
+                    (info->kind == SEGMENT_GPU_VMM && !info->is_live && exports_vmm_bytes(info) >= info->size_bytes);
     return is_sound && size_within(offset_bytes, size_bytes, info->size_bytes) &&
            (policy == RANKRUN_SHARED) == (info->is_live != 0);
 }
@@ -238,7 +239,7 @@ static void gpu_detach(region *self)
         runtime_ignore(cuda.cudaDeviceSynchronize());
         view_close(&held->memory);
         device_leave();
-        store_collect();
+        exports_collect();
     }
     free(held);
 }

@@ -9,7 +9,7 @@
 
 #include "base/forks.h"
 #include "base/scoped.h"
-#include "cuda/toolkit/store.h"
+#include "cuda/toolkit/exports.h"
 
 struct open_handle {
     LIST_ENTRY(open_handle) link;
@@ -48,7 +48,7 @@ static rankrun_status refuse_without_peer_access(int ordinal)
 
 static rankrun_status import(open_handle *entry, const segment_info *info)
 {
-    block own = store_find(info);
+    block own = exports_find(info);
     if (own.base) {
         entry->base = own.base;
         return own.ordinal == entry->ordinal ? RANKRUN_OK : refuse_without_peer_access(entry->ordinal);

@@ -8,17 +8,17 @@
 #include "base/scoped.h"
 #include "base/size.h"
 #include "base/tensor.h"
-#include "cuda/toolkit/door.h"
-#include "cuda/toolkit/store.h"
+#include "cuda/toolkit/allocator.h"
+#include "cuda/toolkit/exports.h"
 #include "cuda/toolkit/view.h"
 #include "ipc/in_flight.h"
 #include "ipc/protocol.h"
 
-static rankrun_status read_pieces(const door_request *request, const fd_list *fds, piece *pieces)
+static rankrun_status read_pieces(const allocator_request *request, const fd_list *fds, piece *pieces)
 {
     uint64_t end_bytes = 0;
     for (uint32_t i = 0; i < request->range_count; i++) {
-        door_range range;
+        allocator_range range;
         if (!io_read_at(fds->fds[1], &range, sizeof range, i * sizeof range))
             return error_system("cannot read the list of tensors to upload");
         if (range.offset_bytes < end_bytes || !size_within(range.offset_bytes, range.size_bytes, request->size_bytes))
@@ -32,7 +32,7 @@ static rankrun_status read_pieces(const door_request *request, const fd_list *fd
     return RANKRUN_OK;
 }
 
-static rankrun_status upload(const door_request *request, const fd_list *fds, segment *result)
+static rankrun_status upload(const allocator_request *request, const fd_list *fds, segment *result)
 {
     piece *pieces = calloc((size_t)request->range_count + 1, sizeof *pieces);
     if (!pieces)
@@ -40,20 +40,20 @@ static rankrun_status upload(const door_request *request, const fd_list *fds, se
     contents source = {.size_bytes = request->size_bytes, .pieces = pieces, .piece_count = request->range_count};
     rankrun_status status = read_pieces(request, fds, pieces);
     if (status == RANKRUN_OK)
-        status = store_export(source.size_bytes, &source, request->policy, &request->device, result);
+        status = exports_create(source.size_bytes, &source, request->policy, &request->device, result);
     free(pieces);
     return status;
 }
 
-static rankrun_status fulfil(const door_request *request, const fd_list *fds, segment *result)
+static rankrun_status fulfil(const allocator_request *request, const fd_list *fds, segment *result)
 {
     if (!policy_is_concrete(request->policy) || request->size_bytes == 0)
         return protocol_mismatch();
-    if (request->verb == DOOR_ALLOCATE && fds->count == 1)
-        return store_export(request->size_bytes, NULL, request->policy, &request->device, result);
-    if (request->verb == DOOR_UPLOAD && fds->count == (request->range_count > 0 ? 3 : 1))
+    if (request->verb == ALLOCATOR_ALLOCATE && fds->count == 1)
+        return exports_create(request->size_bytes, NULL, request->policy, &request->device, result);
+    if (request->verb == ALLOCATOR_UPLOAD && fds->count == (request->range_count > 0 ? 3 : 1))
         return upload(request, fds, result);
-    if (request->verb == DOOR_COPY && fds->count == 2 &&
+    if (request->verb == ALLOCATOR_COPY && fds->count == 2 &&
         size_within(request->offset_bytes, request->size_bytes, request->original.size_bytes))
         return view_export_copy(&(segment){fds->fds[1], request->original}, request->offset_bytes, request->size_bytes,
                                 request->policy, &request->device, result);
@@ -62,17 +62,17 @@ static rankrun_status fulfil(const door_request *request, const fd_list *fds, se
 
 static void send_failure(int reply_fd, rankrun_status status)
 {
-    door_reply reply = {.version = PROTOCOL_VERSION, .status = status};
+    allocator_reply reply = {.version = PROTOCOL_VERSION, .status = status};
     snprintf(reply.failure, sizeof reply.failure, "%s", rankrun_last_error());
-    message_send(reply_fd, &reply, sizeof reply, NULL, MSG_DONTWAIT);
+    socket_send(reply_fd, &reply, sizeof reply, NULL, MSG_DONTWAIT);
 }
 
 /* If the client has gone, the segment's only descriptor closes here, and that frees it. */
-static void answer(const door_request *request, const fd_list *fds)
+static void answer(const allocator_request *request, const fd_list *fds)
 {
     segment made = {.fd = -1};
     rankrun_status status = fulfil(request, fds, &made);
-    door_reply reply = {.version = PROTOCOL_VERSION, .info = made.info};
+    allocator_reply reply = {.version = PROTOCOL_VERSION, .info = made.info};
     if (status == RANKRUN_OK &&
         !in_flight_send(fds->fds[0], &reply, sizeof reply, &(fd_list){.fds = {made.fd}, .count = 1}, MSG_DONTWAIT))
         status = error_system("cannot hand over GPU memory");
@@ -88,18 +88,18 @@ static void warm_up(const device_id *device)
         device_leave();
 }
 
-/* Returns false once every client has closed the door. */
-static bool serve_request(int door_fd)
+/* Returns false once every client has closed the allocator socket. */
+static bool serve_request(int allocator_fd)
 {
     union {
-        door_request request;
+        allocator_request request;
         char room[4096]; /* another release's request may be larger, and is still answered */
     } received;
-    const door_request *request = &received.request;
+    const allocator_request *request = &received.request;
     scoped(fd_list_close) fd_list fds = {.count = 0};
-    ssize_t size = message_receive(door_fd, &received, sizeof received, &fds, MSG_DONTWAIT);
+    ssize_t size = socket_receive(allocator_fd, &received, sizeof received, &fds, MSG_DONTWAIT);
     bool is_sound = size == sizeof *request && request->version == PROTOCOL_VERSION;
-    if (is_sound && request->verb == DOOR_WARM_UP)
+    if (is_sound && request->verb == ALLOCATOR_WARM_UP)
         warm_up(&request->device);
     else if (is_sound && fds.count > 0)
         answer(request, &fds);
@@ -118,16 +118,17 @@ static void raise_descriptor_limit(void)
     }
 }
 
-int cuda_owner_serve(int door_fd)
+int cuda_owner_serve(int allocator_fd)
 {
     raise_descriptor_limit();
     runtime_start(); /* a failure is reported to each client that asks */
-    while (store_collect() > 0 || door_fd >= 0) {
-        struct pollfd sources[] = {{.fd = door_fd, .events = POLLIN}, {.fd = store_watch_fd(), .events = POLLIN}};
+    while (exports_collect() > 0 || allocator_fd >= 0) {
+        struct pollfd sources[] = {{.fd = allocator_fd, .events = POLLIN},
+                                   {.fd = exports_watch_fd(), .events = POLLIN}};
         if (poll(sources, COUNT_OF(sources), -1) < 0 && errno != EINTR)
             return (int)error_system("the owner of the GPU memory cannot wait for requests");
-        if (sources[0].revents && !serve_request(door_fd))
-            door_fd = -1;
+        if (sources[0].revents && !serve_request(allocator_fd))
+            allocator_fd = -1;
     }
     return EXIT_SUCCESS;
 }

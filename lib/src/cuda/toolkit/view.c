@@ -1,14 +1,15 @@
 /* Opens and closes a segment of either kind. */
 #include "cuda/toolkit/view.h"
 
-#include "cuda/toolkit/store.h"
+#include "cuda/toolkit/exports.h"
 
 rankrun_status view_open(const segment *from, int ordinal, bool is_writable, view *result)
 {
     *result = (view){0};
     if (from->info.kind == SEGMENT_GPU_IPC)
         return handles_open(from, ordinal, &result->handle, &result->base);
-    rankrun_status status = block_import(from->fd, store_vmm_bytes(&from->info), ordinal, is_writable, &result->memory);
+    rankrun_status status =
+        block_import(from->fd, exports_vmm_bytes(&from->info), ordinal, is_writable, &result->memory);
     result->base = result->memory.base;
     return status;
 }
@@ -35,7 +36,7 @@ rankrun_status view_export_copy(const segment *from, uint64_t offset_bytes, uint
     if (status == RANKRUN_OK) {
         piece all = {.size_bytes = size_bytes, .memory = original.base + offset_bytes};
         contents source = {.size_bytes = size_bytes, .pieces = &all, .piece_count = 1};
-        status = store_export(size_bytes, &source, policy, device, result);
+        status = exports_create(size_bytes, &source, policy, device, result);
     }
     view_close(&original);
     device_leave();

@@ -2,13 +2,13 @@
  * bundles that ranks send travel alike. No tensor's bytes are in the message. */
 #pragma once
 
-#include "ipc/letter.h"
+#include "ipc/message.h"
 #include "memory/backend.h"
 
 enum {
-    PARCEL_MAX_SEGMENTS = MESSAGE_MAX_FDS - 1,
-    PARCEL_MAX_BYTES = 1 << 18, /* more than the most grants and segments take */
-    GRANT_NO_SEGMENT = -1       /* for a group with no bytes */
+    MANIFEST_MAX_SEGMENTS = MESSAGE_MAX_FDS - 1,
+    MANIFEST_MAX_BYTES = 1 << 18, /* more than the most grants and segments take */
+    GRANT_NO_SEGMENT = -1         /* for a group with no bytes */
 };
 
 /* Where a group lies, and how the receiver is to hold it. */
@@ -16,35 +16,35 @@ typedef struct {
     uint64_t offset_bytes;
     int32_t segment;
     uint32_t policy;
-} parcel_grant;
+} manifest_grant;
 
 /* It owns its arrays and descriptors. */
 typedef struct {
     int table_fd;
     device_id device; /* where the sender has it */
-    parcel_grant *grants;
+    manifest_grant *grants;
     size_t grant_count;
     segment *segments;
     size_t segment_count;
-} parcel;
+} manifest;
 
-#define PARCEL_EMPTY ((parcel){.table_fd = -1})
+#define MANIFEST_EMPTY ((manifest){.table_fd = -1})
 
 /* Makes room for the grants, and for segments to be added. */
-rankrun_status parcel_open(parcel *self, size_t grant_count, size_t most_segments);
+rankrun_status manifest_open(manifest *self, size_t grant_count, size_t most_segments);
 
 /* Adds a copy of a segment, and gives its index. */
-rankrun_status parcel_add_segment(parcel *self, const segment *original, int32_t *index);
+rankrun_status manifest_add_segment(manifest *self, const segment *original, int32_t *index);
 
 /* Never blocks. Returns false with errno set. */
-bool parcel_send(const parcel *self, int socket_fd, message_head head);
+bool manifest_send(const manifest *self, int socket_fd, message_head head);
 
-/* Checks a received parcel, and takes its descriptors from the letter. */
-rankrun_status parcel_unwrap(letter *from, parcel *result);
+/* Checks a received manifest, and takes its descriptors from the message. */
+rankrun_status manifest_parse(message *from, manifest *result);
 
-void parcel_close(parcel *self);
+void manifest_close(manifest *self);
 
-static inline rankrun_status parcel_damaged(void)
+static inline rankrun_status manifest_damaged(void)
 {
     return error_set(RANKRUN_E_INVALID, "a bundle arrived damaged");
 }

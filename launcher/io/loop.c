@@ -1,5 +1,5 @@
 /* The launcher's one event loop, on epoll. */
-#include "base/loop.h"
+#include "io/loop.h"
 
 #include <limits.h>
 

@@ -1,5 +1,5 @@
 /* Files that the launcher writes, in folders that the job's programs may clear. */
-#include "base/files.h"
+#include "io/files.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Looks into an environment that is given as a list. */
-#include "base/environment.h"
+#include "config/environment.h"
 
 #include <string.h>
 

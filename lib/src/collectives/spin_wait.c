@@ -1,5 +1,5 @@
 /* Spins and yields for as long as that is cheaper than a sleep. */
-#include "collectives/patience.h"
+#include "collectives/spin_wait.h"
 
 #include "base/wait.h"
 
@@ -36,12 +36,12 @@ void cpu_census_join(cpu_census *self)
     }
 }
 
-static void repay(patience *self, int amount)
+static void repay(spin_wait *self, int amount)
 {
     self->yield_debt = self->yield_debt > amount ? self->yield_debt - amount : 0;
 }
 
-void patience_begin(patience *self, const cpu_census *cpus, int rank_count, size_t work_bytes)
+void spin_wait_begin(spin_wait *self, const cpu_census *cpus, int rank_count, size_t work_bytes)
 {
     self->is_oversubscribed = atomic_load(&cpus->count) < rank_count;
     self->spins_left = self->is_oversubscribed ? 0 : SPINS;
@@ -49,7 +49,7 @@ void patience_begin(patience *self, const cpu_census *cpus, int rank_count, size
     repay(self, ALLOWANCE_PER_WAIT + (int)(work_bytes / WORK_BYTES_PER_UNIT));
 }
 
-void patience_reward(patience *self)
+void spin_wait_succeeded(spin_wait *self)
 {
     repay(self, SLEEP_COST);
 }
@@ -63,7 +63,7 @@ static void cpu_relax(void)
 #endif
 }
 
-bool patience_linger(patience *self)
+bool spin_wait_once(spin_wait *self)
 {
     if (self->spins_left > 0) {
         self->spins_left--;

@@ -1,5 +1,5 @@
 /* The allocations that this process has exported, each kept until its last lease closes. */
-#include "cuda/toolkit/store.h"
+#include "cuda/toolkit/exports.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 
 #include "base/scoped.h"
 #include "cuda/toolkit/fill.h"
-#include "ipc/message.h"
+#include "ipc/socket.h"
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == sizeof((segment_info){0}.handle), "a segment carries a whole handle");
 
@@ -30,7 +30,7 @@ static rankrun_status watch_lease(leased *entry, int *lease_fd)
     int ends[2];
     if (epoll_fd < 0)
         epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (epoll_fd < 0 || !message_socket_pair(ends))
+    if (epoll_fd < 0 || !socket_pair(ends))
         return error_system("cannot make a lease on GPU memory");
     scoped_fd watched_fd = ends[0];
     scoped_fd given_fd = ends[1];
@@ -68,8 +68,8 @@ static rankrun_status lease_out(block *memory, segment *result)
     return RANKRUN_OK;
 }
 
-rankrun_status store_export(uint64_t size_bytes, const contents *source, rankrun_policy policy, const device_id *device,
-                            segment *result)
+rankrun_status exports_create(uint64_t size_bytes, const contents *source, rankrun_policy policy,
+                              const device_id *device, segment *result)
 {
     int ordinal;
     rankrun_status status = device_locate(device, &ordinal);
@@ -77,7 +77,7 @@ rankrun_status store_export(uint64_t size_bytes, const contents *source, rankrun
         status = device_enter(ordinal);
     if (status != RANKRUN_OK)
         return status;
-    store_collect();
+    exports_collect();
 
     bool is_vmm = policy == RANKRUN_READONLY;
     segment made = {.fd = -1,
@@ -104,14 +104,14 @@ rankrun_status store_export(uint64_t size_bytes, const contents *source, rankrun
     return status;
 }
 
-uint64_t store_vmm_bytes(const segment_info *info)
+uint64_t exports_vmm_bytes(const segment_info *info)
 {
     uint64_t size_bytes;
     memcpy(&size_bytes, info->handle, sizeof size_bytes);
     return size_bytes;
 }
 
-block store_find(const segment_info *info)
+block exports_find(const segment_info *info)
 {
     block found = {0};
     pthread_mutex_lock(&lock);
@@ -136,7 +136,7 @@ static void discard(leased *entry)
     free(entry);
 }
 
-size_t store_collect(void)
+size_t exports_collect(void)
 {
     pthread_mutex_lock(&lock);
     struct epoll_event ended;
@@ -149,7 +149,7 @@ size_t store_collect(void)
     return remaining;
 }
 
-int store_watch_fd(void)
+int exports_watch_fd(void)
 {
     return epoll_fd;
 }

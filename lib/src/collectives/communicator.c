@@ -1,5 +1,5 @@
-/* Rounds over the board's collective area: arriving, waiting, and finding out that a round will never end. */
-#include "collectives/meeting.h"
+/* Rounds over the control block's collective area: arriving, waiting, and finding out that a round will never end. */
+#include "collectives/communicator.h"
 
 #include <stdio.h>
 
@@ -26,14 +26,14 @@ typedef struct {
 } note;
 
 /* The buffers follow it: for each parity, a slot for each rank and the common one. */
-struct meeting_area {
+struct communicator_area {
     /* Read in every round, and seldom written. */
     _Atomic uint32_t sleepers;
     _Atomic halt halt;
     cpu_census cpus;
     char halt_message[1024];
 
-    /* For large meetings. */
+    /* For large communicators. */
     _Alignas(LINE_PAIR_BYTES) _Atomic uint32_t arrivals;
     _Alignas(LINE_PAIR_BYTES) _Atomic uint32_t finished_round;
     verdict verdicts[2];
@@ -51,19 +51,19 @@ static size_t slot_bytes_of(int size)
 
 static size_t buffers_offset_bytes(int size)
 {
-    return size_round_up(sizeof(struct meeting_area) + (size_t)size * sizeof(note[2]), PAGE_BYTES);
+    return size_round_up(sizeof(struct communicator_area) + (size_t)size * sizeof(note[2]), PAGE_BYTES);
 }
 
-uint64_t meeting_area_bytes(int local_size)
+uint64_t communicator_area_bytes(int local_size)
 {
     return buffers_offset_bytes(local_size) + 2 * ((size_t)local_size + 1) * slot_bytes_of(local_size);
 }
 
-void meeting_open(meeting *self, board *shared, int local_rank)
+void communicator_open(communicator *self, control_block *shared, int local_rank)
 {
     int size = shared->shape.local_size;
-    *self = (meeting){
-        .board = shared,
+    *self = (communicator){
+        .control_block = shared,
         .area = shared->collective_area,
         .buffers = (char *)shared->collective_area + buffers_offset_bytes(size),
         .slot_bytes = slot_bytes_of(size),
@@ -75,12 +75,12 @@ void meeting_open(meeting *self, board *shared, int local_rank)
 
 /* ---- Buffers ---- */
 
-static note *note_of(const meeting *self, int local_rank, uint32_t round)
+static note *note_of(const communicator *self, int local_rank, uint32_t round)
 {
     return &self->area->notes[local_rank][round % 2];
 }
 
-char *meeting_slot(const meeting *self, round_side side, int local_rank, size_t size_bytes)
+char *communicator_slot(const communicator *self, round_side side, int local_rank, size_t size_bytes)
 {
     uint32_t round = self->round + side;
     if (size_bytes <= NOTE_DATA_BYTES)
@@ -88,15 +88,15 @@ char *meeting_slot(const meeting *self, round_side side, int local_rank, size_t 
     return self->buffers + (round % 2 * ((size_t)self->size + 1) + (size_t)local_rank) * self->slot_bytes;
 }
 
-char *meeting_common(const meeting *self, round_side side)
+char *communicator_common(const communicator *self, round_side side)
 {
-    return meeting_slot(self, side, self->size, self->slot_bytes);
+    return communicator_slot(self, side, self->size, self->slot_bytes);
 }
 
-operands meeting_operands(const meeting *self, size_t size_bytes, size_t offset_bytes, const void *own)
+operands communicator_operands(const communicator *self, size_t size_bytes, size_t offset_bytes, const void *own)
 {
     return (operands){
-        .first = meeting_slot(self, ROUND_PAST, 0, size_bytes) + offset_bytes,
+        .first = communicator_slot(self, ROUND_PAST, 0, size_bytes) + offset_bytes,
         .stride_bytes = size_bytes <= NOTE_DATA_BYTES ? sizeof(note[2]) : self->slot_bytes,
         .count = self->size,
         .own_index = self->rank,
@@ -106,26 +106,26 @@ operands meeting_operands(const meeting *self, size_t size_bytes, size_t offset_
 
 /* ---- Halting ---- */
 
-halt meeting_halt_reason(const meeting *self)
+halt communicator_halt_reason(const communicator *self)
 {
     return atomic_load(&self->area->halt);
 }
 
-void meeting_halt(meeting *self, halt why)
+void communicator_halt(communicator *self, halt why)
 {
     halt none = {0};
     /* Only local rank 0 talks to MPI, so the message has one writer. */
-    if (why.cause >= HALT_NO_MPI && meeting_halt_reason(self).cause == HALT_NONE)
+    if (why.cause >= HALT_NO_MPI && communicator_halt_reason(self).cause == HALT_NONE)
         snprintf(self->area->halt_message, sizeof self->area->halt_message, "%s", rankrun_last_error());
     if (atomic_compare_exchange_strong(&self->area->halt, &none, why))
-        bell_ring(&self->board->header->news);
+        futex_event_notify(&self->control_block->header->news);
     self->halted = true;
 }
 
-rankrun_status meeting_report_halt(meeting *self)
+rankrun_status communicator_report_halt(communicator *self)
 {
-    halt why = meeting_halt_reason(self);
-    int culprit = why.rank - board_global_rank(self->board, 0);
+    halt why = communicator_halt_reason(self);
+    int culprit = why.rank - control_block_global_rank(self->control_block, 0);
     bool is_local = culprit >= 0 && culprit < self->size;
     self->halted = true;
     if (why.cause >= HALT_NO_MPI)
@@ -138,7 +138,7 @@ rankrun_status meeting_report_halt(meeting *self)
 
     /* An interrupted peer goes on record too, so that this rank's failure counts as a consequence. */
     if (is_local)
-        board_report_gone(self->board, self->rank, culprit);
+        control_block_report_gone(self->control_block, self->rank, culprit);
     else
         error_format("rank %d is gone: it has left the job on node %d", why.rank, why.rank / self->size);
     if (why.cause == HALT_INTERRUPTED)
@@ -146,12 +146,12 @@ rankrun_status meeting_report_halt(meeting *self)
     return RANKRUN_E_PEER_GONE;
 }
 
-static bool is_small(const meeting *self)
+static bool is_small(const communicator *self)
 {
-    return self->size <= MEETING_SMALL_RANKS;
+    return self->size <= COMMUNICATOR_SMALL_RANKS;
 }
 
-static bool round_is_over(const meeting *self, uint32_t round)
+static bool round_is_over(const communicator *self, uint32_t round)
 {
     if (!is_small(self))
         return atomic_load(&self->area->finished_round) == round;
@@ -163,22 +163,22 @@ static bool round_is_over(const meeting *self, uint32_t round)
 }
 
 /* A rank that was told of another's departure may have left because of it. */
-static int first_to_leave(const meeting *self, int gone)
+static int first_to_leave(const communicator *self, int gone)
 {
     for (int hops = 0; hops < self->size; hops++) {
-        int missed = (int)atomic_load(&self->board->seats[gone].missed_peer) - 1;
-        if (missed < 0 || missed >= self->size || !board_is_gone(self->board, missed))
+        int missed = (int)atomic_load(&self->control_block->slots[gone].missed_peer) - 1;
+        if (missed < 0 || missed >= self->size || !control_block_is_gone(self->control_block, missed))
             break;
         gone = missed;
     }
     return gone;
 }
 
-/* In a small meeting a rank's part is done when it arrives. In a large one it may die before it counts itself in or
- * ends the round, so it is needed until the round is over. */
-static bool left_too_soon(const meeting *self, int peer, uint32_t round)
+/* In a small communicator a rank's part is done when it arrives. In a large one it may die before it counts itself in
+ * or ends the round, so it is needed until the round is over. */
+static bool left_too_soon(const communicator *self, int peer, uint32_t round)
 {
-    if (!board_is_gone(self->board, peer))
+    if (!control_block_is_gone(self->control_block, peer))
         return false;
     if (is_small(self) && peer != self->rank) /* else another of this rank's threads has finalised */
         return atomic_load(&note_of(self, peer, round)->round) != round;
@@ -186,56 +186,58 @@ static bool left_too_soon(const meeting *self, int peer, uint32_t round)
 }
 
 /* The first rank to find a departure records it, so the others name the same rank and need not search. */
-static bool halt_is_due(meeting *self, uint32_t round)
+static bool halt_is_due(communicator *self, uint32_t round)
 {
-    if (meeting_halt_reason(self).cause != HALT_NONE)
+    if (communicator_halt_reason(self).cause != HALT_NONE)
         return true;
-    if (atomic_load(&self->board->header->departures) == 0)
+    if (atomic_load(&self->control_block->header->departures) == 0)
         return false;
     for (int peer = 0; peer < self->size; peer++) {
         if (left_too_soon(self, peer, round)) {
-            meeting_halt(self, (halt){HALT_GONE, board_global_rank(self->board, first_to_leave(self, peer))});
+            communicator_halt(
+                self, (halt){HALT_GONE, control_block_global_rank(self->control_block, first_to_leave(self, peer))});
             return true;
         }
     }
     return false;
 }
 
-bool meeting_is_doomed(meeting *self)
+bool communicator_is_doomed(communicator *self)
 {
     return halt_is_due(self, self->round + 1);
 }
 
 /* ---- Rounds ---- */
 
-static rankrun_status sleep_until_over(meeting *self)
+static rankrun_status sleep_until_over(communicator *self)
 {
-    bell *news = &self->board->header->news;
+    futex_event *news = &self->control_block->header->news;
     for (;;) {
-        uint32_t heard = bell_listen(news);
+        uint32_t seen = futex_event_read(news);
         if (round_is_over(self, self->round))
             return RANKRUN_OK;
         /* The halt may belong to the next round, which a faster rank has reached in the meantime. */
         if (halt_is_due(self, self->round))
-            return round_is_over(self, self->round) ? RANKRUN_OK : meeting_report_halt(self);
-        rankrun_status status = bell_wait(news, heard, NO_DEADLINE);
+            return round_is_over(self, self->round) ? RANKRUN_OK : communicator_report_halt(self);
+        rankrun_status status = futex_event_wait(news, seen, NO_DEADLINE);
         if (status != RANKRUN_OK) {
-            meeting_halt(self, (halt){HALT_INTERRUPTED, board_global_rank(self->board, self->rank)});
+            communicator_halt(self,
+                              (halt){HALT_INTERRUPTED, control_block_global_rank(self->control_block, self->rank)});
             return status;
         }
     }
 }
 
-static rankrun_status wait_until_over(meeting *self)
+static rankrun_status wait_until_over(communicator *self)
 {
-    patience_begin(&self->patience, &self->area->cpus, self->size, self->work_bytes);
-    while (patience_linger(&self->patience)) {
+    spin_wait_begin(&self->spin_wait, &self->area->cpus, self->size, self->work_bytes);
+    while (spin_wait_once(&self->spin_wait)) {
         if (round_is_over(self, self->round)) {
-            patience_reward(&self->patience);
+            spin_wait_succeeded(&self->spin_wait);
             return RANKRUN_OK;
         }
     }
-    /* Ringing a bell writes to a line that all ranks share, so the last to arrive rings only for this count. */
+    /* Ringing a futex event writes to a line that all ranks share, so the last to arrive rings only for this count. */
     atomic_fetch_add(&self->area->sleepers, 1);
     rankrun_status status = sleep_until_over(self);
     atomic_fetch_sub(&self->area->sleepers, 1);
@@ -243,7 +245,7 @@ static rankrun_status wait_until_over(meeting *self)
 }
 
 /* For ranks that agree on the call. */
-static void judge_places(const meeting *self, verdict *result)
+static void judge_places(const communicator *self, verdict *result)
 {
     for (int second = 1; second < self->size; second++) {
         const note *later = note_of(self, second, self->round);
@@ -251,17 +253,17 @@ static void judge_places(const meeting *self, verdict *result)
             const note *earlier = note_of(self, first, self->round);
             if (earlier->has_place && call_conflicts(&result->first, earlier->place, later->place)) {
                 result->disputed = DISPUTE_MEMORY;
-                result->first_rank = board_global_rank(self->board, first);
-                result->other_rank = board_global_rank(self->board, second);
+                result->first_rank = control_block_global_rank(self->control_block, first);
+                result->other_rank = control_block_global_rank(self->control_block, second);
                 return;
             }
         }
     }
 }
 
-static verdict judge_calls(const meeting *self)
+static verdict judge_calls(const communicator *self)
 {
-    int first_rank = board_global_rank(self->board, 0);
+    int first_rank = control_block_global_rank(self->control_block, 0);
     verdict result = {.first = note_of(self, 0, self->round)->call, .first_rank = first_rank, .rank_count = self->size};
     for (int peer = 1; peer < self->size; peer++)
         verdict_hear(&result, &note_of(self, peer, self->round)->call, first_rank + peer);
@@ -270,8 +272,8 @@ static verdict judge_calls(const meeting *self)
     return result;
 }
 
-/* Returns whether this rank was the last. In a small meeting, several that arrive together may each be told so. */
-static bool arrive(meeting *self, bool with_call)
+/* Returns whether this rank was the last. In a small communicator, several that arrive together may each be told so. */
+static bool arrive(communicator *self, bool with_call)
 {
     uint32_t round = ++self->round;
     if (is_small(self)) {
@@ -286,21 +288,21 @@ static bool arrive(meeting *self, bool with_call)
     return true;
 }
 
-static rankrun_status run_round(meeting *self, bool with_call)
+static rankrun_status run_round(communicator *self, bool with_call)
 {
     if (!arrive(self, with_call))
         return wait_until_over(self);
     if (atomic_load(&self->area->sleepers) > 0)
-        bell_ring(&self->board->header->news);
+        futex_event_notify(&self->control_block->header->news);
     return RANKRUN_OK;
 }
 
-rankrun_status meeting_meet(meeting *self)
+rankrun_status communicator_sync(communicator *self)
 {
     return run_round(self, false);
 }
 
-rankrun_status meeting_compare(meeting *self, const call *own, verdict *result)
+rankrun_status communicator_compare(communicator *self, const call *own, verdict *result)
 {
     note *coming = note_of(self, self->rank, self->round + 1);
     coming->call = *own;

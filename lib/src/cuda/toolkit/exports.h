@@ -8,17 +8,17 @@
 #include "cuda/toolkit/block.h"
 
 /* Makes a segment on `device`. With no `source` it holds junk, for the caller to overwrite. */
-rankrun_status store_export(uint64_t size_bytes, const contents *source, rankrun_policy policy, const device_id *device,
-                            segment *result);
+rankrun_status exports_create(uint64_t size_bytes, const contents *source, rankrun_policy policy,
+                              const device_id *device, segment *result);
 
 /* The size of the allocation behind a segment of the virtual memory API, all of which has to be mapped. */
-uint64_t store_vmm_bytes(const segment_info *info);
+uint64_t exports_vmm_bytes(const segment_info *info);
 
 /* The allocation behind an IPC segment, if it is this process's, which CUDA will not open; otherwise an empty block. */
-block store_find(const segment_info *info);
+block exports_find(const segment_info *info);
 
 /* Frees what has no lease left. Returns how many allocations remain. */
-size_t store_collect(void);
+size_t exports_collect(void);
 
 /* A descriptor that is readable when there is something to collect, or -1 while the store is empty. */
-int store_watch_fd(void);
+int exports_watch_fd(void);

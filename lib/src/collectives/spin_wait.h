@@ -21,13 +21,13 @@ typedef struct {
     int yield_debt;            /* the cost of yields that have not paid off; only if oversubscribed */
     int64_t yielding_since_ns; /* 0 until this wait's first yield */
     int64_t no_yield_until_ns;
-} patience;
+} spin_wait;
 
 /* Starts a wait for ranks that each have about `work_bytes` to copy before they arrive. */
-void patience_begin(patience *self, const cpu_census *cpus, int rank_count, size_t work_bytes);
+void spin_wait_begin(spin_wait *self, const cpu_census *cpus, int rank_count, size_t work_bytes);
 
 /* Lets a moment pass, or returns false when it is time to sleep. */
-bool patience_linger(patience *self);
+bool spin_wait_once(spin_wait *self);
 
 /* Call it when a wait has ended without a sleep. */
-void patience_reward(patience *self);
+void spin_wait_succeeded(spin_wait *self);

@@ -1,5 +1,5 @@
 /* The launcher's own messages. */
-#include "base/say.h"
+#include "io/say.h"
 
 #include <errno.h>
 #include <stdarg.h>

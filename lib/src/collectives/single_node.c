@@ -1,6 +1,6 @@
 /* Broadcast and allreduce within a node. Data moves a slot at a time, so that it stays in the caches; the first slot
  * travels with the call, so a small collective takes one round. */
-#include "collectives/node.h"
+#include "collectives/single_node.h"
 
 #include <string.h>
 
@@ -14,35 +14,35 @@ enum {
     PIECE_MIN_BYTES = 2048
 };
 
-static rankrun_status agree(meeting *ranks, const call *own)
+static rankrun_status agree(communicator *ranks, const call *own)
 {
     verdict calls;
-    rankrun_status status = meeting_compare(ranks, own, &calls);
+    rankrun_status status = communicator_compare(ranks, own, &calls);
     return status == RANKRUN_OK && calls.disputed ? verdict_check(&calls, own, ranks->size) : status;
 }
 
-static rankrun_status broadcast(meeting *ranks, const call *own, char *data)
+static rankrun_status broadcast(communicator *ranks, const call *own, char *data)
 {
     for (size_t done_bytes = 0; done_bytes < own->count; done_bytes += ranks->slot_bytes) {
         size_t size_bytes = size_min(ranks->slot_bytes, own->count - done_bytes);
         if (ranks->rank == own->root)
-            memcpy(meeting_slot(ranks, ROUND_COMING, own->root, size_bytes), data + done_bytes, size_bytes);
-        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : meeting_meet(ranks);
+            memcpy(communicator_slot(ranks, ROUND_COMING, own->root, size_bytes), data + done_bytes, size_bytes);
+        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : communicator_sync(ranks);
         if (status != RANKRUN_OK)
             return status;
         if (ranks->rank != own->root)
-            memcpy(data + done_bytes, meeting_slot(ranks, ROUND_PAST, own->root, size_bytes), size_bytes);
+            memcpy(data + done_bytes, communicator_slot(ranks, ROUND_PAST, own->root, size_bytes), size_bytes);
     }
     return RANKRUN_OK;
 }
 
-static rankrun_status allreduce_at_once(meeting *ranks, const reduction *how, const call *own, char *data)
+static rankrun_status allreduce_at_once(communicator *ranks, const reduction *how, const call *own, char *data)
 {
     size_t size_bytes = own->count * how->in_bytes;
-    memcpy(meeting_slot(ranks, ROUND_COMING, ranks->rank, size_bytes), data, size_bytes);
+    memcpy(communicator_slot(ranks, ROUND_COMING, ranks->rank, size_bytes), data, size_bytes);
     rankrun_status status = agree(ranks, own);
     if (status == RANKRUN_OK) {
-        operands from = meeting_operands(ranks, size_bytes, 0, data);
+        operands from = communicator_operands(ranks, size_bytes, 0, data);
         reduction_run(how, &from, data, own->count);
     }
     return status;
@@ -54,7 +54,7 @@ typedef struct {
     size_t size_bytes, start_bytes, end_bytes;
 } chunk;
 
-static chunk chunk_at(const meeting *ranks, char *data, size_t left_bytes)
+static chunk chunk_at(const communicator *ranks, char *data, size_t left_bytes)
 {
     size_t size_bytes = size_min(ranks->slot_bytes, left_bytes), rank_count = (size_t)ranks->size;
     size_t piece_bytes =
@@ -71,32 +71,33 @@ static void copy_others_pieces(char *to, const char *from, const chunk *part)
 
 /* The result replaces each rank's operand, whose lines are in this rank's cache by then. A buffer of its own would
  * double the lines that move between caches. */
-static void reduce_own_piece(meeting *ranks, const reduction *how, const chunk *part)
+static void reduce_own_piece(communicator *ranks, const reduction *how, const chunk *part)
 {
     char *own = part->data + part->start_bytes;
     size_t piece_bytes = part->end_bytes - part->start_bytes;
-    operands from = meeting_operands(ranks, part->size_bytes, part->start_bytes, own);
+    operands from = communicator_operands(ranks, part->size_bytes, part->start_bytes, own);
     reduction_run(how, &from, own, piece_bytes / how->in_bytes);
     for (int peer = 0; piece_bytes > 0 && peer < ranks->size; peer++) {
         if (peer != ranks->rank)
-            memcpy(meeting_slot(ranks, ROUND_PAST, peer, part->size_bytes) + part->start_bytes, own, piece_bytes);
+            memcpy(communicator_slot(ranks, ROUND_PAST, peer, part->size_bytes) + part->start_bytes, own, piece_bytes);
     }
 }
 
 /* Each round carries two chunks: the operands of one, and the result of the one before. The result is in this rank's
  * other slot, which is the coming round's. */
-static rankrun_status allreduce_in_pieces(meeting *ranks, const reduction *how, const call *own, char *data)
+static rankrun_status allreduce_in_pieces(communicator *ranks, const reduction *how, const call *own, char *data)
 {
     size_t total_bytes = own->count * how->in_bytes;
     chunk reduced = {0};
     for (size_t done_bytes = 0;; done_bytes += reduced.size_bytes) {
         chunk offered = chunk_at(ranks, data + done_bytes, total_bytes - done_bytes);
-        copy_others_pieces(meeting_slot(ranks, ROUND_COMING, ranks->rank, offered.size_bytes), offered.data, &offered);
-        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : meeting_meet(ranks);
+        copy_others_pieces(communicator_slot(ranks, ROUND_COMING, ranks->rank, offered.size_bytes), offered.data,
+                           &offered);
+        rankrun_status status = done_bytes == 0 ? agree(ranks, own) : communicator_sync(ranks);
         if (status != RANKRUN_OK)
             return status;
         if (reduced.data)
-            copy_others_pieces(reduced.data, meeting_slot(ranks, ROUND_COMING, ranks->rank, reduced.size_bytes),
+            copy_others_pieces(reduced.data, communicator_slot(ranks, ROUND_COMING, ranks->rank, reduced.size_bytes),
                                &reduced);
         if (offered.size_bytes == 0)
             return RANKRUN_OK;
@@ -105,7 +106,7 @@ static rankrun_status allreduce_in_pieces(meeting *ranks, const reduction *how, 
     }
 }
 
-rankrun_status node_run(meeting *ranks, vector_path path, const call *own, char *data)
+rankrun_status single_node_run(communicator *ranks, vector_path path, const call *own, char *data)
 {
     rankrun_status validity = call_check(own, ranks->size);
     if (ranks->size == 1)
@@ -118,7 +119,8 @@ rankrun_status node_run(meeting *ranks, vector_path path, const call *own, char 
         return broadcast(ranks, own, data);
 
     reduction how = reduction_choose(path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, ranks->size);
-    if (ranks->size <= MEETING_SMALL_RANKS && own->count * how.in_bytes <= REDUCE_ALL_BYTES / (unsigned)ranks->size)
+    if (ranks->size <= COMMUNICATOR_SMALL_RANKS &&
+        own->count * how.in_bytes <= REDUCE_ALL_BYTES / (unsigned)ranks->size)
         return allreduce_at_once(ranks, &how, own, data);
     return allreduce_in_pieces(ranks, &how, own, data);
 }

@@ -1,7 +1,7 @@
 /* The collectives of a job that has one node. */
 #pragma once
 
-#include "collectives/meeting.h"
+#include "collectives/communicator.h"
 
 /* `own` may be invalid. `data` is untouched unless the ranks agree on a valid call. */
-rankrun_status node_run(meeting *ranks, vector_path path, const call *own, char *data);
+rankrun_status single_node_run(communicator *ranks, vector_path path, const call *own, char *data);

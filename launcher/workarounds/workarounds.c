@@ -1,5 +1,5 @@
 /* How PyTorch and its back ends say that another rank has gone away, in torch 2.4 to 2.16. */
-#include "base/lost_peer.h"
+#include "workarounds/workarounds.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Puts text from outside into JSON. */
-#include "base/json_text.h"
+#include "io/json_text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Finds out whether a folder takes new entries by making one. access() knows nothing of quotas, of a network file
  * system's own rules, or of /proc. */
-#include "base/writable.h"
+#include "io/writable.h"
 
 #include <libgen.h>
 #include <limits.h>

@@ -6,14 +6,14 @@
 #pragma once
 
 #include "collectives/call.h"
-#include "collectives/patience.h"
 #include "collectives/reduce.h"
-#include "ipc/board.h"
+#include "collectives/spin_wait.h"
+#include "ipc/control_block.h"
 
 enum {
     /* Up to this many ranks each watch all the others, which takes the fewest transfers between caches. More ranks
      * count themselves in, which keeps the work linear. */
-    MEETING_SMALL_RANKS = 8
+    COMMUNICATOR_SMALL_RANKS = 8
 };
 
 typedef enum {
@@ -36,43 +36,43 @@ typedef enum {
 } round_side;
 
 typedef struct {
-    board *board;
-    struct meeting_area *area;
+    control_block *control_block;
+    struct communicator_area *area;
     char *buffers;
     size_t slot_bytes;
     size_t work_bytes;    /* what a rank copies in each round of the current collective */
     int rank, size;       /* on this node */
     uint32_t round;       /* the last that this rank arrived at */
     bool halted;          /* it must fill no more buffers */
-    shared_address place; /* of the data of the current collective; set it before meeting_compare() */
-    patience patience;
-} meeting;
+    shared_address place; /* of the data of the current collective; set it before communicator_compare() */
+    spin_wait spin_wait;
+} communicator;
 
-uint64_t meeting_area_bytes(int local_size);
-void meeting_open(meeting *self, board *shared, int local_rank);
+uint64_t communicator_area_bytes(int local_size);
+void communicator_open(communicator *self, control_block *shared, int local_rank);
 
 /* Waits until every rank has arrived. A failure is for good. */
-rankrun_status meeting_meet(meeting *self);
+rankrun_status communicator_sync(communicator *self);
 
 /* The same, as the first round of a collective: it also compares the ranks' calls, and where their data lies. */
-rankrun_status meeting_compare(meeting *self, const call *own, verdict *result);
+rankrun_status communicator_compare(communicator *self, const call *own, verdict *result);
 
 /* A rank's own buffer, for `size_bytes` of at most slot_bytes. A few bytes share the line that announces its arrival.
  */
-char *meeting_slot(const meeting *self, round_side side, int local_rank, size_t size_bytes);
+char *communicator_slot(const communicator *self, round_side side, int local_rank, size_t size_bytes);
 
 /* All the ranks' slots of the past round, from `offset_bytes` on. This rank's part is read from `own` instead. */
-operands meeting_operands(const meeting *self, size_t size_bytes, size_t offset_bytes, const void *own);
+operands communicator_operands(const communicator *self, size_t size_bytes, size_t offset_bytes, const void *own);
 
 /* One more buffer of slot_bytes, which belongs to no rank. */
-char *meeting_common(const meeting *self, round_side side);
+char *communicator_common(const communicator *self, round_side side);
 
 /* Whether something keeps the coming round from ever ending. */
-bool meeting_is_doomed(meeting *self);
+bool communicator_is_doomed(communicator *self);
 
 /* Ends collectives on this node, unless they have ended. A cause with a message takes this thread's last error. */
-void meeting_halt(meeting *self, halt why);
-halt meeting_halt_reason(const meeting *self);
+void communicator_halt(communicator *self, halt why);
+halt communicator_halt_reason(const communicator *self);
 
 /* Returns the error that goes with the reason. */
-rankrun_status meeting_report_halt(meeting *self);
+rankrun_status communicator_report_halt(communicator *self);

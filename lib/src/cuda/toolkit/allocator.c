@@ -1,5 +1,5 @@
-/* The client's side of the owner's door. */
-#include "cuda/toolkit/door.h"
+/* The client's side of the owner's allocator socket. */
+#include "cuda/toolkit/allocator.h"
 
 #include "base/forks.h"
 #include "base/io.h"
@@ -8,28 +8,28 @@
 #include "ipc/protocol.h"
 
 typedef struct {
-    rankrun_status (*open)(void *context, int *door_fd);
+    rankrun_status (*open)(void *context, int *allocator_fd);
     void *context;
-} door_opener;
+} allocator_opener;
 
-static door_opener opener;
+static allocator_opener opener;
 
-void cuda_set_door(rankrun_status (*open_door)(void *context, int *door_fd), void *context)
+void cuda_set_allocator(rankrun_status (*open_allocator)(void *context, int *allocator_fd), void *context)
 {
     process_lock();
-    opener = (door_opener){open_door, context};
+    opener = (allocator_opener){open_allocator, context};
     process_unlock();
 }
 
-static door_opener current_opener(void)
+static allocator_opener current_opener(void)
 {
     process_lock();
-    door_opener current = opener;
+    allocator_opener current = opener;
     process_unlock();
     return current;
 }
 
-bool cuda_has_door(void)
+bool cuda_has_allocator(void)
 {
     return current_opener().open != NULL;
 }
@@ -39,24 +39,24 @@ static rankrun_status report_owner_gone(void)
     return error_set(RANKRUN_E_CUDA, "the process that owns the job's GPU memory has ended; see rankrun's report");
 }
 
-static rankrun_status knock(door_request *request, const fd_list *fds)
+static rankrun_status knock(allocator_request *request, const fd_list *fds)
 {
-    door_opener door = current_opener();
-    scoped_fd door_fd = -1;
-    rankrun_status status = door.open ? door.open(door.context, &door_fd) : report_owner_gone();
+    allocator_opener allocator = current_opener();
+    scoped_fd allocator_fd = -1;
+    rankrun_status status = allocator.open ? allocator.open(allocator.context, &allocator_fd) : report_owner_gone();
     if (status != RANKRUN_OK)
         return status;
     request->version = PROTOCOL_VERSION;
-    if (in_flight_send(door_fd, request, sizeof *request, fds, 0))
+    if (in_flight_send(allocator_fd, request, sizeof *request, fds, 0))
         return RANKRUN_OK;
     return errno == EPIPE || errno == ECONNRESET ? report_owner_gone() : error_system("cannot ask for GPU memory");
 }
 
 static rankrun_status await_reply(int reply_fd, segment *result)
 {
-    door_reply reply;
+    allocator_reply reply;
     scoped(fd_list_close) fd_list fds = {.count = 0};
-    ssize_t size = message_receive(reply_fd, &reply, sizeof reply, &fds, 0);
+    ssize_t size = socket_receive(reply_fd, &reply, sizeof reply, &fds, 0);
     if (size < 0)
         return error_system("cannot receive GPU memory");
     if (size == 0)
@@ -70,10 +70,10 @@ static rankrun_status await_reply(int reply_fd, segment *result)
 }
 
 /* The first of `fds` is left free for the reply's socket. */
-static rankrun_status ask(door_request *request, fd_list *fds, segment *result)
+static rankrun_status ask(allocator_request *request, fd_list *fds, segment *result)
 {
     int ends[2];
-    if (!message_socket_pair(ends))
+    if (!socket_pair(ends))
         return error_system("cannot ask for GPU memory");
     scoped_fd reply_fd = ends[0];
     fds->fds[0] = ends[1];
@@ -85,36 +85,37 @@ static rankrun_status ask(door_request *request, fd_list *fds, segment *result)
 
 void cuda_warm_up(const device_id *device)
 {
-    knock(&(door_request){.verb = DOOR_WARM_UP, .device = *device}, NULL);
+    knock(&(allocator_request){.verb = ALLOCATOR_WARM_UP, .device = *device}, NULL);
 }
 
-rankrun_status door_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result)
+rankrun_status allocator_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result)
 {
-    door_request request = {.verb = DOOR_ALLOCATE, .policy = policy, .device = *device, .size_bytes = size_bytes};
+    allocator_request request = {
+        .verb = ALLOCATOR_ALLOCATE, .policy = policy, .device = *device, .size_bytes = size_bytes};
     return ask(&request, &(fd_list){.count = 1}, result);
 }
 
 static int write_ranges(const contents *source)
 {
-    door_range *ranges = calloc(source->piece_count, sizeof *ranges);
+    allocator_range *ranges = calloc(source->piece_count, sizeof *ranges);
     if (!ranges)
         return -1;
     for (size_t i = 0; i < source->piece_count; i++) {
         const piece *part = &source->pieces[i];
-        ranges[i] = (door_range){part->offset_bytes, part->size_bytes, part->file_offset_bytes};
+        ranges[i] = (allocator_range){part->offset_bytes, part->size_bytes, part->file_offset_bytes};
     }
     int fd = io_memfd_sealed("rankrun-ranges", ranges, source->piece_count * sizeof *ranges);
     free(ranges);
     return fd;
 }
 
-rankrun_status door_upload(const contents *source, rankrun_policy policy, const device_id *device, segment *result)
+rankrun_status allocator_upload(const contents *source, rankrun_policy policy, const device_id *device, segment *result)
 {
-    door_request request = {.verb = DOOR_UPLOAD,
-                            .policy = policy,
-                            .range_count = (uint32_t)source->piece_count,
-                            .device = *device,
-                            .size_bytes = source->size_bytes};
+    allocator_request request = {.verb = ALLOCATOR_UPLOAD,
+                                 .policy = policy,
+                                 .range_count = (uint32_t)source->piece_count,
+                                 .device = *device,
+                                 .size_bytes = source->size_bytes};
     if (source->piece_count == 0)
         return ask(&request, &(fd_list){.count = 1}, result);
 
@@ -128,14 +129,14 @@ rankrun_status door_upload(const contents *source, rankrun_policy policy, const 
     return status;
 }
 
-rankrun_status door_copy(const segment *from, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy,
-                         const device_id *device, segment *result)
+rankrun_status allocator_copy(const segment *from, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy,
+                              const device_id *device, segment *result)
 {
-    door_request request = {.verb = DOOR_COPY,
-                            .policy = policy,
-                            .device = *device,
-                            .size_bytes = size_bytes,
-                            .offset_bytes = offset_bytes,
-                            .original = from->info};
+    allocator_request request = {.verb = ALLOCATOR_COPY,
+                                 .policy = policy,
+                                 .device = *device,
+                                 .size_bytes = size_bytes,
+                                 .offset_bytes = offset_bytes,
+                                 .original = from->info};
     return ask(&request, &(fd_list){.fds = {-1, from->fd}, .count = 2}, result);
 }

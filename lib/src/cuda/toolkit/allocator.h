@@ -1,0 +1,47 @@
+/* What clients ask of the owner, and how. Each request carries a socket for its reply, so all can share one allocator
+ * socket. */
+#pragma once
+
+#include "cuda/cuda.h"
+
+typedef enum {
+    ALLOCATOR_WARM_UP = 1,  /* create the GPU's context; there is no reply */
+    ALLOCATOR_ALLOCATE = 2, /* a segment of junk, for the client to fill */
+    ALLOCATOR_UPLOAD = 3,   /* a segment from a file. Descriptors: a memfd of allocator_range, and the file */
+    ALLOCATOR_COPY = 4      /* a segment from a part of another. Descriptor: that one's */
+} allocator_operation;
+
+/* The reply's socket is the first descriptor. */
+typedef struct {
+    uint32_t version;
+    uint32_t verb;
+    uint32_t policy;
+    uint32_t range_count; /* ALLOCATOR_UPLOAD; with none, there are no further descriptors */
+    device_id device;
+    uint64_t size_bytes;
+    uint64_t offset_bytes; /* ALLOCATOR_COPY, as is `original` */
+    segment_info original;
+} allocator_request;
+
+typedef struct {
+    uint64_t offset_bytes;
+    uint64_t size_bytes;
+    uint64_t file_offset_bytes;
+} allocator_range;
+
+/* On success it carries the segment's descriptor. */
+typedef struct {
+    uint32_t version;
+    uint32_t status;
+    segment_info info;
+    char failure[1024];
+} allocator_reply;
+
+rankrun_status allocator_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result);
+
+/* Every piece is of one file. */
+rankrun_status allocator_upload(const contents *source, rankrun_policy policy, const device_id *device,
+                                segment *result);
+
+rankrun_status allocator_copy(const segment *from, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy,
+                              const device_id *device, segment *result);

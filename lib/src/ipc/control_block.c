@@ -1,0 +1,121 @@
+/* Creates and maps the control block, and marks ranks on it as gone. */
+#include "ipc/control_block.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/io.h"
+#include "base/scoped.h"
+#include "base/size.h"
+#include "ipc/protocol.h"
+
+enum {
+    CONTROL_BLOCK_MAGIC = 0x64427252 /* "RrBd" */
+};
+
+_Static_assert(QUEUE_LENGTH <= 16, "each queued bundle needs a spooled_bit() of its own");
+
+static bool shape_is_sound(const node_shape *shape)
+{
+    return shape->local_size > 0 && shape->local_size <= NODE_MAX_RANKS && shape->node_count > 0 &&
+           shape->node_count <= INT32_MAX / shape->local_size && shape->node_rank >= 0 &&
+           shape->node_rank < shape->node_count && shape->rules_bytes < 64 * GIB && shape->collective_bytes < 64 * GIB;
+}
+
+/* The parts follow the header in this order. Most of the file is never touched, and so costs nothing. */
+typedef struct {
+    uint64_t slots, rules, queues, collective, end;
+} control_block_layout;
+
+static control_block_layout layout_of(const node_shape *shape)
+{
+    uint64_t ranks = (uint64_t)shape->local_size;
+    control_block_layout at = {.slots = sizeof(control_block_header)};
+    at.rules = at.slots + ranks * sizeof(rank_slot);
+    at.queues = size_round_up(at.rules + shape->rules_bytes, 64);
+    at.collective = size_round_up(at.queues + ranks * ranks * sizeof(bundle_queue), (uint64_t)sysconf(_SC_PAGESIZE));
+    at.end = at.collective + shape->collective_bytes;
+    return at;
+}
+
+static rankrun_status map_control_block(int fd, const node_shape *shape, control_block *result)
+{
+    control_block_layout at = layout_of(shape);
+    char *base = mmap(NULL, at.end, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (base == MAP_FAILED)
+        return error_system("cannot map the job's shared state");
+    *result = (control_block){
+        .header = (control_block_header *)base,
+        .size_bytes = at.end,
+        .shape = *shape,
+        .slots = (rank_slot *)(base + at.slots),
+        .queues = (bundle_queue *)(base + at.queues),
+        .rules = base + at.rules,
+        .collective_area = base + at.collective,
+    };
+    return RANKRUN_OK;
+}
+
+uint64_t control_block_size_bytes(const node_shape *shape)
+{
+    return layout_of(shape).end;
+}
+
+rankrun_status control_block_create(const node_shape *shape, control_block *result, int *fd)
+{
+    if (!shape_is_sound(shape))
+        return error_set(RANKRUN_E_LIMIT, "a job of %d nodes of %d ranks is too large", shape->node_count,
+                         shape->local_size);
+    scoped_fd created = io_memfd("rankrun-control", control_block_size_bytes(shape));
+    if (created < 0)
+        return error_system("cannot create the job's shared state");
+    rankrun_status status = map_control_block(created, shape, result);
+    if (status != RANKRUN_OK)
+        return status;
+    result->header->magic = CONTROL_BLOCK_MAGIC;
+    result->header->version = PROTOCOL_VERSION;
+    result->header->shape = *shape;
+    *fd = fd_take(&created);
+    return RANKRUN_OK;
+}
+
+rankrun_status control_block_open(int fd, control_block *result)
+{
+    control_block_header header;
+    if (!io_read_at(fd, &header, sizeof header, 0))
+        return error_system("cannot read the job's shared state");
+    if (header.magic != CONTROL_BLOCK_MAGIC || header.version != PROTOCOL_VERSION)
+        return protocol_mismatch();
+    if (!shape_is_sound(&header.shape) || !io_memfd_is_sound(fd, layout_of(&header.shape).end, false))
+        return error_set(RANKRUN_E_INVALID, "the job's shared state is damaged");
+    return map_control_block(fd, &header.shape, result);
+}
+
+void control_block_close(control_block *self)
+{
+    if (self->header)
+        munmap(self->header, self->size_bytes);
+    *self = (control_block){0};
+}
+
+void control_block_depart(control_block *self, int local_rank, slot_state how)
+{
+    /* Even a rank that had finalised is announced again at its exit: it may have been killed half way through this. */
+    atomic_store(&self->slots[local_rank].state, how);
+    atomic_fetch_add(&self->header->departures, 1);
+    futex_event_notify(&self->header->news);
+    futex_event_notify(&self->header->fetches);
+    for (int peer = 0; peer < self->shape.local_size; peer++) {
+        if (atomic_load(&self->slots[peer].state) == SLOT_JOINED)
+            futex_event_notify(&self->slots[peer].mail);
+    }
+}
+
+rankrun_status control_block_report_gone(control_block *self, int local_rank, int local_peer)
+{
+    uint32_t none = 0;
+    atomic_compare_exchange_strong(&self->slots[local_rank].missed_peer, &none, (uint32_t)local_peer + 1);
+    bool exited = atomic_load(&self->slots[local_peer].state) == SLOT_EXITED;
+    return error_set(RANKRUN_E_PEER_GONE, "rank %d is gone: it has %s", control_block_global_rank(self, local_peer),
+                     exited ? "exited" : "called rankrun_finalize()");
+}
