@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 #include "config/precedence.h"
 #include "config/reader.h"
 #include "io/say.h"

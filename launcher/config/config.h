@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "base/arena.h"
 #include "config/faults.h"
 #include "config/rank_set.h"
 #include "rankrun.h"
@@ -245,7 +246,7 @@ typedef struct config {
     const char **warnings;
     size_t warning_count;
 
-    struct arena_block *arena; /* owns all that the fields above point to */
+    arena arena; /* owns all that the fields above point to */
 } config;
 
 /* Reads the command line (argv[0] is skipped), the variables in `envp` and the file that --config names. What is wrong

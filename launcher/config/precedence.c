@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 
 enum {
     STRENGTH_OF_FLAG = NAMES_BOTH + 1,

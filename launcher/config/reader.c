@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 #include "config/environment.h"
 
 bool reader_check(reader *self, origin where, rankrun_status status)

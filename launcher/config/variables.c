@@ -1,8 +1,8 @@
 /* Reads the environment variables that torchrun reads in place of its flags. */
 #include <string.h>
 
+#include "base/arena.h"
 #include "base/scoped.h"
-#include "config/arena.h"
 #include "config/environment.h"
 #include "config/reader.h"
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 
 /* The size of the blank that `text` starts with, or 0. No-break and zero-width spaces are blanks. */
 size_t words_blank_bytes(const char *text);

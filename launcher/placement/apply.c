@@ -21,11 +21,17 @@ static int prefer_node(int node)
     return set_policy(MPOL_PREFERRED, &nodes);
 }
 
-binding_refusal binding_apply(const binding *self)
+binding_refusal binding_apply_cpus(const binding *self, pid_t pid)
 {
     binding_refusal refusal = {0};
-    if (mask_count(&self->cpus) > 0 && sched_setaffinity(0, sizeof self->cpus, (const cpu_set_t *)&self->cpus) < 0)
+    if (mask_count(&self->cpus) > 0 && sched_setaffinity(pid, sizeof self->cpus, (const cpu_set_t *)&self->cpus) < 0)
         refusal.cpus_errno = errno;
+    return refusal;
+}
+
+binding_refusal binding_apply(const binding *self)
+{
+    binding_refusal refusal = binding_apply_cpus(self, 0);
     if (self->node >= 0)
         refusal.memory_errno = prefer_node(self->node);
     return refusal;

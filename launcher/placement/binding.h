@@ -1,6 +1,8 @@
 /* Which CPUs and NUMA node each rank gets: decided without system calls, then applied. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "config/config.h"
 #include "placement/machine.h"
 
@@ -50,6 +52,9 @@ typedef struct {
 
 /* Binds the calling thread, and what it starts or executes. Only makes system calls, so it is safe after vfork(). */
 binding_refusal binding_apply(const binding *self);
+
+/* The part that one process can do for another. Only a process itself can choose the node of its memory. */
+binding_refusal binding_apply_cpus(const binding *self, pid_t pid);
 
 /* The warning for a refusal; empty if nothing was refused. */
 phrase binding_refusal_text(binding_refusal refusal);

@@ -97,8 +97,8 @@ static int compare_patterns(const void *left, const void *right)
 /* Gives each rule the entry of `spans` that is its pattern's: that of the first rule with the same pattern. */
 static rankrun_status share_spans(const config *settings, tensor_kinds *result)
 {
-    scoped(pool_release) pool scratch = {0};
-    const policy_rule **sorted = pool_take(&scratch, (settings->rule_count + 1) * sizeof(const policy_rule *));
+    scoped(arena_free) arena scratch = {0};
+    const policy_rule **sorted = arena_allocate(&scratch, (settings->rule_count + 1) * sizeof(const policy_rule *));
     result->spans = calloc(settings->rule_count + 1, sizeof *result->spans);
     result->span_of = calloc(settings->rule_count + 1, sizeof *result->span_of);
     if (!sorted || !result->spans || !result->span_of)
@@ -146,8 +146,8 @@ static rankrun_status number_kinds(search *self)
 {
     const checkpoint *model = self->planner->model;
     tensor_kinds *result = self->result;
-    scoped(pool_release) pool scratch = {0};
-    uint32_t *numbers = pool_take(&scratch, (self->owners.part_count + 1) * sizeof *numbers); /* from 1 */
+    scoped(arena_free) arena scratch = {0};
+    uint32_t *numbers = arena_allocate(&scratch, (self->owners.part_count + 1) * sizeof *numbers); /* from 1 */
     result->kind_of = calloc(model->tensor_count + 1, sizeof *result->kind_of);
     if (!numbers || !result->kind_of)
         return error_no_memory();
@@ -163,8 +163,8 @@ static rankrun_status number_kinds(search *self)
 /* Replaces the owners in each span with their kinds, each once. */
 static rankrun_status reduce_matches(tensor_kinds *self, size_t span_count)
 {
-    scoped(pool_release) pool scratch = {0};
-    const match_span **last_seen_in = pool_take(&scratch, (self->count + 1) * sizeof(const match_span *));
+    scoped(arena_free) arena scratch = {0};
+    const match_span **last_seen_in = arena_allocate(&scratch, (self->count + 1) * sizeof(const match_span *));
     if (!last_seen_in)
         return error_no_memory();
     uint32_t *matches = self->matches.items;

@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-#include "format/pool.h"
+#include "base/arena.h"
+#include "base/array.h"
 #include "plan/partition.h"
 #include "plan/plan.h"
 

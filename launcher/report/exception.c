@@ -54,7 +54,7 @@ phrase exception_read(int error_file_fd)
         return line;
     size_t size_bytes = size_min((uint64_t)file.st_size, READ_MAX_BYTES);
     scoped_free char *json = malloc(size_bytes);
-    scoped(pool_release) pool strings = {0};
+    scoped(arena_free) arena strings = {0};
     search found = {0};
     if (json && io_read_at(error_file_fd, json, size_bytes, 0))
         cursor_take_object(&(json_cursor){json, size_bytes, 0, &strings}, find_message, &found);

@@ -145,9 +145,8 @@ static bool let_go(supervisor *self, int local_rank)
     if (self->front->is_subreaper && !child_is_ours(rank->pid))
         return false;
     const binding *bound = plan_binding_of(self->plan, local_rank);
-    if (bound && mask_count(&bound->cpus) > 0 &&
-        sched_setaffinity(rank->pid, sizeof bound->cpus, (const cpu_set_t *)&bound->cpus) < 0)
-        start_warn_of_binding(self, (binding_refusal){.cpus_errno = errno});
+    if (bound)
+        start_warn_of_binding(self, binding_apply_cpus(bound, rank->pid));
     message_head go = message_head_of(MESSAGE_GO, bound ? bound->node : -1);
     if (!service_tell(&self->links[local_rank], &go, sizeof go)) {
         error_format_errno("cannot let local rank %d run", local_rank);

@@ -1,8 +1,9 @@
 /* What is gathered from a model's headers on the way to a checkpoint, and the memory that the checkpoint lives in. */
 #pragma once
 
+#include "base/arena.h"
+#include "base/array.h"
 #include "format/checkpoint.h"
-#include "format/pool.h"
 
 /* A name that only a tie gives has no dtype (0) until ties are resolved. */
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 } text_pair;
 
 typedef struct catalog {
-    pool memory;
+    arena memory;
     const char *request;  /* the path as the caller gave it */
     checkpoint_file root; /* what that led to: the one file, or the shard index */
     const char *warning;  /* for the checkpoint */

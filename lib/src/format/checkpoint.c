@@ -34,8 +34,8 @@ static rankrun_status fill_catalog(catalog *into, const char *request)
     rankrun_status status = locate_model(request, &found);
     if (status != RANKRUN_OK)
         return error_wrap(status, "model %s", text_quote(request).text);
-    const char *path = pool_copy_text(&into->memory, found.path.text, strlen(found.path.text));
-    into->request = pool_copy_text(&into->memory, request, strlen(request));
+    const char *path = arena_copy(&into->memory, found.path.text, strlen(found.path.text));
+    into->request = arena_copy(&into->memory, request, strlen(request));
     if (!path || !into->request)
         return error_no_memory();
     status = read_headers(into, path, found.folder_length);
@@ -46,8 +46,8 @@ static rankrun_status publish(catalog *from, checkpoint *result)
 {
     const catalog_entry *entries = from->entries.items;
     size_t count = from->entries.count;
-    tensor_info *tensors = pool_take(&from->memory, count * sizeof *tensors);
-    checkpoint_place *places = pool_take(&from->memory, count * sizeof *places);
+    tensor_info *tensors = arena_allocate(&from->memory, count * sizeof *tensors);
+    checkpoint_place *places = arena_allocate(&from->memory, count * sizeof *places);
     if (!tensors || !places)
         return error_no_memory();
     uint64_t data_bytes = 0;
@@ -130,7 +130,7 @@ void checkpoint_close(checkpoint *self)
 {
     if (self->catalog) {
         array_free(&self->catalog->files);
-        pool_release(&self->catalog->memory);
+        arena_free(&self->catalog->memory);
         free(self->catalog);
     }
     *self = (checkpoint){0};

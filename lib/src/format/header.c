@@ -28,12 +28,12 @@ static rankrun_status read_dtype(const json_t *field, rankrun_dtype *dtype)
     return error_set(RANKRUN_E_INVALID, "its dtype %s is unknown to this version of rankrun", text_quote(name).text);
 }
 
-static rankrun_status read_shape(const json_t *field, pool *memory, tensor_info *tensor)
+static rankrun_status read_shape(const json_t *field, arena *memory, tensor_info *tensor)
 {
     if (!json_is_array(field))
         return error_set(RANKRUN_E_INVALID, "it needs a \"shape\", which is a list of whole numbers");
     size_t ndim = json_array_size(field);
-    int64_t *shape = pool_take(memory, ndim * sizeof *shape);
+    int64_t *shape = arena_allocate(memory, ndim * sizeof *shape);
     if (!shape)
         return error_no_memory();
     for (size_t i = 0; i < ndim; i++) {
@@ -155,8 +155,8 @@ static rankrun_status check_coverage(const header_reader *self, size_t first, ui
 
 static rankrun_status parse(header_reader *self, int fd, size_t header_bytes)
 {
-    scoped(pool_release) pool scratch = {0};
-    char *text = pool_take(&scratch, header_bytes);
+    scoped(arena_free) arena scratch = {0};
+    char *text = arena_allocate(&scratch, header_bytes);
     if (!text)
         return error_no_memory();
     if (!io_read_at(fd, text, header_bytes, SAFETENSORS_LENGTH_BYTES))

@@ -72,7 +72,7 @@ rankrun_status cursor_take_string(json_cursor *self, const char **text)
     rankrun_status status = take_mark(self, '"') ? find_string_end(self, &end) : expected(self, "a string");
     if (status != RANKRUN_OK)
         return status;
-    char *decoded = pool_take(self->strings, end - self->position + 1);
+    char *decoded = arena_allocate(self->strings, end - self->position + 1);
     status = decoded ? decode_string(self, end, decoded, &length) : error_no_memory();
     if (status == RANKRUN_OK)
         *text = strlen(decoded) == length ? decoded : NULL;

@@ -4,14 +4,14 @@
 
 #include <jansson.h>
 
-#include "format/pool.h"
+#include "base/arena.h"
 #include "rankrun.h"
 
 typedef struct {
     char *text; /* what has been taken may be overwritten */
     size_t size_bytes;
     size_t position;
-    pool *strings; /* where keys and strings are put */
+    arena *strings; /* where keys and strings are put */
 } json_cursor;
 
 /* Called with the cursor at a member's value, which it must take. */

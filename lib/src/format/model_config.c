@@ -31,8 +31,8 @@ static rankrun_status visit_setting(json_cursor *cursor, const char *key, void *
 
 static rankrun_status parse(int fd, size_t size_bytes, file_path *name)
 {
-    scoped(pool_release) pool memory = {0};
-    char *text = pool_take(&memory, size_bytes + 1);
+    scoped(arena_free) arena memory = {0};
+    char *text = arena_allocate(&memory, size_bytes + 1);
     if (!text)
         return error_no_memory();
     if (!io_read_at(fd, text, size_bytes, 0))

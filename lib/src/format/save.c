@@ -6,13 +6,14 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "base/arena.h"
+#include "base/array.h"
 #include "base/error.h"
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "format/hub.h"
-#include "format/pool.h"
 #include "format/replace.h"
 #include "format/safetensors.h"
 
@@ -22,7 +23,7 @@
 
 typedef struct {
     const save_source *source;
-    pool memory;
+    arena memory;
     uint32_t *order; /* the owners, as they are stored */
     size_t owner_count;
     long format_owner; /* the owner of the tensor that is named "format", or -1 */
@@ -66,7 +67,7 @@ static rankrun_status check_tensors(const save_source *source)
 static rankrun_status choose_order(writer *self)
 {
     const tensor_info *tensors = self->source->tensors;
-    self->order = pool_take(&self->memory, self->source->count * sizeof *self->order);
+    self->order = arena_allocate(&self->memory, self->source->count * sizeof *self->order);
     if (!self->order)
         return error_no_memory();
     for (int bits = 64; bits >= 8; bits /= 2) {
@@ -225,7 +226,7 @@ static rankrun_status write_tensor(writer *self, int fd, uint32_t index)
 
 static rankrun_status write_file(writer *self, const char *path)
 {
-    self->stage = pool_take(&self->memory, STAGE_BYTES);
+    self->stage = arena_allocate(&self->memory, STAGE_BYTES);
     if (!self->stage)
         return error_no_memory();
     scoped(replacement_close) replacement file;
@@ -256,6 +257,6 @@ rankrun_status save_safetensors(const save_source *source, const char *path)
     if (status == RANKRUN_OK)
         status = write_file(&self, path);
     array_free(&self.header);
-    pool_release(&self.memory);
+    arena_free(&self.memory);
     return status == RANKRUN_OK ? status : error_wrap(status, "cannot save %s", text_quote(path).text);
 }

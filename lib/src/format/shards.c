@@ -17,7 +17,7 @@
 
 typedef struct {
     catalog *into;
-    pool scratch;
+    arena scratch;
     array weight_map; /* of text_pair: a tensor's name, and its shard's */
     bool has_weight_map;
     const char *index_path;
@@ -69,8 +69,8 @@ static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_byte
     if (size_bytes > SAFETENSORS_MAX_HEADER_BYTES)
         return error_set(RANKRUN_E_LIMIT, "it is %s of JSON, and the limit for a shard index is 100 MB",
                          text_bytes(size_bytes).text);
-    scoped(pool_release) pool memory = {0};
-    char *text = pool_take(&memory, size_bytes + 1);
+    scoped(arena_free) arena memory = {0};
+    char *text = arena_allocate(&memory, size_bytes + 1);
     if (!text)
         return error_no_memory();
     if (!io_read_at(fd, text, size_bytes, 0))
@@ -86,7 +86,7 @@ static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_byte
 static rankrun_status read_shard(index_reader *self, const char *name)
 {
     /* The index's path is not resolved: in the hub cache it is a link into a folder where files have other names. */
-    char *path = pool_take(&self->into->memory, self->folder_length + strlen(name) + 1);
+    char *path = arena_allocate(&self->into->memory, self->folder_length + strlen(name) + 1);
     if (!path)
         return error_no_memory();
     stpcpy(mempcpy(path, self->index_path, self->folder_length), name);
@@ -196,7 +196,7 @@ static bool warn_of(index_reader *self, const difference *found, const char *bef
                           text_quote(found->shard).text, after, more);
     if (length < 0)
         return false;
-    self->into->warning = pool_copy_text(&self->into->memory, text, (size_t)length);
+    self->into->warning = arena_copy(&self->into->memory, text, (size_t)length);
     free(text);
     return self->into->warning != NULL;
 }
@@ -227,6 +227,6 @@ rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd, 
     if (status == RANKRUN_OK)
         status = reconcile(&self);
     array_free(&self.weight_map);
-    pool_release(&self.scratch);
+    arena_free(&self.scratch);
     return status;
 }

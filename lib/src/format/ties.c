@@ -44,8 +44,8 @@ static rankrun_status add_new_names(catalog *self, const checkpoint_tie *ties, s
     size_t count = tie_count + self->metadata.count, stored_count = self->entries.count;
     if (count == 0)
         return RANKRUN_OK;
-    scoped(pool_release) pool scratch = {0};
-    const char **names = pool_take(&scratch, count * sizeof *names);
+    scoped(arena_free) arena scratch = {0};
+    const char **names = arena_allocate(&scratch, count * sizeof *names);
     if (!names)
         return error_no_memory();
     for (size_t i = 0; i < count; i++)
@@ -55,7 +55,7 @@ static rankrun_status add_new_names(catalog *self, const checkpoint_tie *ties, s
     for (size_t i = 0; i < count; i++) {
         if ((i > 0 && strcmp(names[i - 1], names[i]) == 0) || catalog_find(self, stored_count, names[i]) >= 0)
             continue;
-        catalog_entry entry = {.tensor.name = pool_copy_text(&self->memory, names[i], strlen(names[i]))};
+        catalog_entry entry = {.tensor.name = arena_copy(&self->memory, names[i], strlen(names[i]))};
         if (!entry.tensor.name)
             return error_no_memory();
         rankrun_status status = catalog_add_entry(self, &entry);

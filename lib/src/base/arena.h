@@ -1,14 +1,19 @@
-/* Memory that is freed all at once. An arena is a pointer that starts as NULL. Calls return NULL when memory runs out.
- */
+/* Memory for many small things, such as the millions in a large header. It comes straight from the system, so that
+ * freeing it gives it back at once and leaves no holes in the heap of a process that lives as long as the job. */
 #pragma once
 
 #include <stddef.h>
 
 #include "base/error.h"
 
-typedef struct arena_block *arena;
+/* Blocks that never move, and are freed together. All zeros is an empty arena. */
+typedef struct {
+    struct arena_chunk *newest;
+    char *free_start;
+    size_t free_bytes;
+} arena;
 
-/* The memory is zeroed. */
+/* These return NULL when memory runs out. A block is zeroed, and aligned for pointers and 64-bit numbers. */
 void *arena_allocate(arena *self, size_t size_bytes);
 
 /* Copies that many bytes and adds a NUL. */

@@ -1,24 +1,36 @@
-/* Memory that is freed all at once. */
-#include "config/arena.h"
+/* Arenas, on anonymous mappings. */
+#include "base/arena.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-struct arena_block {
-    struct arena_block *next;
-    max_align_t data[];
+#include "base/size.h"
+
+#define CHUNK_BYTES (256 * KIB)
+
+struct arena_chunk {
+    struct arena_chunk *older;
+    size_t size_bytes;
 };
 
 void *arena_allocate(arena *self, size_t size_bytes)
 {
-    struct arena_block *block = calloc(1, sizeof *block + size_bytes);
-    if (!block)
-        return NULL;
-    block->next = *self;
-    *self = block;
-    return block->data;
+    size_bytes = size_round_up(size_bytes, sizeof(uint64_t));
+    if (!self->newest || size_bytes > self->free_bytes) {
+        size_t chunk_bytes = size_round_up(sizeof(struct arena_chunk) + size_bytes, CHUNK_BYTES);
+        struct arena_chunk *chunk = mmap(NULL, chunk_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (chunk == MAP_FAILED)
+            return NULL;
+        *chunk = (struct arena_chunk){self->newest, chunk_bytes};
+        *self = (arena){chunk, (char *)(chunk + 1), chunk_bytes - sizeof *chunk};
+    }
+    void *block = self->free_start;
+    self->free_start += size_bytes;
+    self->free_bytes -= size_bytes;
+    return block;
 }
 
 char *arena_copy(arena *self, const void *data, size_t size_bytes)
@@ -54,9 +66,10 @@ void *arena_grow(arena *self, void *items, size_t count, size_t item_bytes)
 
 void arena_free(arena *self)
 {
-    while (*self) {
-        struct arena_block *block = *self;
-        *self = block->next;
-        free(block);
+    while (self->newest) {
+        struct arena_chunk *chunk = self->newest;
+        self->newest = chunk->older;
+        munmap(chunk, chunk->size_bytes);
     }
+    *self = (arena){0};
 }
