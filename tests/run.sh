@@ -19,13 +19,14 @@ Options, which combine:
   --busy           keeps every core busy meanwhile
   --repeat N       runs each suite N times
 
+The totals count test functions: loops, parameters, start methods and repeats add nothing.
 Each ARG goes to ctest or pytest. TEST_LONG=1 runs the soak tests at their full size.
 The log of each run that fails is kept in build/failures. For line coverage, see tests/coverage/run.sh.'
 
 arguments=("$@") suites=() runner_arguments=() wrapper=()
 is_unprivileged=false is_busy=false denial='' repeats=1
 pytest_workers=(--numprocesses logical --maxprocesses 4 --dist loadfile)
-passed=0 failed=0 skipped=0 status=0
+results='' status=0
 
 refuse() {
     printf '%s\n\n%s\n' "$1" "$usage" >&2
@@ -90,16 +91,29 @@ build() {
     quietly cmake --build --preset "$1" --parallel "$(nproc)" --target "${2:-all}"
 }
 
-# Adds up the closing lines of the test programs, or of pytest, in a log.
-count_results() {
-    local word count
-    while read -r count word; do
-        case $word in
-        passed) passed=$((passed + count)) ;;
-        failed) failed=$((failed + count)) ;;
-        skipped) skipped=$((skipped + count)) ;;
-        esac
-    done < <(grep -aE '^=* ?[0-9]+ (passed|failed|skipped)' "$1" | grep -oE '[0-9]+ (passed|failed|skipped)')
+# list_results SUITE LOG prints "OUTCOME TEST [REASON]" for each run of a test. The C tests log such lines. pytest's are
+# made from its XML report, without their parameters; it prints the reasons for its skips itself.
+list_results() {
+    if [[ $1 != python ]]; then
+        grep -aE '^(PASSED|FAILED|SKIPPED) \w+:\w+' "$2" || true
+    elif [[ -e build/pytest.xml ]]; then
+        awk -v RS='<testcase ' -F '"' 'NR > 1 {
+            outcome = /<(failure|error)/ ? "FAILED" : /<skipped/ ? "SKIPPED" : "PASSED"
+            sub(/\[.*/, "", $4)
+            print outcome, $2 ":" $4
+        }' build/pytest.xml
+    fi
+}
+
+# Counts test functions, however often each ran. One has failed if any of its runs did, and is skipped if all were.
+print_totals() {
+    sort -u <<<"$results" | awk '
+        $1 == "SKIPPED" && NF > 2 { reasons[substr($0, length($1 $2) + 3)]++ }
+        NF && !seen[$2]++ { total[$1]++ } # FAILED sorts before PASSED, and that before SKIPPED
+        END {
+            for (reason in reasons) print "Skipped in " reasons[reason] ": " reason
+            printf "%d passed, %d failed, %d skipped\n", total["PASSED"], total["FAILED"], total["SKIPPED"]
+        }'
 }
 
 # repeat NAME LOG COMMAND... runs a command that writes LOG, as often as was asked.
@@ -113,7 +127,7 @@ repeat() {
             install -D -m 644 "$log" "$kept"
             echo "The log is kept as $kept"
         fi
-        count_results "$log"
+        results+=$(list_results "$name" "$log")$'\n'
     done
 }
 
@@ -122,12 +136,13 @@ run_c_tests() {
     build "$preset"
     repeat "$preset" "$log" \
         "${wrapper[@]}" ctest --preset "$preset" --parallel "$(nproc)" --no-tests=error "${runner_arguments[@]}"
-    sed -n 's/^SKIPPED [^:]*: //p' "$log" | sort | uniq -c | sed -E 's/^ *([0-9]+)/Skipped \1:/'
 }
 
 # shellcheck disable=SC2317 # it is called through repeat
 run_pytest() {
-    "${wrapper[@]}" tests/python/run.sh "${pytest_workers[@]}" "${runner_arguments[@]}" 2>&1 | tee build/pytest.log
+    rm -f build/pytest.xml
+    "${wrapper[@]}" tests/python/run.sh --junit-xml=build/pytest.xml "${pytest_workers[@]}" "${runner_arguments[@]}" 2>&1 |
+        tee build/pytest.log
 }
 
 read_arguments "$@"
@@ -153,5 +168,5 @@ for suite in "${suites[@]}"; do
     python) repeat python build/pytest.log run_pytest ;;
     esac
 done
-echo "$passed passed, $failed failed, $skipped skipped"
+print_totals
 exit "$status"

@@ -1,4 +1,5 @@
-# Tests of whole jobs, each run under every start method, and the programs that they launch.
+# Tests of whole jobs, and the programs that they launch. Each test runs under every start method, unless it is defined
+# with TEST_ONCE or TEST_EACH_ONCE.
 
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source ${programs})

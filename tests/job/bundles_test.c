@@ -40,7 +40,7 @@ static void check_matches_specs(const rankrun_bundle *bundle, rankrun_policy pol
     ck_assert_int_eq(rankrun_bundle_sender(bundle), -1);
 }
 
-TEST_EACH(a_created_bundle_survives_a_save_and_a_load_with_its_ties, 4)
+TEST_EACH_ONCE(a_created_bundle_survives_a_save_and_a_load_with_its_ties, 4)
 {
     rankrun_bundle *created = NULL, *loaded = NULL;
     assert_ok(rankrun_bundle_create(specs, COUNT_OF(specs), POLICY, RANKRUN_CPU, &created));
@@ -52,7 +52,7 @@ TEST_EACH(a_created_bundle_survives_a_save_and_a_load_with_its_ties, 4)
     rankrun_bundle_release(loaded);
 }
 
-TEST_EACH(a_bundle_with_no_tensors_is_a_bundle, 4)
+TEST_EACH_ONCE(a_bundle_with_no_tensors_is_a_bundle, 4)
 {
     rankrun_bundle *created = NULL, *loaded = NULL;
     assert_ok(rankrun_bundle_create(NULL, 0, POLICY, RANKRUN_CPU, &created));
@@ -63,7 +63,7 @@ TEST_EACH(a_bundle_with_no_tensors_is_a_bundle, 4)
     rankrun_bundle_release(loaded);
 }
 
-TEST_EACH(a_loaded_bundle_and_its_file_do_not_affect_each_other, 4)
+TEST_EACH_ONCE(a_loaded_bundle_and_its_file_do_not_affect_each_other, 4)
 {
     const model_tensor stored = {"a", .shape = {700000}, .value = 1, .step = 1};
     model_write("model.safetensors", &stored, 1);
@@ -78,7 +78,7 @@ TEST_EACH(a_loaded_bundle_and_its_file_do_not_affect_each_other, 4)
     rankrun_bundle_release(kept);
 }
 
-TEST_EACH(a_childs_write_arrives_only_if_shared_and_its_release_changes_nothing, 4)
+TEST_EACH_ONCE(a_childs_write_arrives_only_if_shared_and_its_release_changes_nothing, 4)
 {
     rankrun_bundle *bundle = NULL;
     assert_ok(rankrun_bundle_create(specs, COUNT_OF(specs), POLICY, RANKRUN_CPU, &bundle));
@@ -115,7 +115,7 @@ static const struct {
     {{{.name = "a", .tied_to = "b"}, {.name = "b", .tied_to = "a"}}, "circle"},
 };
 
-TEST_EACH(a_bad_spec_is_refused_by_name, COUNT_OF(bad_specs))
+TEST_EACH_ONCE(a_bad_spec_is_refused_by_name, COUNT_OF(bad_specs))
 {
     rankrun_bundle *bundle = NULL;
     ck_assert_int_ne(rankrun_bundle_create(bad_specs[_i].pair, 2, RANKRUN_SHARED, RANKRUN_CPU, &bundle), RANKRUN_OK);
@@ -123,7 +123,7 @@ TEST_EACH(a_bad_spec_is_refused_by_name, COUNT_OF(bad_specs))
     ck_assert_ptr_null(bundle);
 }
 
-TEST(a_bad_request_is_an_error_and_leaves_no_bundle)
+TEST_ONCE(a_bad_request_is_an_error_and_leaves_no_bundle)
 {
     rankrun_bundle *bundle = NULL;
     assert_fails(rankrun_bundle_create(specs, 1, RANKRUN_CONFIGURED, RANKRUN_CPU, &bundle), RANKRUN_E_INVALID,
@@ -134,7 +134,7 @@ TEST(a_bad_request_is_an_error_and_leaves_no_bundle)
     ck_assert_ptr_null(bundle);
 }
 
-TEST(without_a_launcher_a_program_is_a_job_of_one_rank_with_no_model)
+TEST_ONCE(without_a_launcher_a_program_is_a_job_of_one_rank_with_no_model)
 {
     rankrun_job *job = NULL, *again = NULL;
     rankrun_bundle *model = NULL;
@@ -151,7 +151,7 @@ TEST(without_a_launcher_a_program_is_a_job_of_one_rank_with_no_model)
     assert_fails(rankrun_barrier(job), RANKRUN_E_INVALID, "after rankrun_finalize()");
 }
 
-TEST(under_another_launcher_init_fails_and_says_so)
+TEST_ONCE(under_another_launcher_init_fails_and_says_so)
 {
     rankrun_job *job = NULL;
     setenv("WORLD_SIZE", "4", 1);

@@ -11,14 +11,14 @@ TEST_EACH(every_rank_gets_the_reference_bits, 2)
     ck_assert_int_eq(text_count(job.out, "results: 0 ok"), ranks);
 }
 
-TEST(a_program_with_no_launcher_meets_nobody)
+TEST_ONCE(a_program_with_no_launcher_meets_nobody)
 {
     process alone = process_run(ARGS(program, "disagree"));
     assert_status(alone, 0);
     ck_assert_int_eq(text_count(alone.out, ": 0 ok"), 3);
 }
 
-TEST(ranks_that_disagree_get_errors_and_go_on)
+TEST_ONCE(ranks_that_disagree_get_errors_and_go_on)
 {
     process job = process_run(JOB("-n", "3", program, "disagree"));
     assert_status(job, 0);
@@ -45,7 +45,7 @@ TEST_EACH(a_rank_that_leaves_is_named_to_the_others, 2)
     ck_assert_int_eq(text_count(job.out, "barrier: 4 rank 1 is gone"), 2);
 }
 
-TEST(nodes_that_mpi_did_not_place_get_no_partial_result)
+TEST_ONCE(nodes_that_mpi_did_not_place_get_no_partial_result)
 {
     process job = process_run(
         JOB("--nnodes", "2", "--node-rank", "1", "--master-addr", "127.0.0.1", "-n", "2", program, "barrier"));

@@ -20,7 +20,7 @@ static void write_to_full_disk(void)
     dup2(open("/dev/full", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
 }
 
-TEST_EACH(a_listing_goes_to_stdout_and_fails_if_it_cannot, COUNT_OF(listings))
+TEST_EACH_ONCE(a_listing_goes_to_stdout_and_fails_if_it_cannot, COUNT_OF(listings))
 {
     process listing = process_run(JOB("-n", "3", listings[_i].flag));
     assert_status(listing, 0);
@@ -33,7 +33,7 @@ TEST_EACH(a_listing_goes_to_stdout_and_fails_if_it_cannot, COUNT_OF(listings))
     assert_contains(listing.err, "cannot write to stdout");
 }
 
-TEST(the_doctor_finds_a_machine_with_no_gpu_healthy)
+TEST_ONCE(the_doctor_finds_a_machine_with_no_gpu_healthy)
 {
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
     process doctor = process_run(ARGS(RANKRUN, "--doctor"));
@@ -91,7 +91,7 @@ static const struct {
     {"#!/bin/sh", false, "from PATH"},
 };
 
-TEST_EACH(a_script_runs_under_the_python_that_rankrun_was_installed_into, COUNT_OF(installations))
+TEST_EACH_ONCE(a_script_runs_under_the_python_that_rankrun_was_installed_into, COUNT_OF(installations))
 {
     char folder[PATH_MAX];
     ck_assert_ptr_nonnull(getcwd(folder, sizeof folder));

@@ -87,7 +87,7 @@ TEST(a_torchrun_that_a_rank_starts_places_the_rankrun_under_it)
     assert_contains(job.out, "3/4 MASTER_PORT=4242\n");
 }
 
-TEST(a_place_that_cannot_work_is_refused_with_every_fault_before_any_rank_starts)
+TEST_ONCE(a_place_that_cannot_work_is_refused_with_every_fault_before_any_rank_starts)
 {
     set_variables("PMI_SIZE=2 PMI_RANK=1");
     process job = process_run(JOB("--master-port", "0", program));

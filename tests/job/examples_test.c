@@ -56,7 +56,7 @@ static bool tensor_is_same(const char *first_path, const char *second_path, cons
     return same;
 }
 
-TEST(four_ranks_match_one_process_unless_they_share_their_weights)
+TEST_ONCE(four_ranks_match_one_process_unless_they_share_their_weights)
 {
     write_inputs();
     assert_loss_falls(run(JOB("-n", "1", TRAIN("one"))));
@@ -116,7 +116,7 @@ static void assert_refused(const char *const *argv, const char *message)
     assert_contains(finished.err, message);
 }
 
-TEST(the_examples_say_what_is_wrong_with_their_input)
+TEST_ONCE(the_examples_say_what_is_wrong_with_their_input)
 {
     write_inputs();
     WRITE_MODEL("other", {"embed.weight", .shape = {2, 2}});
@@ -144,7 +144,7 @@ TEST(each_rank_lists_each_tensor_with_its_policy_and_checksum)
     }
 }
 
-TEST(the_pipeline_learns_the_same_with_any_number_of_producers)
+TEST_ONCE(the_pipeline_learns_the_same_with_any_number_of_producers)
 {
     write_inputs();
     const char *output = run(JOB("-n", "3", "--model", START, pipeline, TEXT, "--steps", "10"));

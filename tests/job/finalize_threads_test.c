@@ -6,22 +6,20 @@
 /* Only a program with no launcher can join again, and so run the race many times. */
 static void race_with_no_launcher(const char *scenario, long rounds)
 {
-    if (!test_start_method_is("spawn"))
-        test_skip("it starts no rank, so one start method is enough");
     process_must_succeed(ARGS(FINALIZE, scenario, test_format("%ld", test_size(rounds, 50 * rounds))));
 }
 
-TEST(a_collective_survives_finalizing_at_any_instruction)
+TEST_ONCE(a_collective_survives_finalizing_at_any_instruction)
 {
     race_with_no_launcher("during_a_collective", 150);
 }
 
-TEST(every_call_survives_finalizing)
+TEST_ONCE(every_call_survives_finalizing)
 {
     race_with_no_launcher("during_every_call", 30);
 }
 
-TEST(joining_survives_finalizing)
+TEST_ONCE(joining_survives_finalizing)
 {
     race_with_no_launcher("during_init", 500);
 }

@@ -21,7 +21,7 @@ TEST(stragglers_neither_survive_nor_hold_up_a_failure)
     assert_status(job, 3);
 }
 
-TEST(a_process_that_reads_a_ranks_output_may_finish)
+TEST_ONCE(a_process_that_reads_a_ranks_output_may_finish)
 {
     process job = process_run(ARGS(RANKRUN, "bash", "-c", "exec > >(tac >log); seq 20000"));
     assert_status(job, 0);

@@ -159,7 +159,7 @@ TEST(a_stopped_supervisor_slows_a_flood_of_polls_and_holds_no_inbox_up)
         JOB("-n", "3", LIMITS, "unread_by_supervisor", test_format("%d", LIMIT / 8)), with_low_soft_limit));
 }
 
-TEST_EACH(a_receive_from_any_rank_serves_the_senders_in_turn, 2)
+TEST_EACH_ONCE(a_receive_from_any_rank_serves_the_senders_in_turn, 2)
 {
     process_must_succeed(JOB("-n", _i ? "19" : "3", LIMITS, "senders_take_turns"));
 }

@@ -22,7 +22,7 @@ TEST(a_rank_can_send_to_itself_even_with_no_launcher)
     process_must_succeed(ARGS(MAIL, "mixed_contents"));
 }
 
-TEST(a_forwarded_bundle_keeps_its_policy)
+TEST_ONCE(a_forwarded_bundle_keeps_its_policy)
 {
     process_must_succeed(JOB("-n", "3", MAIL, "forwarding"));
 }
@@ -40,22 +40,22 @@ TEST(configured_applies_the_receivers_rules_tensor_by_tensor)
                              MAIL, "configured"));
 }
 
-TEST(a_readonly_bundle_is_sent_without_a_copy)
+TEST_ONCE(a_readonly_bundle_is_sent_without_a_copy)
 {
     process_must_succeed(JOB(MAIL, "readonly_is_not_copied"));
 }
 
-TEST(cloning_two_small_tensors_does_not_copy_what_lies_between)
+TEST_ONCE(cloning_two_small_tensors_does_not_copy_what_lies_between)
 {
     process_must_succeed(JOB("--policy", "[ac]=clone", MAIL, "scattered_clones"));
 }
 
-TEST(sixteen_bundles_do_not_block_and_the_next_does)
+TEST_ONCE(sixteen_bundles_do_not_block_and_the_next_does)
 {
     process_must_succeed(JOB("-n", "2", MAIL, "bounded_queue"));
 }
 
-TEST(bad_arguments_are_named)
+TEST_ONCE(bad_arguments_are_named)
 {
     process_must_succeed(JOB(MAIL, "bad_arguments"));
 }
@@ -102,7 +102,7 @@ TEST(a_write_to_a_received_readonly_tensor_is_reported)
     assert_contains(job.err, "send its bundle as cow or clone");
 }
 
-TEST_EACH(random_scripts_match_the_model, test_size(6, 200))
+TEST_EACH_ONCE(random_scripts_match_the_model, test_size(6, 200))
 {
     process_must_succeed(JOB("-n", "4", BIN_DIR "/rank_mail_model", "random_script", test_format("%d", _i)));
 }

@@ -20,12 +20,12 @@ static void expect_success_with_64_descriptors(const char *const *argv)
     assert_status(job, 0);
 }
 
-TEST(descriptors_never_run_out_in_a_long_stream)
+TEST_ONCE(descriptors_never_run_out_in_a_long_stream)
 {
     expect_success_with_64_descriptors(JOB("-n", "4", STRAIN, "stream", test_format("%ld", test_size(10000, 1000000))));
 }
 
-TEST(holding_received_bundles_holds_no_descriptor)
+TEST_ONCE(holding_received_bundles_holds_no_descriptor)
 {
     expect_success_with_64_descriptors(JOB(STRAIN, "holding_costs_no_descriptor"));
 }
@@ -54,13 +54,13 @@ TEST(a_fork_is_safe_while_other_threads_are_in_the_library)
     assert_status(job, 0);
 }
 
-TEST(one_thread_sends_while_another_receives)
+TEST_ONCE(one_thread_sends_while_another_receives)
 {
     process job = process_run(JOB("-n", "2", STRAIN, "both_ways", "500"));
     assert_status(job, 0);
 }
 
-TEST(finalizing_ends_the_waits_of_other_threads)
+TEST_ONCE(finalizing_ends_the_waits_of_other_threads)
 {
     process job = process_run(JOB(STRAIN, "finalize_while_waiting"));
     assert_status(job, 0);

@@ -9,7 +9,7 @@
 #define MISUSE BIN_DIR "/rank_misuse"
 #define OBEY BIN_DIR "/rank_obey"
 
-TEST(null_arguments_are_named)
+TEST_ONCE(null_arguments_are_named)
 {
     process_must_succeed(JOB(MISUSE, "null_arguments"));
 }
@@ -19,7 +19,7 @@ TEST(neither_a_forked_child_nor_a_finalised_rank_can_join)
     process_must_succeed(JOB(MISUSE, "join_again"));
 }
 
-TEST(only_one_program_in_a_rank_can_join)
+TEST_ONCE(only_one_program_in_a_rank_can_join)
 {
     process job = process_run(ARGS(RANKRUN, "sh", "-c", "\"$0\" :ready && \"$0\" :ready", OBEY));
     assert_status(job, 1);
@@ -27,13 +27,13 @@ TEST(only_one_program_in_a_rank_can_join)
     assert_contains(job.err, "another process has already joined the job as rank 0");
 }
 
-TEST(bundles_do_not_cross_nodes)
+TEST_ONCE(bundles_do_not_cross_nodes)
 {
     process_must_succeed(
         JOB("--nnodes", "2", "--node-rank", "1", "--master-addr", "127.0.0.1", MISUSE, "send_to_another_node"));
 }
 
-TEST(a_bundle_for_which_there_is_no_room_stays_queued)
+TEST_ONCE(a_bundle_for_which_there_is_no_room_stays_queued)
 {
     if (TEST_IS_SANITIZED)
         test_skip("a sanitizer cannot run under a limit on address space");
@@ -47,7 +47,7 @@ TEST(a_readonly_write_is_named_and_then_reaches_the_programs_own_handler)
     assert_contains(job.err, "wrote to read-only tensor \"x\"");
 }
 
-TEST(an_exception_that_a_python_rank_recorded_is_reported)
+TEST_ONCE(an_exception_that_a_python_rank_recorded_is_reported)
 {
     test_write_file("python", "#!/bin/sh\nexec '" MISUSE "' record_exception\n");
     ck_assert_int_eq(chmod("python", 0755), 0);
@@ -84,7 +84,7 @@ TEST(more_ranks_than_the_launcher_has_descriptors_for_are_refused)
     ck_assert_str_eq(job.out, "");
 }
 
-TEST(a_missing_temporary_folder_for_the_logs_is_named)
+TEST_ONCE(a_missing_temporary_folder_for_the_logs_is_named)
 {
     setenv("TMPDIR", "missing", 1);
     process job = process_run(JOB("--redirects", "3", OBEY));
@@ -101,7 +101,7 @@ TEST(a_wrapper_that_adopts_orphans_is_refused_where_ranks_are_forked)
     ck_assert_int_eq(text_count(job.err, "adopts orphaned processes"), !is_spawn);
 }
 
-TEST(the_descriptors_of_python_ranks_and_logs_are_counted_before_any_starts)
+TEST_ONCE(the_descriptors_of_python_ranks_and_logs_are_counted_before_any_starts)
 {
     const char *script = "ulimit -n 64 && exec \"$0\" -n 14 \"$@\"";
     assert_status(process_run(ARGS("sh", "-c", script, RANKRUN, "--check", "true")), 0);

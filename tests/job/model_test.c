@@ -41,7 +41,7 @@ TEST(every_dtype_arrives_aligned_with_the_files_bytes_under_every_policy)
     }
 }
 
-TEST(empty_tensors_have_no_data_and_scalars_one_element)
+TEST_ONCE(empty_tensors_have_no_data_and_scalars_one_element)
 {
     WRITE_MODEL("m.safetensors", {"scalar", .value = 1}, {"empty", .shape = {2, 0}, .ndim = 2},
                 {"alone", .shape = {0}, .ndim = 1});
@@ -65,7 +65,7 @@ static const model_tensor layers[] = {
     {"a", .shape = {1200000}, .value = 3, .step = 2},
 };
 
-TEST(shards_arrive_as_one_model)
+TEST_ONCE(shards_arrive_as_one_model)
 {
     model_write_shards("folder", layers, COUNT_OF(layers), 2);
     probe_output(EACH_POLICY " --policy 0:m=shared --model folder", "model dump");
@@ -82,7 +82,7 @@ TEST_EACH(damage_to_the_file_after_the_load_reaches_no_rank_however_late, COUNT_
     check_dumps(layers, COUNT_OF(layers));
 }
 
-TEST(a_rank_may_save_over_the_file_that_its_model_came_from)
+TEST_ONCE(a_rank_may_save_over_the_file_that_its_model_came_from)
 {
     WRITE_MODEL("m.safetensors", {"a", RANKRUN_U8, .shape = {100}}, {"b", RANKRUN_U8, .shape = {100}},
                 {"tied", .tied_to = "a"});
@@ -178,7 +178,7 @@ TEST_EACH(sixteen_ranks_that_read_the_whole_model_hold_one_copy, COUNT_OF(free_p
 
 static const int newer_advice[] = {ADVICE_COLLAPSE, ADVICE_POPULATE_WRITE};
 
-TEST_EACH(the_load_works_on_a_kernel_without_its_fast_paths, COUNT_OF(newer_advice))
+TEST_EACH_ONCE(the_load_works_on_a_kernel_without_its_fast_paths, COUNT_OF(newer_advice))
 {
     if (!deny_advice_from((uint32_t)newer_advice[_i], EINVAL))
         test_skip(NO_SECCOMP);

@@ -4,7 +4,9 @@
 
 #include "support/process.h"
 
-#define TEST_BOTH_MPIS(name) TEST_EACH(name, 2)
+enum {
+    MPI_COUNT = 2 /* Open MPI and MPICH */
+};
 
 /* What mpirun starts on a node. */
 #define NODE(launcher, ranks, ...)                                                                                     \
@@ -41,7 +43,7 @@ static const char *mpirun_or_skip(int number)
     return mpirun;
 }
 
-TEST_BOTH_MPIS(three_nodes_give_the_bits_of_one)
+TEST_EACH(three_nodes_give_the_bits_of_one, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "3", NODE(launcher, "2", "results")));
     assert_status(job, 0);
@@ -49,14 +51,14 @@ TEST_BOTH_MPIS(three_nodes_give_the_bits_of_one)
     ck_assert_int_eq(text_count(job.out, "\n"), 6);
 }
 
-TEST_BOTH_MPIS(nodes_of_one_rank_give_the_bits_of_one_node)
+TEST_EACH_ONCE(nodes_of_one_rank_give_the_bits_of_one_node, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "2", NODE(launcher, "1", "results")));
     assert_status(job, 0);
     ck_assert_int_eq(text_count(job.out, "results: 0 ok"), 2);
 }
 
-TEST_BOTH_MPIS(a_disagreement_on_one_node_is_told_to_all)
+TEST_EACH_ONCE(a_disagreement_on_one_node_is_told_to_all, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "2", NODE(launcher, "2", "disagree")));
     assert_status(job, 0);
@@ -65,7 +67,7 @@ TEST_BOTH_MPIS(a_disagreement_on_one_node_is_told_to_all)
     ck_assert_int_eq(text_count(job.out, "afterwards: 0 ok"), 4);
 }
 
-TEST(shared_memory_on_one_node_is_refused_on_all)
+TEST_ONCE(shared_memory_on_one_node_is_refused_on_all)
 {
     process job = process_run(ARGS(mpirun_or_skip(1), "-n", "2", NODE(launcher, "2", "shared")));
     assert_status(job, 0);
@@ -82,7 +84,7 @@ TEST_EACH(a_rank_that_leaves_is_named_on_every_node, 6)
     ck_assert_int_eq(text_count(job.out, test_format(": 4 rank %s is gone", leaver)), 6);
 }
 
-TEST_BOTH_MPIS(a_node_that_leaves_before_the_first_collective_is_named)
+TEST_EACH(a_node_that_leaves_before_the_first_collective_is_named, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "1", NODE(launcher, "1", "barrier"), ":", "-n", "1",
                                    launcher, "--master-addr", "127.0.0.1", BIN_DIR "/rank_collectives", "nothing"));
@@ -90,7 +92,7 @@ TEST_BOTH_MPIS(a_node_that_leaves_before_the_first_collective_is_named)
     assert_contains(job.out, "barrier: 4 rank 1 is gone");
 }
 
-TEST_BOTH_MPIS(a_failing_rank_ends_the_job_without_waiting_for_the_others)
+TEST_EACH(a_failing_rank_ends_the_job_without_waiting_for_the_others, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "2", NODE(launcher, "2", "fail", "2")));
     process_reap_orphans();
@@ -99,7 +101,7 @@ TEST_BOTH_MPIS(a_failing_rank_ends_the_job_without_waiting_for_the_others)
     assert_contains(job.out, "rank 2: failing");
 }
 
-TEST_BOTH_MPIS(nodes_of_different_sizes_are_refused)
+TEST_EACH_ONCE(nodes_of_different_sizes_are_refused, MPI_COUNT)
 {
     process job = process_run(ARGS(mpirun_or_skip(_i), "-n", "1", NODE(launcher, "1", "barrier"), ":", "-n", "1",
                                    NODE(launcher, "2", "barrier")));
@@ -107,7 +109,7 @@ TEST_BOTH_MPIS(nodes_of_different_sizes_are_refused)
     ck_assert_int_eq(text_count(job.out, "give every node the same number"), 3);
 }
 
-TEST(a_missing_plug_in_is_explained_to_every_rank)
+TEST_ONCE(a_missing_plug_in_is_explained_to_every_rank)
 {
     const char *mpirun = mpirun_or_skip(1);
     process copy = process_run(ARGS("/bin/cp", launcher, test_format("%s/lib/librankrun.so.0", BUILD_DIR), "."));

@@ -37,7 +37,7 @@ TEST(raw_ranks_write_straight_to_the_launchers_streams)
     ck_assert_str_eq(job.err, "c");
 }
 
-TEST(lines_of_one_mebibyte_stay_whole_in_one_pipe)
+TEST_ONCE(lines_of_one_mebibyte_stay_whole_in_one_pipe)
 {
     process job = process_run_prepared(JOB("-n", "4", talk, "line=1048576"), merge_streams);
     assert_status(job, 0);
@@ -46,7 +46,7 @@ TEST(lines_of_one_mebibyte_stay_whole_in_one_pipe)
         ck_assert_uint_eq(strspn(line, (char[]){line[0], '\0'}), MIB);
 }
 
-TEST(binary_output_passes_through)
+TEST_ONCE(binary_output_passes_through)
 {
     process job = process_run(JOB("-n", "2", talk, "1:bytes=4000"));
     assert_status(job, 0);
@@ -99,7 +99,7 @@ TEST(logs_are_kept_by_run_attempt_and_rank)
     ck_assert_str_eq(test_read_file("logs/id_2/attempt_1/1/stdout.log"), "run 2\n");
 }
 
-TEST(a_log_folder_that_cannot_be_made_stops_the_job_from_starting)
+TEST_ONCE(a_log_folder_that_cannot_be_made_stops_the_job_from_starting)
 {
     test_write_file("file", "");
     process job = process_run(JOB("--log-dir", "file/logs", talk, "out=started"));
@@ -118,7 +118,7 @@ TEST(torchruns_flags_choose_what_is_shown)
     ck_assert_str_eq(test_read_file("logs/id/attempt_0/2/stdout.log"), "out 2\n");
 }
 
-TEST(a_prefix_template_goes_before_the_shown_lines_of_teed_streams_only)
+TEST_ONCE(a_prefix_template_goes_before_the_shown_lines_of_teed_streams_only)
 {
     char host[256] = "";
     gethostname(host, sizeof host - 1);

@@ -111,7 +111,7 @@ TEST_EACH(a_write_to_readonly_is_reported_with_the_rank_the_tensor_and_the_fix, 
     probe_output("-n 3 --model m.safetensors --policy readonly --policy 2:b=cow", "model 2:mark=b");
 }
 
-TEST(the_fix_for_a_config_is_a_line_of_it)
+TEST_ONCE(the_fix_for_a_config_is_a_line_of_it)
 {
     write_zeros();
     const char *file = "[job]\nranks = 3\n[model]\npath = m.safetensors\npolicy = readonly\n";
@@ -122,7 +122,7 @@ TEST(the_fix_for_a_config_is_a_line_of_it)
     probe_output("-c job.ini", "model 2:mark=b");
 }
 
-TEST(the_fix_works_for_a_name_that_is_no_pattern_for_itself)
+TEST_ONCE(the_fix_works_for_a_name_that_is_no_pattern_for_itself)
 {
     WRITE_MODEL("m.safetensors", {"w[0],'é'", RANKRUN_U8, .shape = {100}});
     const char *steps = "model mark=w[0],'é'";

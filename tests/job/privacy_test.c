@@ -218,7 +218,7 @@ static mode_t granted_to_others(const char *path)
     return modes_seen & (S_IRWXG | S_IRWXO);
 }
 
-TEST_EACH(logs_and_the_report_obey_the_umask, 2)
+TEST_EACH_ONCE(logs_and_the_report_obey_the_umask, 2)
 {
     mode_t mask = _i == 0 ? 077 : 022;
     umask(mask);
@@ -228,7 +228,7 @@ TEST_EACH(logs_and_the_report_obey_the_umask, 2)
     ck_assert_uint_eq(granted_to_others("report.json"), 066 & ~mask);
 }
 
-TEST(logs_in_the_temporary_folder_are_closed_to_others_under_any_umask)
+TEST_ONCE(logs_in_the_temporary_folder_are_closed_to_others_under_any_umask)
 {
     umask(0);
     setenv("TMPDIR", ".", 1);

@@ -36,7 +36,7 @@ static const struct {
     {"-n 4096 --model huge.safetensors --policy clone", "not enough memory: the plan needs 256.1 TiB"},
 };
 
-TEST_EACH(bad_input_is_refused_with_its_cause_before_any_rank_starts, COUNT_OF(bad_inputs))
+TEST_EACH_ONCE(bad_input_is_refused_with_its_cause_before_any_rank_starts, COUNT_OF(bad_inputs))
 {
     write_inputs();
     const char *const actions[] = {"", "--check", "--dry-run"};
@@ -109,7 +109,7 @@ static const struct {
     {"\"$@\" --tie a=b true", 0, "no model"},
 };
 
-TEST_EACH(a_check_ends_as_the_run_does_if_no_rank_can_start, COUNT_OF(starts))
+TEST_EACH_ONCE(a_check_ends_as_the_run_does_if_no_rank_can_start, COUNT_OF(starts))
 {
     write_programs();
     process check = process_run(ARGS("sh", "-c", starts[_i].command, "sh", RANKRUN, "--check"));
@@ -122,7 +122,7 @@ TEST_EACH(a_check_ends_as_the_run_does_if_no_rank_can_start, COUNT_OF(starts))
         ck_assert_str_eq(check.err, job.err);
 }
 
-TEST(a_check_finds_that_the_fork_server_is_not_installed)
+TEST_ONCE(a_check_finds_that_the_fork_server_is_not_installed)
 {
     test_write_file("train.py", "");
     const char *script = "PYTHON_EXEC=$1 exec \"$0\" --check --start-method forkserver train.py";
@@ -143,7 +143,7 @@ TEST(a_check_leaves_the_disk_as_it_was)
     ck_assert_str_eq(after.out, before.out);
 }
 
-TEST(faults_of_the_config_and_of_the_plan_come_in_one_run)
+TEST_ONCE(faults_of_the_config_and_of_the_plan_come_in_one_run)
 {
     write_inputs();
     test_write_file("job.ini", "[job]\nranks = 2\ngrase = 1s\n[model]\npath = m.safetensors\nclone = wte.wieght\n"

@@ -70,7 +70,7 @@ TEST(nodes_that_flags_have_placed_keep_their_place_through_restarts)
     assert_contains(test_read_file("arguments"), ",read_timeout=5,join_timeout=5,close_timeout=1, timeout=5 ");
 }
 
-TEST(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
+TEST_ONCE(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
 {
     fake_torchrun("round 0 1 0; echo $? >statuses; round 0 2 1; echo $? >>statuses; echo Traceback >&2; exit 1");
     process job = process_run(
@@ -87,7 +87,7 @@ TEST(only_torchrun_restarts_and_the_last_attempt_gives_the_status)
 /* As torchrun does, it restarts after any status but 0. */
 #define RESTART_ONCE "round 0 1 0 || round 0 1 1"
 
-TEST_EACH(ranks_that_have_succeeded_are_not_restarted_for_a_failed_write, 2)
+TEST_EACH_ONCE(ranks_that_have_succeeded_are_not_restarted_for_a_failed_write, 2)
 {
     fake_torchrun(RESTART_ONCE "; echo $? >status");
     process job = process_run(ARGS("sh", "-c", _i == 0 ? "\"$@\" >/dev/full" : "\"$@\"", "sh", RANKRUN, ELASTIC,
@@ -98,7 +98,7 @@ TEST_EACH(ranks_that_have_succeeded_are_not_restarted_for_a_failed_write, 2)
     ck_assert_str_eq(test_read_file("status"), "0\n");
 }
 
-TEST(a_failed_write_of_an_earlier_attempt_is_in_the_status_and_the_report)
+TEST_ONCE(a_failed_write_of_an_earlier_attempt_is_in_the_status_and_the_report)
 {
     fake_torchrun(RESTART_ONCE);
     process job = process_run(ARGS("sh", "-c", "\"$@\" >/dev/full", "sh", RANKRUN, ELASTIC, "--max-restarts=1", "sh",
@@ -107,7 +107,7 @@ TEST(a_failed_write_of_an_earlier_attempt_is_in_the_status_and_the_report)
     assert_contains(test_read_file("report"), "\"write_errors\": [\n    \"cannot write to stdout");
 }
 
-TEST(a_job_whose_output_nobody_reads_is_not_restarted)
+TEST_ONCE(a_job_whose_output_nobody_reads_is_not_restarted)
 {
     fake_torchrun(RESTART_ONCE);
     process_run(ARGS("sh", "-c", "\"$@\" | head -n 1", "sh", RANKRUN, ELASTIC, "--max-restarts=1", "sh", "-c",
@@ -116,7 +116,7 @@ TEST(a_job_whose_output_nobody_reads_is_not_restarted)
     assert_reported("failed", 128 + SIGPIPE);
 }
 
-TEST(a_change_of_members_stops_the_ranks_before_the_next_ones_start)
+TEST_ONCE(a_change_of_members_stops_the_ranks_before_the_next_ones_start)
 {
     fake_torchrun("exec 3<&0; RANK=0 WORLD_SIZE=1 \"$worker\" \"$flag\" <&3 & read -r _ <go; kill $!; round 1 2 0");
     process job = process_run(ARGS(RANKRUN, ELASTIC, "--signals-to-handle=SIGINT", "sh", "-c",
@@ -153,7 +153,7 @@ TEST_EACH(a_node_that_waits_for_the_others_says_so_and_can_be_stopped, 2)
     assert_reported("stopped", 128 + SIGTERM);
 }
 
-TEST(a_supervisor_that_somebody_stopped_still_gives_the_ranks_their_signal)
+TEST_ONCE(a_supervisor_that_somebody_stopped_still_gives_the_ranks_their_signal)
 {
     fake_torchrun("round 0 1 0");
     process job = process_start(
@@ -168,7 +168,7 @@ TEST(a_supervisor_that_somebody_stopped_still_gives_the_ranks_their_signal)
     assert_contains(job.out, "saved");
 }
 
-TEST_EACH(the_timeout_is_for_the_whole_job, 2)
+TEST_EACH_ONCE(the_timeout_is_for_the_whole_job, 2)
 {
     fake_torchrun(_i == 0 ? "hold" : "while :; do round 0 1 0; done");
     process job = process_run(ARGS(RANKRUN, ELASTIC, "--max-restarts=9", "--timeout=200ms", "sleep", "1000"));
@@ -176,7 +176,7 @@ TEST_EACH(the_timeout_is_for_the_whole_job, 2)
     assert_reported("timed_out", 124);
 }
 
-TEST_EACH(a_torchrun_that_fails_ends_the_job_with_its_last_words, 2)
+TEST_EACH_ONCE(a_torchrun_that_fails_ends_the_job_with_its_last_words, 2)
 {
     fake_torchrun(test_format("%s printf '1\\n2\\n3\\nConnectionError: refused\\n' >&2; exit 1",
                               _i == 0 ? "" : "exec 3<&0; round 0 1 0 <&3 & read -r _ <go;"));
@@ -187,7 +187,7 @@ TEST_EACH(a_torchrun_that_fails_ends_the_job_with_its_last_words, 2)
     assert_reported("error", 125);
 }
 
-TEST(a_restart_that_cannot_be_had_is_explained_and_the_ranks_status_stands)
+TEST_ONCE(a_restart_that_cannot_be_had_is_explained_and_the_ranks_status_stands)
 {
     fake_torchrun("round 0 1 0; echo TimeoutError >&2; exit 1");
     process job = process_run(ARGS(RANKRUN, ELASTIC, "--max-restarts=1", "sh", "-c", "exit 7"));
@@ -197,7 +197,7 @@ TEST(a_restart_that_cannot_be_had_is_explained_and_the_ranks_status_stands)
 }
 
 /* The guardian, the process that holds the rendezvous, torchrun, and the supervisor. */
-TEST_EACH(nothing_is_left_when_any_one_process_is_killed, 4)
+TEST_EACH_ONCE(nothing_is_left_when_any_one_process_is_killed, 4)
 {
     fake_torchrun("round 0 1 0");
     process job = process_start(ARGS(RANKRUN, ELASTIC, "sh", "-c", "sleep 1000 & echo pid $PPID; wait"), NULL);
@@ -211,7 +211,7 @@ TEST_EACH(nothing_is_left_when_any_one_process_is_killed, 4)
     process_reap_orphans();
 }
 
-TEST(a_plan_that_the_real_number_of_nodes_spoils_is_refused_then)
+TEST_ONCE(a_plan_that_the_real_number_of_nodes_spoils_is_refused_then)
 {
     fake_torchrun(RESTART_ONCE);
     process job = process_run(ARGS(RANKRUN, "--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=localhost",
@@ -221,7 +221,7 @@ TEST(a_plan_that_the_real_number_of_nodes_spoils_is_refused_then)
     assert_reported("error", 2);
 }
 
-TEST(without_torch_a_run_and_a_check_are_refused_and_a_dry_run_shows_the_rendezvous)
+TEST_ONCE(without_torch_a_run_and_a_check_are_refused_and_a_dry_run_shows_the_rendezvous)
 {
     setenv("PYTHON_EXEC", "false", 1);
     for (int is_check = 0; is_check < 2; is_check++) {

@@ -51,7 +51,7 @@ TEST(a_failure_for_want_of_a_peer_that_exited_0_says_so)
     assert_contains(job.err, "after it was told that rank 1 was gone");
 }
 
-TEST(a_signal_with_no_name_is_given_by_number)
+TEST_ONCE(a_signal_with_no_name_is_given_by_number)
 {
     process job = process_run(JOB(OBEY, test_format(":raise=%d", SIGRTMIN + 1)));
     assert_status(job, 128 + SIGRTMIN + 1);
@@ -70,7 +70,7 @@ TEST(a_report_to_stdout_follows_the_ranks_output)
     json_decref(report);
 }
 
-TEST(a_report_that_cannot_be_written_fails_a_job_that_succeeded)
+TEST_ONCE(a_report_that_cannot_be_written_fails_a_job_that_succeeded)
 {
     if (access("/dev/full", W_OK) < 0)
         test_skip("this machine has no /dev/full");
@@ -185,7 +185,7 @@ TEST(the_json_report_tells_success_from_a_program_that_cannot_start)
     }
 }
 
-TEST(a_report_that_cannot_be_written_is_refused_before_any_rank_starts)
+TEST_ONCE(a_report_that_cannot_be_written_is_refused_before_any_rank_starts)
 {
     process job = process_run(JOB("--report", "no/such/folder.json", OBEY, ":ready"));
     assert_status(job, 2);
@@ -193,7 +193,7 @@ TEST(a_report_that_cannot_be_written_is_refused_before_any_rank_starts)
     ck_assert_str_eq(job.out, "");
 }
 
-TEST(a_refused_job_replaces_the_last_report_but_no_other_file)
+TEST_ONCE(a_refused_job_replaces_the_last_report_but_no_other_file)
 {
     test_write_file("report.json", "{\"outcome\": \"succeeded\"}");
     process job = process_run(JOB("--report", "report.json", "--model", "missing", OBEY));
@@ -247,7 +247,7 @@ static const char *const tidyings[] = {
     "seq 10000 >out/report.json",
 };
 
-TEST_EACH(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF(tidyings))
+TEST_EACH_ONCE(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF(tidyings))
 {
     mkdir("out", 0777);
     process job = process_run(JOB("--report", "out/report.json", AFTER(tidyings[_i]), OBEY));
@@ -256,7 +256,7 @@ TEST_EACH(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF
     ck_assert_str_eq(report_text("out/report.json", "write_errors"), "[]");
 }
 
-TEST_EACH(a_report_whose_place_the_job_has_taken_fails_the_job, 2)
+TEST_EACH_ONCE(a_report_whose_place_the_job_has_taken_fails_the_job, 2)
 {
     mkdir("out", 0777);
     const char *taken = _i ? "out" : "out/report.json";
@@ -272,7 +272,7 @@ static void forbid_file_growth(void)
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
 }
 
-TEST(a_refused_job_says_that_its_report_cannot_be_written)
+TEST_ONCE(a_refused_job_says_that_its_report_cannot_be_written)
 {
     process job = process_run_prepared(JOB("--report", "report.json", "--model", "missing", OBEY), forbid_file_growth);
     assert_status(job, 2);
@@ -298,7 +298,7 @@ TEST_EACH(lost_output_is_in_the_report_also_when_a_rank_failed, 2)
     assert_contains(report_text("report.json", "write_errors"), "cannot write to stdout: No space left");
 }
 
-TEST_EACH(an_answer_that_cannot_be_written_is_a_failure, 3)
+TEST_EACH_ONCE(an_answer_that_cannot_be_written_is_a_failure, 3)
 {
     static const char *const questions[] = {"--check", "--dry-run", "--doctor"};
     if (access("/dev/full", W_OK) < 0)
@@ -307,7 +307,7 @@ TEST_EACH(an_answer_that_cannot_be_written_is_a_failure, 3)
     assert_status(job, 125);
 }
 
-TEST(logs_that_cannot_be_put_back_are_in_the_status_and_the_report)
+TEST_ONCE(logs_that_cannot_be_put_back_are_in_the_status_and_the_report)
 {
     process job =
         process_run(JOB("--report", "report.json", "--log-dir", "logs", AFTER("rm -r logs; touch logs"), OBEY));

@@ -167,10 +167,8 @@ static void with_full_stderr(void)
     dup2(ends[1], STDERR_FILENO);
 }
 
-TEST(a_full_stderr_does_not_keep_the_launcher_after_its_supervisor_is_killed)
+TEST_ONCE(a_full_stderr_does_not_keep_the_launcher_after_its_supervisor_is_killed)
 {
-    if (!test_start_method_is("spawn"))
-        test_skip("the ranks play no part, so one start method is enough");
     process job = process_start(JOB("--report", "report.json", OBEY, ":ready", ":wait"), with_full_stderr);
     process_await_out(&job, "ready", 1);
     kill(supervisor_of(&job), SIGKILL);
@@ -178,7 +176,7 @@ TEST(a_full_stderr_does_not_keep_the_launcher_after_its_supervisor_is_killed)
     assert_contains(test_read_file("report.json"), "was killed by SIGKILL");
 }
 
-TEST(the_timeout_ends_a_job_whose_supervisor_is_stopped)
+TEST_ONCE(the_timeout_ends_a_job_whose_supervisor_is_stopped)
 {
     /* The rank's parent is the supervisor. The launcher is run directly, since the rank is a shell. */
     process job =

@@ -13,16 +13,28 @@
 
 #include "base/io.h"
 #include "base/scoped.h"
+#include "support/process.h"
 #include "support/shm.h"
 
 enum {
+    MOST_TESTS = 512,
     TEST_TIMEOUT_S = 120,
     EXIT_SKIPPED = 77
 };
 
+/* A test function, and how its runs ended. TEST_EACH gives it several. */
+typedef struct {
+    const char *name;
+    int runs;
+    int failures;
+    int skips;
+} test_record;
+
 static Suite *suite;
+static test_record *records; /* shared with the tests' processes, which count their own skips */
+static int record_count;
+static bool has_left_tests_out;
 static char root[] = "/tmp/rankrun-test-XXXXXX";
-static int *skipped; /* shared with the tests' processes */
 static int fds_before;
 
 /* Texts stay reachable from here until the test's process ends. */
@@ -58,10 +70,19 @@ static void after_test(void)
     ck_assert_msg(!entry, "the test left %s behind", entry);
 }
 
-void harness_add(const TTest *test, int count)
+void harness_add(const TTest *test, int count, bool is_once)
 {
-    if (!suite)
+    if (!suite) {
         suite = suite_create(program_invocation_short_name);
+        records = mmap(NULL, MOST_TESTS * sizeof *records, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    }
+    if (records == MAP_FAILED || record_count == MOST_TESTS)
+        abort();
+    if (is_once && !test_start_method_is("spawn") && !getenv("CK_RUN_CASE")) {
+        has_left_tests_out = true;
+        return;
+    }
+    records[record_count++].name = test->name;
     TCase *group = tcase_create(test->name);
     tcase_add_checked_fixture(group, before_test, after_test);
     tcase_set_timeout(group, (double)test_size(TEST_TIMEOUT_S, 10L * TEST_TIMEOUT_S));
@@ -69,10 +90,24 @@ void harness_add(const TTest *test, int count)
     suite_add_tcase(suite, group);
 }
 
+static test_record *find_record(const char *name)
+{
+    test_record *record = records;
+    while (strcmp(record->name, name) != 0)
+        record++;
+    return record;
+}
+
+/* tests/run.sh adds these lines up. */
+static void print_result(const char *outcome, const char *name, const char *reason)
+{
+    dprintf(STDOUT_FILENO, "%s %s:%s%s%s\n", outcome, program_invocation_short_name, name, *reason ? " " : "", reason);
+}
+
 void test_skip(const char *reason)
 {
-    dprintf(STDOUT_FILENO, "SKIPPED %s: %s\n", tcase_name(), reason);
-    ++*skipped;
+    print_result("SKIPPED", tcase_name(), reason);
+    find_record(tcase_name())->skips++;
     _exit(EXIT_SUCCESS);
 }
 
@@ -162,21 +197,56 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return 0;
 }
 
+/* Counts each function's runs, and prints why any failed. */
+static void record_results(SRunner *runner)
+{
+    TestResult **results = srunner_results(runner);
+    for (int i = 0; i < srunner_ntests_run(runner); i++) {
+        test_record *record = find_record(tr_tcname(results[i]));
+        record->runs++;
+        if (tr_rtype(results[i]) != CK_PASS) {
+            record->failures++;
+            dprintf(STDOUT_FILENO, "%s:%d: %s with _i = %d: %s\n", tr_lfile(results[i]), tr_lno(results[i]),
+                    record->name, record->runs - 1, tr_msg(results[i]));
+        }
+    }
+    free(results);
+}
+
+/* A function has failed if any of its runs did, and is skipped if all were. Returns the program's exit status. */
+static int print_totals(void)
+{
+    int passed = 0, failed = 0, skipped = 0;
+    for (const test_record *record = records; record < records + record_count; record++) {
+        if (record->failures > 0) {
+            print_result("FAILED", record->name, "");
+            failed++;
+        } else if (record->runs > record->skips) {
+            print_result("PASSED", record->name, "");
+            passed++;
+        } else if (record->skips > 0) {
+            skipped++;
+        }
+    }
+    printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
+    if (failed > 0 || (passed + skipped == 0 && !has_left_tests_out))
+        return EXIT_FAILURE;
+    return passed == 0 && skipped > 0 ? EXIT_SKIPPED : EXIT_SUCCESS;
+}
+
 int main(void)
 {
-    skipped = mmap(NULL, sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (skipped == MAP_FAILED || !mkdtemp(root) || chmod(root, 0755) < 0) {
+    if (!mkdtemp(root) || chmod(root, 0755) < 0) {
         perror("cannot set the tests up");
         return EXIT_FAILURE;
     }
     shm_isolate();
     check_set_max_msg_size(1 << 16);
     SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);
+    /* Check's own summary would count each run of a TEST_EACH. */
+    srunner_run_all(runner, CK_SILENT);
+    record_results(runner);
     srunner_free(runner);
     nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-
-    printf("%d passed, %d failed, %d skipped\n", run - failed - *skipped, failed, *skipped);
-    return failed > 0 || run == 0 ? EXIT_FAILURE : *skipped == run ? EXIT_SKIPPED : EXIT_SUCCESS;
+    return print_totals();
 }

@@ -18,16 +18,23 @@
 
 /* TEST(name) { ... } defines a test. TEST_EACH(name, count) runs it for each `_i` from 0 to count - 1. */
 #define TEST(name) TEST_EACH(name, 1)
-#define TEST_EACH(name, count)                                                                                         \
+#define TEST_EACH(name, count) TEST_DEFINE(name, count, false)
+
+/* Job tests run under each start method. These forms are for one whose subject does not depend on the method: it runs
+ * under spawn only, unless CK_RUN_CASE names it. When in doubt, use the forms above. */
+#define TEST_ONCE(name) TEST_EACH_ONCE(name, 1)
+#define TEST_EACH_ONCE(name, count) TEST_DEFINE(name, count, true)
+
+#define TEST_DEFINE(name, count, is_once)                                                                              \
     static void name##_fn(int _i);                                                                                     \
     __attribute__((constructor)) static void name##_register(void)                                                     \
     {                                                                                                                  \
         static const TTest test = {#name, name##_fn, __FILE__, __LINE__};                                              \
-        harness_add(&test, (int)(count));                                                                              \
+        harness_add(&test, (int)(count), is_once);                                                                     \
     }                                                                                                                  \
     static void name##_fn(int _i __attribute__((unused)))
 
-void harness_add(const TTest *test, int count);
+void harness_add(const TTest *test, int count, bool is_once);
 
 /* Ends this test, and says in the results that it was skipped and why. */
 _Noreturn void test_skip(const char *reason);
