@@ -8,6 +8,7 @@
 #include "doctor/doctor.h"
 #include "io/files.h"
 #include "io/say.h"
+#include "layout/print.h"
 #include "process/torchrun.h"
 #include "supervision/rendezvous.h"
 #include "supervision/supervisor.h"
@@ -51,14 +52,14 @@ static int run_doctor(void)
     return exit_status != EXIT_SUCCESS ? exit_status : verdict;
 }
 
-static void say_plan(const plan *planned)
+static void say_plan(const layout *planned)
 {
     char *text = NULL;
     size_t size_bytes = 0;
     FILE *out = open_memstream(&text, &size_bytes);
     if (!out)
         return;
-    plan_print(planned, out);
+    layout_print(planned, out);
     if (fclose(out) == 0 && size_bytes > 0)
         say(SAY_DETAIL, "%.*s", (int)size_bytes - 1, text);
     free(text);
@@ -67,7 +68,7 @@ static void say_plan(const plan *planned)
 static int run_job(setup *job, record *report)
 {
     if (job->settings.verbosity >= SAY_DETAIL)
-        say_plan(&job->plan);
+        say_plan(&job->layout);
     if (job->place.warning)
         say(SAY_NOTICE, "%s", job->place.warning);
     guardian front;
@@ -92,13 +93,13 @@ static int act(setup *job, record *report)
         return run_job(job, report);
     case ACTION_CHECK:
         say(SAY_NOTICE, "the settings%s are sound",
-            job->plan.has_model ? ", the model's headers and the plan" : " and the plan");
+            job->layout.has_model ? ", the model's headers and the plan" : " and the plan");
         break;
     case ACTION_DRY_RUN:
-        plan_print(&job->plan, stdout);
+        layout_print(&job->layout, stdout);
         break;
     case ACTION_DRY_RUN_JSON:
-        return finish_printing(plan_print_json(&job->plan, stdout));
+        return finish_printing(layout_print_json(&job->layout, stdout));
     case ACTION_PRINT_CONFIG:
         return finish_printing(config_print(&job->settings, stdout));
     case ACTION_INIT:

@@ -3,14 +3,14 @@
 
 #include "base/scoped.h"
 
-rankrun_status depot_open(depot *self, const plan *planned)
+rankrun_status depot_open(depot *self, const layout *planned)
 {
     *self = (depot){
-        .plan = planned,
+        .layout = planned,
         .table_fd = -1,
         .segments = calloc(planned->segment_count + 1, sizeof *self->segments),
         .claims = calloc(planned->segment_count + 1, sizeof *self->claims),
-        .waiting_ranks = calloc(planned->class_count, sizeof *self->waiting_ranks),
+        .waiting_ranks = calloc(planned->plan->class_count, sizeof *self->waiting_ranks),
     };
     if (!self->segments || !self->claims || !self->waiting_ranks)
         return error_no_memory();
@@ -21,7 +21,7 @@ rankrun_status depot_open(depot *self, const plan *planned)
 
 void depot_close(depot *self)
 {
-    if (!self->plan)
+    if (!self->layout)
         return;
     for (size_t i = 0; i < self->segment_count; i++)
         fd_close(&self->segments[i].fd);
@@ -40,7 +40,7 @@ static void drop_unclaimed(depot *self, size_t index)
 
 void depot_begin_attempt(depot *self, bool keep_snapshot)
 {
-    const plan *planned = self->plan;
+    const layout *planned = self->layout;
     self->missing = 0;
     for (size_t i = 0; i < self->segment_count; i++) {
         bool is_snapshot = (int)i == planned->snapshot_segment;
@@ -49,11 +49,11 @@ void depot_begin_attempt(depot *self, bool keep_snapshot)
         self->claims[i] = is_snapshot && keep_snapshot;
         self->missing += self->segments[i].fd < 0;
     }
-    for (size_t i = 0; i < planned->class_count; i++) {
-        self->waiting_ranks[i] = planned->classes[i].rank_count;
+    for (size_t i = 0; i < planned->plan->class_count; i++) {
+        self->waiting_ranks[i] = planned->plan->classes[i].rank_count;
         for (size_t group = 0; group < planned->group_count; group++) {
-            int index = plan_grant_of(planned, &planned->classes[i], group).segment;
-            if (index != PLAN_NO_SEGMENT)
+            int index = layout_grant_of(planned, &planned->plan->classes[i], group).segment;
+            if (index != LAYOUT_NO_SEGMENT)
                 self->claims[index]++;
         }
     }
@@ -68,21 +68,21 @@ void depot_store(depot *self, size_t index, segment loaded)
 
 segment depot_snapshot(const depot *self)
 {
-    int index = self->plan->snapshot_segment;
-    return index == PLAN_NO_SEGMENT ? (segment){.fd = -1} : self->segments[index];
+    int index = self->layout->snapshot_segment;
+    return index == LAYOUT_NO_SEGMENT ? (segment){.fd = -1} : self->segments[index];
 }
 
 uint64_t depot_missing_bytes(const depot *self)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < self->segment_count; i++)
-        bytes += self->segments[i].fd < 0 ? self->plan->segments[i].size_bytes : 0;
+        bytes += self->segments[i].fd < 0 ? self->layout->segments[i].size_bytes : 0;
     return bytes;
 }
 
 static int32_t lend_segment(const depot *self, int index, manifest *lent)
 {
-    if (index == PLAN_NO_SEGMENT)
+    if (index == LAYOUT_NO_SEGMENT)
         return GRANT_NO_SEGMENT;
     size_t slot = 0;
     while (slot < lent->segment_count && lent->segments[slot].fd != self->segments[index].fd)
@@ -94,16 +94,16 @@ static int32_t lend_segment(const depot *self, int index, manifest *lent)
 
 bool depot_send(const depot *self, int local_rank, int socket_fd, message_head head)
 {
-    const plan *planned = self->plan;
-    const plan_class *holder = plan_class_of(planned, local_rank);
-    segment segments[PLAN_MAX_RANK_SEGMENTS];
+    const layout *planned = self->layout;
+    const plan_class *holder = plan_class_of(planned->plan, local_rank);
+    segment segments[LAYOUT_MAX_RANK_SEGMENTS];
     manifest_grant *grants = calloc(planned->group_count + 1, sizeof *grants);
     if (!grants)
         return false;
     /* The descriptors stay the depot's, so this manifest is never closed. */
     manifest lent = {self->table_fd, holder->device, grants, planned->group_count, segments, 0};
     for (size_t group = 0; group < planned->group_count; group++) {
-        plan_grant grant = plan_grant_of(planned, holder, group);
+        layout_grant grant = layout_grant_of(planned, holder, group);
         grants[group] = (manifest_grant){grant.offset_bytes, lend_segment(self, grant.segment, &lent), grant.policy};
     }
     bool sent = manifest_send(&lent, socket_fd, head);
@@ -115,12 +115,12 @@ bool depot_send(const depot *self, int local_rank, int socket_fd, message_head h
 
 void depot_release(depot *self, int local_rank)
 {
-    const plan *planned = self->plan;
-    if (--self->waiting_ranks[planned->class_of[local_rank]] > 0)
+    const layout *planned = self->layout;
+    if (--self->waiting_ranks[planned->plan->class_of[local_rank]] > 0)
         return;
     for (size_t group = 0; group < planned->group_count; group++) {
-        int index = plan_grant_of(planned, plan_class_of(planned, local_rank), group).segment;
-        if (index != PLAN_NO_SEGMENT) {
+        int index = layout_grant_of(planned, plan_class_of(planned->plan, local_rank), group).segment;
+        if (index != LAYOUT_NO_SEGMENT) {
             self->claims[index]--;
             drop_unclaimed(self, (size_t)index);
         }

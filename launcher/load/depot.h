@@ -2,11 +2,11 @@
 #pragma once
 
 #include "ipc/manifest.h"
-#include "plan/plan.h"
+#include "layout/layout.h"
 
 /* All zeros is a closed depot. */
 typedef struct {
-    const plan *plan;
+    const layout *layout;
     int table_fd;
     segment *segments; /* the descriptor is -1 before it is loaded, and once it is dropped */
     size_t segment_count;
@@ -15,7 +15,7 @@ typedef struct {
     int *waiting_ranks; /* for each class */
 } depot;
 
-rankrun_status depot_open(depot *self, const plan *planned);
+rankrun_status depot_open(depot *self, const layout *planned);
 void depot_close(depot *self);
 
 /* Every rank waits for the model anew. With `keep_snapshot`, a later attempt claims the snapshot too. */

@@ -15,7 +15,8 @@ enum {
 };
 
 typedef struct {
-    const setup *job;
+    const checkpoint *model;
+    const layout *layout;
     segment snapshot;
     int socket_fd;
     int allocator_fd;
@@ -40,14 +41,14 @@ static rankrun_status open_allocator(void *context, int *allocator_fd)
 /* Lists the segment's groups that the snapshot has, unless it is the snapshot. The others get an offset. */
 static size_t find_sources(const loader *self, int index, piece *pieces, uint64_t *group_offsets)
 {
-    const plan *planned = &self->job->plan;
-    const plan_segment *target = &planned->segments[index];
+    const layout *planned = self->layout;
+    const layout_segment *target = &planned->segments[index];
     for (size_t group = 0; group < planned->group_count; group++)
         group_offsets[group] = GROUP_ABSENT;
     size_t count = 0;
     for (size_t i = 0; i < target->member_count; i++) {
-        plan_member member = target->members[i];
-        const plan_group *group = &planned->groups[member.group];
+        layout_member member = target->members[i];
+        const layout_group *group = &planned->groups[member.group];
         if (index == planned->snapshot_segment || !group->in_snapshot)
             group_offsets[member.group] = member.offset_bytes;
         else
@@ -57,7 +58,7 @@ static size_t find_sources(const loader *self, int index, piece *pieces, uint64_
     return count;
 }
 
-static rankrun_status publish_on_host(const loader *self, const plan_segment *target, const contents *source,
+static rankrun_status publish_on_host(const loader *self, const layout_segment *target, const contents *source,
                                       const uint64_t *group_offsets, segment *made)
 {
     scoped(host_draft_close) host_draft draft;
@@ -68,14 +69,14 @@ static rankrun_status publish_on_host(const loader *self, const plan_segment *ta
     binding_interleave(draft.base, draft.size_bytes, &target->nodes);
     status = host_draft_fill(&draft, source);
     if (status == RANKRUN_OK)
-        status = checkpoint_read(&self->job->model, &self->job->plan.table, group_offsets, source, &draft);
+        status = checkpoint_read(self->model, &self->layout->table, group_offsets, source, &draft);
     return status == RANKRUN_OK ? host_draft_publish(&draft, target->policy, made) : status;
 }
 
 static rankrun_status make_segment(loader *self, int index, segment *made)
 {
-    const plan *planned = &self->job->plan;
-    const plan_segment *target = &planned->segments[index];
+    const layout *planned = self->layout;
+    const layout_segment *target = &planned->segments[index];
     piece *pieces = calloc(target->member_count, sizeof *pieces);
     uint64_t *group_offsets = calloc(planned->group_count, sizeof *group_offsets);
     rankrun_status status = pieces && group_offsets ? RANKRUN_OK : error_no_memory();
@@ -113,24 +114,25 @@ static rankrun_status load_segment(loader *self, int index)
     if (status != RANKRUN_OK)
         return status;
     status = hand_over(self, index, &made);
-    if (index == self->job->plan.snapshot_segment)
+    if (index == self->layout->snapshot_segment)
         self->snapshot = made;
     else
         close(made.fd);
     return status;
 }
 
-int loader_run(const setup *job, segment snapshot, int socket_fd, int allocator_fd)
+int loader_run(const checkpoint *model, const layout *laid, segment snapshot, int socket_fd, int allocator_fd)
 {
-    loader self = {.job = job, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
+    loader self = {
+        .model = model, .layout = laid, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
     cuda_set_allocator(open_allocator, &self);
-    for (size_t i = 0; allocator_fd >= 0 && i < job->plan.segment_count; i++) {
-        if (job->plan.segments[i].ordinal != RANKRUN_CPU)
-            cuda_warm_up(&job->plan.segments[i].device);
+    for (size_t i = 0; allocator_fd >= 0 && i < laid->segment_count; i++) {
+        if (laid->segments[i].ordinal != RANKRUN_CPU)
+            cuda_warm_up(&laid->segments[i].device);
     }
-    int first = job->plan.snapshot_segment;
-    rankrun_status status = first != PLAN_NO_SEGMENT && snapshot.fd < 0 ? load_segment(&self, first) : RANKRUN_OK;
-    for (int index = 0; status == RANKRUN_OK && index < (int)job->plan.segment_count; index++) {
+    int first = laid->snapshot_segment;
+    rankrun_status status = first != LAYOUT_NO_SEGMENT && snapshot.fd < 0 ? load_segment(&self, first) : RANKRUN_OK;
+    for (int index = 0; status == RANKRUN_OK && index < (int)laid->segment_count; index++) {
         if (index != first)
             status = load_segment(&self, index);
     }

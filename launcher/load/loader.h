@@ -1,9 +1,9 @@
-/* The loader: a short-lived process that makes the plan's segments and sends each to the supervisor. In a process of
+/* The loader: a short-lived process that makes a layout's segments and sends each to the supervisor. In a process of
  * its own, a load that stalls on a disk holds nothing up, and the supervisor keeps one thread. */
 #pragma once
 
 #include "ipc/protocol.h"
-#include "load/setup.h"
+#include "layout/layout.h"
 
 typedef struct {
     message_head head;
@@ -11,4 +11,4 @@ typedef struct {
 } segment_message;
 
 /* Returns the process's exit status. `snapshot` has the last attempt's, or a descriptor of -1. */
-int loader_run(const setup *job, segment snapshot, int socket_fd, int allocator_fd);
+int loader_run(const checkpoint *model, const layout *laid, segment snapshot, int socket_fd, int allocator_fd);

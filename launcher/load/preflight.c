@@ -19,8 +19,9 @@ enum {
     MODEL_FDS = 2          /* the table, and the loader's socket or a segment */
 };
 
-void preflight_check_descriptors(const plan *job, faults *found)
+void preflight_check_descriptors(const layout *memory, faults *found)
 {
+    const plan *job = memory->plan;
     const config *settings = job->settings;
     /* The control socket; two streams, with a log for each; and Python's error file. */
     bool is_raw = settings->output.value == OUTPUT_RAW;
@@ -28,7 +29,7 @@ void preflight_check_descriptors(const plan *job, faults *found)
     rlim_t per_process = 1U + (has_logs ? 4U : is_raw ? 0U : 2U), per_rank = per_process + launch_is_python(settings);
     rlim_t needed = (rlim_t)job->local_size * per_rank + LAUNCHER_OWN_FDS;
     needed += settings->start_method.value == START_SPAWN ? 0U : per_process + 1; /* the template, and its start */
-    needed += job->has_model ? MODEL_FDS : 0U;
+    needed += memory->has_model ? MODEL_FDS : 0U;
     needed += settings->report.value != NULL;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)
@@ -40,16 +41,17 @@ void preflight_check_descriptors(const plan *job, faults *found)
 }
 
 /* Shared memory is a file to the kernel. */
-void preflight_check_file_size(const plan *job, faults *found)
+void preflight_check_file_size(const layout *memory, faults *found)
 {
+    const plan *job = memory->plan;
     uint64_t largest_bytes = control_block_size_bytes(&(node_shape){
         .local_size = job->local_size,
         .rules_bytes = job->rules_bytes,
         .collective_bytes = collectives_area_bytes(job->local_size),
     });
-    for (size_t i = 0; i < job->segment_count; i++) {
-        if (job->segments[i].ordinal == RANKRUN_CPU)
-            largest_bytes = size_max(largest_bytes, job->segments[i].size_bytes);
+    for (size_t i = 0; i < memory->segment_count; i++) {
+        if (memory->segments[i].ordinal == RANKRUN_CPU)
+            largest_bytes = size_max(largest_bytes, memory->segments[i].size_bytes);
     }
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && largest_bytes > limit.rlim_cur)

@@ -1,13 +1,14 @@
 /* Finds, without starting or creating anything, what would keep a planned job's first rank from starting. */
 #pragma once
 
+#include "layout/layout.h"
 #include "plan/launch.h"
 
 /* Adds a fault if the launcher may not open as many descriptors as the job needs. */
-void preflight_check_descriptors(const plan *job, faults *found);
+void preflight_check_descriptors(const layout *memory, faults *found);
 
 /* Adds a fault if a segment of the model is larger than a file may be. */
-void preflight_check_file_size(const plan *job, faults *found);
+void preflight_check_file_size(const layout *memory, faults *found);
 
 /* Adds a fault if the log folder cannot be created. */
 void preflight_check_logs(const plan *job, faults *found);

@@ -83,6 +83,17 @@ static rankrun_status prepare_launch(setup *self, faults *found)
     return unless_recorded(status);
 }
 
+rankrun_status setup_plan(setup *self, const checkpoint *model, faults *found)
+{
+    size_t earlier_faults = found->count;
+    layout_free(&self->layout);
+    plan_free(&self->plan);
+    rankrun_status status = plan_make(&self->settings, &self->host, &self->place, &self->plan, found);
+    if (status == RANKRUN_OK)
+        status = layout_make(&self->plan, model, &self->host, &self->layout, found);
+    return status == RANKRUN_OK && found->count > earlier_faults ? RANKRUN_E_INVALID : status;
+}
+
 rankrun_status setup_prepare(setup *self, faults *found)
 {
     const config *settings = &self->settings;
@@ -96,12 +107,12 @@ rankrun_status setup_prepare(setup *self, faults *found)
     if (!settings->model.value && settings->tie_count > 0)
         say(SAY_NOTICE, "%s: a tie does nothing in a job with no model", origin_text(settings->ties[0].origin).text);
     bool has_model = settings->model.value && open_model(settings, &self->model, found);
-    status = plan_make(settings, has_model ? &self->model : NULL, &self->host, &self->place, &self->plan, found);
+    status = setup_plan(self, has_model ? &self->model : NULL, found);
     if (status != RANKRUN_OK)
         return unless_recorded(status);
-    preflight_check_descriptors(&self->plan, found);
+    preflight_check_descriptors(&self->layout, found);
     if (needs_preflight(settings)) {
-        preflight_check_file_size(&self->plan, found);
+        preflight_check_file_size(&self->layout, found);
         preflight_check_logs(&self->plan, found);
     }
     return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
@@ -115,7 +126,7 @@ static bool model_was_removed(const setup *self)
 rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found)
 {
     *changed = false;
-    if (!self->plan.has_model || checkpoint_is_current(&self->model))
+    if (!self->layout.has_model || checkpoint_is_current(&self->model))
         return RANKRUN_OK;
     checkpoint newer;
     if (!open_model(&self->settings, &newer, found)) {
@@ -123,14 +134,14 @@ rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found)
             found->count = 0;
         return RANKRUN_OK;
     }
-    plan replanned = {0};
-    rankrun_status status = plan_make(&self->settings, &newer, &self->host, &self->place, &replanned, found);
-    *changed = status == RANKRUN_OK;
+    layout relaid;
+    rankrun_status status = layout_make(&self->plan, &newer, &self->host, &relaid, found);
+    *changed = status == RANKRUN_OK && found->count == 0;
     checkpoint_close(*changed ? &self->model : &newer);
-    plan_free(*changed ? &self->plan : &replanned);
+    layout_free(*changed ? &self->layout : &relaid);
     if (*changed) {
         self->model = newer;
-        self->plan = replanned;
+        self->layout = relaid;
     }
     return unless_recorded(status);
 }
@@ -139,13 +150,14 @@ void setup_forget_model(setup *self)
 {
     checkpoint_close(&self->model);
     self->model = (checkpoint){0};
-    table_free(&self->plan.table);
+    table_free(&self->layout.table);
     malloc_trim(0);
 }
 
 void setup_free(setup *self)
 {
     launch_free(&self->launch);
+    layout_free(&self->layout);
     plan_free(&self->plan);
     checkpoint_close(&self->model);
     cluster_free(&self->place);

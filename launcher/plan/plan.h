@@ -1,78 +1,35 @@
-/* The plan: what each rank of this node gets, and where the model's bytes lie. Making it has no side effects. */
+/* The plan of this node's processes: how many ranks there are, and each one's device, binding and policy rules. Making
+ * it has no side effects. It says nothing of tensors: layout/layout.h applies it to a bundle. */
 #pragma once
 
-#include <stdio.h>
+#include <string.h>
 
 #include "config/config.h"
-#include "format/checkpoint.h"
-#include "format/table.h"
 #include "memory/backend.h"
 #include "placement/binding.h"
 #include "placement/cluster.h"
 #include "placement/machine.h"
 
 enum {
-    PLAN_MAX_RANK_SEGMENTS = 250,     /* each is a descriptor, and one message carries them all */
-    PLAN_MAX_RULES_BYTES = 64 << 20,  /* of all distinct rule lists together */
-    PLAN_MAX_STEPS = 1200000000,      /* of matching rules to ranks and tensors: about a second */
-    PLAN_MAX_STEPS_PER_TENSOR = 4000, /* if that is more: about as long as the headers took to read */
-    PLAN_MAX_SUGGESTION_STEPS = 300000000,
-    PLAN_NO_SEGMENT = -1,
-    PLAN_POLICY_SLOTS = RANKRUN_SHARED + 1 /* the length of an array that is indexed by rankrun_policy */
+    PLAN_MAX_RULES_BYTES = 64 << 20 /* of all distinct rule lists together */
 };
 
-/* Ranks that have the same rules and the same device, and so get the same grants. */
+/* The policy rules that apply to some ranks, strongest first. */
+typedef struct {
+    const uint32_t *rules; /* indexes into the config's */
+    size_t rule_count;
+    uint64_t offset_bytes; /* of their text, in the plan's `rules` */
+} rule_list;
+
+/* Ranks that have the same rules and the same device, and so hold every bundle in the same way. */
 typedef struct {
     uint64_t rules_offset_bytes; /* of its rule list, in the plan's `rules` */
     device_id device;
     int ordinal; /* under the launcher's CUDA_VISIBLE_DEVICES, or RANKRUN_CPU */
     int first_local_rank;
     int rank_count;
-    uint32_t rule_list;                /* the index of its rule list */
-    uint64_t bytes[PLAN_POLICY_SLOTS]; /* of the model, under each policy */
+    uint32_t rule_list; /* an index into the plan's `rule_lists` */
 } plan_class;
-
-/* One group's place in a segment. */
-typedef struct {
-    uint32_t group;
-    uint64_t offset_bytes;
-} plan_member;
-
-typedef struct {
-    device_id device;
-    int ordinal;           /* or RANKRUN_CPU */
-    rankrun_policy policy; /* to publish it for. The snapshot's is RANKRUN_READONLY */
-    uint64_t size_bytes;   /* to the end of its last group; above 0 */
-    plan_member *members;  /* in order of group and of offset. A GPU segment has one, at offset 0 */
-    size_t member_count;
-    id_mask nodes; /* the NUMA nodes of the ranks that use it; empty unless they are all bound */
-} plan_segment;
-
-/* How the ranks of one class hold one group. */
-typedef struct {
-    rankrun_policy policy;
-    int segment; /* an index into `segments`, or PLAN_NO_SEGMENT for a group of empty tensors */
-    uint64_t offset_bytes;
-} plan_grant;
-
-/* Where the host holds a group. The offsets mean something only where the flags are set. */
-typedef struct {
-    bool in_snapshot; /* always, if a GPU segment has the group */
-    bool in_live;
-    uint64_t snapshot_offset_bytes;
-    uint64_t live_offset_bytes;
-} plan_group;
-
-/* What the model takes of this node's memory, or of one GPU's. */
-typedef struct {
-    int rank_count;           /* of the ranks whose device this is */
-    uint64_t snapshot_bytes;  /* on a GPU: its readonly copies and clone sources */
-    uint64_t live_bytes;      /* what shared ranks write to */
-    uint64_t clone_bytes;     /* of all its ranks. On a GPU, cow is a clone too */
-    uint64_t needed_bytes;    /* those three together */
-    uint64_t cow_worst_bytes; /* more than that, if each cow rank writes to every page */
-    uint64_t available_bytes; /* 0 if unknown */
-} plan_memory;
 
 /* All zeros is an empty plan that plan_free() accepts. */
 typedef struct {
@@ -87,33 +44,23 @@ typedef struct {
     plan_class *classes; /* in order of their first ranks */
     size_t class_count;
 
-    char *rules; /* every distinct rule list, as in base/rules.h */
-    size_t rules_bytes;
+    rule_list *rule_lists; /* the distinct ones */
     size_t rule_list_count;
+    uint32_t *listed_rules; /* what they point into */
+    char *rules;            /* the same lists as text, in the form of base/rules.h */
+    size_t rules_bytes;
 
-    bool has_model; /* without one there are no groups and no segments */
-    table table;    /* its tensors are in the checkpoint's order. Only the printers need it, so it may be freed early */
-    plan_group *groups;
-    size_t group_count;
-    plan_segment *segments; /* the host's come first */
-    size_t segment_count;
-    int snapshot_segment; /* or PLAN_NO_SEGMENT */
-    int live_segment;     /* the host's, or PLAN_NO_SEGMENT */
-
-    int gpu_count; /* 1 + the highest ordinal that a rank has; 0 if all are on the CPU */
-    plan_memory host_memory;
-    plan_memory gpu_memory[GPU_MAX_COUNT];
-
-    /* Read these through plan_policy() and plan_grant_of(). */
-    uint8_t *policies;
-    struct plan_gpu_sources *gpu_sources;
+    int gpu_count;        /* 1 + the highest ordinal that a rank has; 0 if all are on the CPU */
+    bool lacks_gpu;       /* a rank's GPU is missing. That is a fault, and the rank was planned for the CPU instead */
+    uint64_t steps_spent; /* see plan/steps.h */
 } plan;
 
-/* `model` may be NULL, and `host` has the parts that binding_parts_needed() names. `settings` and `place` must outlive
- * the plan; the other two need not. What is wrong is added to `found`, and gives RANKRUN_E_INVALID. RANKRUN_E_LIMIT
- * means that memory ran out. Call plan_free() in every case. */
-rankrun_status plan_make(const config *settings, const checkpoint *model, const machine *host, const cluster *place,
-                         plan *result, faults *found);
+/* `host` has the parts that binding_parts_needed() names. `settings` and `place` must outlive the plan.
+ *
+ * What is wrong is added to `found`, and planning goes on, so that one run reports all. RANKRUN_E_INVALID means that a
+ * fault left no plan to go on with, and RANKRUN_E_LIMIT that memory ran out. Call plan_free() in every case. */
+rankrun_status plan_make(const config *settings, const machine *host, const cluster *place, plan *result,
+                         faults *found);
 void plan_free(plan *self);
 
 static inline const plan_class *plan_class_of(const plan *self, int local_rank)
@@ -127,13 +74,7 @@ static inline const binding *plan_binding_of(const plan *self, int local_rank)
     return self->bindings ? &self->bindings[local_rank] : NULL;
 }
 
-static inline rankrun_policy plan_policy(const plan *self, const plan_class *holder, size_t group)
+static inline bool rule_is_for_every_tensor(const policy_rule *rule)
 {
-    return (rankrun_policy)self->policies[holder->rule_list * self->group_count + group];
+    return !rule->pattern || strcmp(rule->pattern, "*") == 0;
 }
-
-plan_grant plan_grant_of(const plan *self, const plan_class *holder, size_t group);
-
-/* What --dry-run and --dry-run --json print. Check `out` for write errors. */
-void plan_print(const plan *self, FILE *out);
-rankrun_status plan_print_json(const plan *self, FILE *out);

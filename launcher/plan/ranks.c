@@ -8,13 +8,13 @@ size_t selector_run_count(const rank_selector *selector)
     return selector->set.count > 0 ? selector->set.count : 1;
 }
 
-rank_range selector_run(const plan *job, const rank_selector *selector, size_t index)
+rank_range selector_run(const plan *planned, const rank_selector *selector, size_t index)
 {
-    rank_range run = {0, job->local_size - 1};
+    rank_range run = {0, planned->local_size - 1};
     if (selector->set.count == 0)
         return run;
     rank_range named = selector->set.ranges[index];
-    int shift = selector->local ? 0 : job->first_rank;
+    int shift = selector->local ? 0 : planned->first_rank;
     if (named.first - shift > run.first)
         run.first = named.first - shift;
     if (named.last - shift < run.last)
@@ -24,20 +24,21 @@ rank_range selector_run(const plan *job, const rank_selector *selector, size_t i
 
 static rankrun_status count_ranks(planner *self)
 {
-    plan *job = self->plan;
-    const config *settings = job->settings;
-    job->local_size = binding_count_ranks(settings, self->host, self->found);
-    if (job->local_size > CONFIG_MAX_RANKS) {
-        planner_refuse(self, settings->ranks.origin, "too many ranks: %d, and a node may have %d; give a lower number",
-                       job->local_size, CONFIG_MAX_RANKS);
+    plan *planned = self->plan;
+    const config *settings = planned->settings;
+    planned->local_size = binding_count_ranks(settings, self->host, self->found);
+    if (planned->local_size > CONFIG_MAX_RANKS) {
+        faults_add(self->found, settings->ranks.origin,
+                   "too many ranks: %d, and a node may have %d; give a lower number", planned->local_size,
+                   CONFIG_MAX_RANKS);
         return RANKRUN_E_INVALID;
     }
-    if (__builtin_mul_overflow(job->local_size, job->place->node_count, &job->world_size)) {
-        planner_refuse(self, settings->nnodes.origin, "too many ranks: %d nodes of %d each, and a job may have %d",
-                       job->place->node_count, job->local_size, INT_MAX);
+    if (__builtin_mul_overflow(planned->local_size, planned->place->node_count, &planned->world_size)) {
+        faults_add(self->found, settings->nnodes.origin, "too many ranks: %d nodes of %d each, and a job may have %d",
+                   planned->place->node_count, planned->local_size, INT_MAX);
         return RANKRUN_E_INVALID;
     }
-    job->first_rank = job->place->node_rank * job->local_size;
+    planned->first_rank = planned->place->node_rank * planned->local_size;
     return RANKRUN_OK;
 }
 
@@ -48,11 +49,11 @@ static void check_rank_is_inside(planner *self, origin where, int rank, bool is_
     if (rank < size)
         return;
     if (size == 1)
-        planner_refuse(self, where, "%s %d is outside the job, which has only %s 0; start more with --ranks", noun,
-                       rank, noun);
+        faults_add(self->found, where, "%s %d is outside the job, which has only %s 0; start more with --ranks", noun,
+                   rank, noun);
     else
-        planner_refuse(self, where, "%s %d is outside the job, which has %ss 0-%d; start more with --ranks", noun, rank,
-                       noun, size - 1);
+        faults_add(self->found, where, "%s %d is outside the job, which has %ss 0-%d; start more with --ranks", noun,
+                   rank, noun, size - 1);
 }
 
 static void check_named_ranks(planner *self)
@@ -66,14 +67,14 @@ static void check_named_ranks(planner *self)
 }
 
 /* Sets winners[local_rank] to the setting of that kind which counts for the rank, or NULL. */
-static void find_winners(const plan *job, rank_setting_kind kind, const rank_setting **winners)
+static void find_winners(const plan *planned, rank_setting_kind kind, const rank_setting **winners)
 {
-    for (int rank = 0; rank < job->local_size; rank++)
+    for (int rank = 0; rank < planned->local_size; rank++)
         winners[rank] = NULL;
-    for (size_t i = 0; i < job->settings->rank_setting_count; i++) {
-        const rank_setting *setting = &job->settings->rank_settings[i];
+    for (size_t i = 0; i < planned->settings->rank_setting_count; i++) {
+        const rank_setting *setting = &planned->settings->rank_settings[i];
         for (size_t index = 0; setting->kind == kind && index < selector_run_count(&setting->ranks); index++) {
-            rank_range run = selector_run(job, &setting->ranks, index);
+            rank_range run = selector_run(planned, &setting->ranks, index);
             for (int rank = run.first; rank <= run.last; rank++)
                 winners[rank] = setting;
         }
@@ -91,54 +92,50 @@ static int choose_ordinal(planner *self, int local_rank, int device, origin wher
     if (gpu_count > 0 && device < gpu_count)
         return device;
 
-    self->gpus_are_sound = false;
+    self->plan->lacks_gpu = true;
     if (gpu_count == 0)
-        planner_refuse(self, where, "cannot use a GPU: %s", self->host->no_gpu_reason.text);
+        faults_add(self->found, where, "cannot use a GPU: %s", self->host->no_gpu_reason.text);
     else
-        planner_refuse(self, where,
-                       "there is no cuda:%d: the last GPU that this job can see is cuda:%d; name another, or check "
-                       "CUDA_VISIBLE_DEVICES",
-                       device, gpu_count - 1);
+        faults_add(self->found, where,
+                   "there is no cuda:%d: the last GPU that this job can see is cuda:%d; name another, or check "
+                   "CUDA_VISIBLE_DEVICES",
+                   device, gpu_count - 1);
     return RANKRUN_CPU;
 }
 
 static void choose_devices(planner *self, const rank_setting **winners)
 {
-    plan *job = self->plan;
-    const int_setting *common = &job->settings->device;
-    find_winners(job, RANK_DEVICE, winners);
-    self->gpus_are_sound = true;
-    for (int rank = 0; rank < job->local_size; rank++) {
+    plan *planned = self->plan;
+    const int_setting *common = &planned->settings->device;
+    find_winners(planned, RANK_DEVICE, winners);
+    for (int rank = 0; rank < planned->local_size; rank++) {
         const rank_setting *own = winners[rank];
         int ordinal = choose_ordinal(self, rank, own ? own->number : common->value, own ? own->origin : common->origin);
         self->ordinal_of[rank] = ordinal;
-        if (ordinal >= job->gpu_count)
-            job->gpu_count = ordinal + 1;
+        if (ordinal >= planned->gpu_count)
+            planned->gpu_count = ordinal + 1;
     }
 }
 
 static rankrun_status choose_bindings(planner *self, const rank_setting **winners)
 {
-    plan *job = self->plan;
-    size_t count = (size_t)job->local_size;
-    job->bindings = calloc(count, sizeof *job->bindings);
-    binding_wish *wishes = job->bindings ? calloc(count, sizeof *wishes) : NULL;
+    plan *planned = self->plan;
+    size_t count = (size_t)planned->local_size;
+    planned->bindings = calloc(count, sizeof *planned->bindings);
+    binding_wish *wishes = planned->bindings ? calloc(count, sizeof *wishes) : NULL;
     if (!wishes)
         return error_no_memory();
-    find_winners(job, RANK_CPUS, winners);
+    find_winners(planned, RANK_CPUS, winners);
     for (size_t rank = 0; rank < count; rank++)
         wishes[rank] = (binding_wish){.cpus = winners[rank], .gpu = self->ordinal_of[rank]};
-    find_winners(job, RANK_NUMA_NODE, winners);
+    find_winners(planned, RANK_NUMA_NODE, winners);
     for (size_t rank = 0; rank < count; rank++)
         wishes[rank].numa_node = winners[rank];
 
-    rankrun_status status =
-        binding_plan(self->host, (bind_mode)job->settings->bind.value, wishes, count, job->bindings, self->found);
+    rankrun_status status = binding_plan(self->host, (bind_mode)planned->settings->bind.value, wishes, count,
+                                         planned->bindings, self->found);
     free(wishes);
-    if (status != RANKRUN_E_INVALID)
-        return status;
-    self->has_faults = true;
-    return RANKRUN_OK;
+    return status == RANKRUN_E_INVALID ? RANKRUN_OK : status;
 }
 
 rankrun_status ranks_plan(planner *self)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/matcher.h"
+#include "plan/partition.h"
 #include "plan/stages.h"
 
 enum {
@@ -33,17 +33,17 @@ static size_t stretch_start(const policy_rule *rules, size_t end)
 
 static rankrun_status split_ranks(planner *self, partition *cohorts)
 {
-    const plan *job = self->plan;
-    const policy_rule *rules = job->settings->rules;
-    for (size_t end = job->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
+    const plan *planned = self->plan;
+    const policy_rule *rules = planned->settings->rules;
+    for (size_t end = planned->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
         const rank_selector *ranks = &rules[end - 1].ranks;
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
-            rank_range run = selector_run(job, ranks, index);
+            rank_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++)
                 partition_mark(cohorts, (size_t)rank);
         }
         if (!steps_spend(&self->steps_left, STEPS_PER_NAMED_RANK * cohorts->marked_count))
-            return planner_refuse_effort(self, ranks->origin);
+            return steps_refuse(self->found, ranks->origin);
         partition_split(cohorts);
     }
     partition_finish(cohorts);
@@ -77,16 +77,16 @@ static void draft_grow(draft *self, const draft *added)
     self->is_complete = added->is_complete;
 }
 
-static void write_drafts(const plan *job, const partition *cohorts, draft *drafts)
+static void write_drafts(const plan *planned, const partition *cohorts, draft *drafts)
 {
-    const policy_rule *rules = job->settings->rules;
-    for (size_t end = job->settings->rule_count; end > 0;) {
+    const policy_rule *rules = planned->settings->rules;
+    for (size_t end = planned->settings->rule_count; end > 0;) {
         size_t start = stretch_start(rules, end);
         const rank_selector *ranks = &rules[start].ranks;
         draft measure = {0};
         draft_append(&measure, rules, start, end);
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
-            rank_range run = selector_run(job, ranks, index);
+            rank_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++) {
                 uint32_t cohort = cohorts->part_of[rank];
                 if (cohorts->first_item[cohort] != (uint32_t)rank)
@@ -111,16 +111,16 @@ static rankrun_status make_drafts(planner *self, const partition *cohorts, draft
         total_count += drafts[i].rule_count;
     }
     if (total_bytes > PLAN_MAX_RULES_BYTES) {
-        planner_refuse(self, NO_ORIGIN,
-                       "too many rules: those of %zu kinds of rank take %s, and the limit is %s; use wider patterns, "
-                       "or give more ranks the same rules",
-                       cohorts->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
+        faults_add(self->found, NO_ORIGIN,
+                   "too many rules: those of %zu kinds of rank take %s, and the limit is %s; use wider patterns, "
+                   "or give more ranks the same rules",
+                   cohorts->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
         return RANKRUN_E_INVALID;
     }
     if (!steps_spend(&self->steps_left, STEPS_PER_LISTED_RULE * total_count))
-        return planner_refuse_effort(self, NO_ORIGIN);
+        return steps_refuse(self->found, NO_ORIGIN);
     char *next = *block = calloc(total_bytes + 1, 1);
-    uint32_t *next_rule = self->listed_rules = calloc(total_count + 1, sizeof *next_rule);
+    uint32_t *next_rule = self->plan->listed_rules = calloc(total_count + 1, sizeof *next_rule);
     if (!next || !next_rule)
         return error_no_memory();
     for (size_t i = 0; i < cohorts->part_count; i++) {
@@ -148,24 +148,24 @@ static bool repeats_previous(const draft *sorted, size_t index)
 
 static rankrun_status keep_distinct(planner *self, const partition *cohorts, draft *drafts)
 {
-    plan *job = self->plan;
+    plan *planned = self->plan;
     qsort(drafts, cohorts->part_count, sizeof *drafts, compare_drafts);
     for (size_t i = 0; i < cohorts->part_count; i++)
-        job->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
-    job->rules = malloc(job->rules_bytes + 1);
-    self->lists = calloc(cohorts->item_count + 1, sizeof *self->lists);
+        planned->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
+    planned->rules = malloc(planned->rules_bytes + 1);
+    planned->rule_lists = calloc(cohorts->item_count + 1, sizeof *planned->rule_lists);
     self->rule_list_of = calloc(cohorts->item_count + 1, sizeof *self->rule_list_of);
-    if (!job->rules || !self->lists || !self->rule_list_of)
+    if (!planned->rules || !planned->rule_lists || !self->rule_list_of)
         return error_no_memory();
 
-    char *next = job->rules;
+    char *next = planned->rules;
     for (size_t i = 0; i < cohorts->part_count; i++) {
         if (!repeats_previous(drafts, i)) {
-            self->lists[job->rule_list_count++] =
-                (rule_list){(uint64_t)(next - job->rules), drafts[i].rules, drafts[i].rule_count};
+            planned->rule_lists[planned->rule_list_count++] =
+                (rule_list){drafts[i].rules, drafts[i].rule_count, (uint64_t)(next - planned->rules)};
             next = mempcpy(next, drafts[i].text, drafts[i].size_bytes + 1);
         }
-        self->rule_list_of[cohorts->first_item[drafts[i].cohort]] = (uint32_t)job->rule_list_count - 1;
+        self->rule_list_of[cohorts->first_item[drafts[i].cohort]] = (uint32_t)planned->rule_list_count - 1;
     }
     for (size_t rank = 0; rank < cohorts->item_count; rank++)
         self->rule_list_of[rank] = self->rule_list_of[cohorts->first_item[cohorts->part_of[rank]]];

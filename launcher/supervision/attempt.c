@@ -68,7 +68,7 @@ static rankrun_status refresh_model(supervisor *self)
 {
     static faults found;
     bool changed = false;
-    phrase path = text_quote(self->plan->has_model ? self->job->settings.model.value : "");
+    phrase path = text_quote(self->job->layout.has_model ? self->job->settings.model.value : "");
     rankrun_status status = setup_refresh_model(self->job, &changed, &found);
     if (found.count > 0) {
         faults_say(&found);
@@ -98,8 +98,8 @@ static rankrun_status open_exception_log(supervisor *self)
 static rankrun_status open_attempt(supervisor *self)
 {
     rankrun_status status = self->life.attempt > 0 ? refresh_model(self) : RANKRUN_OK;
-    if (status == RANKRUN_OK && !self->depot.plan)
-        status = depot_open(&self->depot, self->plan);
+    if (status == RANKRUN_OK && !self->depot.layout)
+        status = depot_open(&self->depot, &self->job->layout);
     if (status == RANKRUN_OK)
         status = open_control_block(self);
     if (status == RANKRUN_OK)

@@ -78,7 +78,7 @@ static rankrun_status start_loader(supervisor *self)
     int kept[] = {loader_end, snapshot.fd, self->allocator_fd};
     pid_t pid = child_fork_helper(kept, COUNT_OF(kept));
     if (pid == 0)
-        _exit(loader_run(self->job, snapshot, loader_end, self->allocator_fd));
+        _exit(loader_run(&self->job->model, &self->job->layout, snapshot, loader_end, self->allocator_fd));
     if (pid < 0 || !loop_watch(&self->loop, &self->loader_socket, EPOLLIN))
         return error_system("cannot start the loader");
     self->loader_pid = pid;
@@ -89,7 +89,7 @@ static rankrun_status start_loader(supervisor *self)
 
 rankrun_status helpers_load(supervisor *self)
 {
-    if (!self->plan->has_model)
+    if (!self->job->layout.has_model)
         return RANKRUN_OK;
     bool may_restart = self->life.attempt < self->life.max_restarts;
     depot_begin_attempt(&self->depot, may_restart);

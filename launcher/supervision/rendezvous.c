@@ -243,10 +243,9 @@ static rankrun_status plan_round(setup *job, const cluster_round *round, faults 
     if (status != RANKRUN_OK || found->count > 0)
         return status;
     cluster_join(&job->place, round);
-    const checkpoint *model = job->plan.has_model ? &job->model : NULL;
+    const checkpoint *model = job->layout.has_model ? &job->model : NULL;
     launch_free(&job->launch);
-    plan_free(&job->plan);
-    status = plan_make(&job->settings, model, &job->host, &job->place, &job->plan, found);
+    status = setup_plan(job, model, found);
     return status == RANKRUN_OK ? launch_prepare(&job->plan, installation_python(), environ, &job->launch) : status;
 }
 

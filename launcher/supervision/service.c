@@ -267,7 +267,7 @@ rankrun_status service_open(rank_link *link, int *rank_end)
     if (!socket_pair(ends))
         return error_system("cannot create a control socket");
     link->control = (watch){.fd = ends[0], .ready = on_readable, .context = link};
-    link->wants_model = link->owner->plan->has_model;
+    link->wants_model = link->owner->depot.layout->has_model;
     *rank_end = ends[1];
     return RANKRUN_OK;
 }

@@ -35,7 +35,8 @@ static bool plan_job(setup *job, char **envp, faults *found)
     const config *settings = &job->settings;
     const checkpoint model = {.tensors = tensors, .tensor_count = COUNT_OF(tensors)};
     cluster_read(settings, envp, &job->place, found);
-    plan_make(settings, settings->model.value ? &model : NULL, host(), &job->place, &job->plan, found);
+    if (plan_make(settings, host(), &job->place, &job->plan, found) == RANKRUN_OK)
+        layout_make(&job->plan, settings->model.value ? &model : NULL, host(), &job->layout, found);
     if (found->count == 0 && settings->command.argv &&
         launch_prepare(&job->plan, "python3", envp, &job->launch) != RANKRUN_OK)
         faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());

@@ -81,6 +81,7 @@ void plan_rig_add_gpus(plan_rig *self, int count)
 
 static void forget_plan(plan_rig *self)
 {
+    layout_free(&self->layout);
     plan_free(&self->plan);
     cluster_free(&self->place);
     config_free(&self->settings);
@@ -100,8 +101,11 @@ rankrun_status plan_rig_plan(plan_rig *self, const char *ini, const char *flags)
     if (status == RANKRUN_OK)
         status = cluster_read(&self->settings, self->envp, &self->place, &self->found);
     ck_assert_msg(status == RANKRUN_OK, "%s", plan_rig_faults(self));
-    return plan_make(&self->settings, self->has_model ? &self->model : NULL, &self->host, &self->place, &self->plan,
-                     &self->found);
+    status = plan_make(&self->settings, &self->host, &self->place, &self->plan, &self->found);
+    if (status == RANKRUN_OK)
+        status =
+            layout_make(&self->plan, self->has_model ? &self->model : NULL, &self->host, &self->layout, &self->found);
+    return self->found.count > 0 ? error_set(RANKRUN_E_INVALID, "%s", self->found.messages[0]) : status;
 }
 
 const char *plan_rig_faults(const plan_rig *self)
@@ -112,11 +116,12 @@ const char *plan_rig_faults(const plan_rig *self)
     return text;
 }
 
-plan_grant plan_rig_grant(const plan_rig *self, int local_rank, const char *tensor)
+layout_grant plan_rig_grant(const plan_rig *self, int local_rank, const char *tensor)
 {
     long index = tensor_find(self->model.tensors, self->model.tensor_count, tensor);
     ck_assert_int_ge(index, 0);
-    return plan_grant_of(&self->plan, plan_class_of(&self->plan, local_rank), self->plan.table.entries[index].group);
+    return layout_grant_of(&self->layout, plan_class_of(&self->plan, local_rank),
+                           self->layout.table.entries[index].group);
 }
 
 void plan_rig_free(plan_rig *self)

@@ -1,7 +1,7 @@
 /* Plans a job for a machine and a model that exist only as data. */
 #pragma once
 
-#include "plan/plan.h"
+#include "layout/layout.h"
 #include "support/harness.h"
 
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
     config settings;
     cluster place;
     plan plan;
+    layout layout;
     faults found;
 } plan_rig;
 
@@ -22,12 +23,12 @@ plan_rig *plan_rig_create(const char *tensors);
 /* Gives it GPUs of 16 GiB that can all reach each other. */
 void plan_rig_add_gpus(plan_rig *self, int count);
 
-/* Plans `ini`, as the file job.ini, with `flags` split at spaces. It may be called again. */
+/* Plans `ini`, as the file job.ini, with `flags` split at spaces. A fault is an error. It may be called again. */
 rankrun_status plan_rig_plan(plan_rig *self, const char *ini, const char *flags);
 
 /* The faults of the last planning, one on each line. */
 const char *plan_rig_faults(const plan_rig *self);
 
-plan_grant plan_rig_grant(const plan_rig *self, int local_rank, const char *tensor);
+layout_grant plan_rig_grant(const plan_rig *self, int local_rank, const char *tensor);
 
 void plan_rig_free(plan_rig *self);

@@ -6,18 +6,18 @@
 static const char small[] = "base:1000 empty:0 head:3000";
 static const char large[] = "base:8589934592 head:1073741824"; /* 8 GiB and 1 GiB */
 
-static const plan_segment *segment_of(const plan_rig *rig, int rank, const char *tensor)
+static const layout_segment *segment_of(const plan_rig *rig, int rank, const char *tensor)
 {
     int index = plan_rig_grant(rig, rank, tensor).segment;
-    ck_assert_int_ne(index, PLAN_NO_SEGMENT);
-    return &rig->plan.segments[index];
+    ck_assert_int_ne(index, LAYOUT_NO_SEGMENT);
+    return &rig->layout.segments[index];
 }
 
 TEST(sharers_get_a_live_segment_that_no_other_rank_maps)
 {
     plan_rig *rig = plan_rig_create(small);
     assert_ok(plan_rig_plan(rig, "", "-n 3 --policy 0-1:head=shared"));
-    const plan_segment *live = segment_of(rig, 0, "head"), *snapshot = segment_of(rig, 2, "head");
+    const layout_segment *live = segment_of(rig, 0, "head"), *snapshot = segment_of(rig, 2, "head");
     ck_assert_ptr_eq(live, segment_of(rig, 1, "head"));
     ck_assert_int_eq(live->policy, RANKRUN_SHARED);
     ck_assert_uint_eq(live->size_bytes, 3000);
@@ -32,11 +32,11 @@ TEST(what_every_rank_shares_is_held_once_unless_a_restart_needs_it)
 {
     plan_rig *rig = plan_rig_create(small);
     assert_ok(plan_rig_plan(rig, "", "-n 2 --policy shared"));
-    ck_assert_int_eq(rig->plan.snapshot_segment, PLAN_NO_SEGMENT);
+    ck_assert_int_eq(rig->layout.snapshot_segment, LAYOUT_NO_SEGMENT);
     assert_ok(plan_rig_plan(rig, "", "-n 2 --policy head=shared"));
-    ck_assert_uint_eq(rig->plan.host_memory.needed_bytes, 4000);
+    ck_assert_uint_eq(rig->layout.host_memory.needed_bytes, 4000);
     assert_ok(plan_rig_plan(rig, "", "-n 2 --policy shared --max-restarts 1"));
-    ck_assert_uint_eq(rig->plan.host_memory.snapshot_bytes, rig->plan.host_memory.live_bytes);
+    ck_assert_uint_eq(rig->layout.host_memory.snapshot_bytes, rig->layout.host_memory.live_bytes);
     plan_rig_free(rig);
 }
 
@@ -45,13 +45,13 @@ TEST(empty_groups_and_empty_models_have_no_segment)
     plan_rig *rig = plan_rig_create(small);
     assert_ok(plan_rig_plan(rig, "", "--policy empty=shared"));
     ck_assert_int_eq(plan_rig_grant(rig, 0, "empty").policy, RANKRUN_SHARED);
-    ck_assert_int_eq(plan_rig_grant(rig, 0, "empty").segment, PLAN_NO_SEGMENT);
-    ck_assert_int_eq(rig->plan.live_segment, PLAN_NO_SEGMENT);
+    ck_assert_int_eq(plan_rig_grant(rig, 0, "empty").segment, LAYOUT_NO_SEGMENT);
+    ck_assert_int_eq(rig->layout.live_segment, LAYOUT_NO_SEGMENT);
     plan_rig_free(rig);
 
     rig = plan_rig_create("");
     assert_ok(plan_rig_plan(rig, "", "--policy clone"));
-    ck_assert_uint_eq(rig->plan.segment_count, 0);
+    ck_assert_uint_eq(rig->layout.segment_count, 0);
     assert_fails(plan_rig_plan(rig, "", "--policy x=clone"), RANKRUN_E_INVALID, "the model has none");
     plan_rig_free(rig);
 }
@@ -64,7 +64,7 @@ TEST(clones_that_cannot_fit_are_refused_but_the_worst_case_for_cow_is_only_repor
                  "and RAM plus swap is 64.0 GiB");
     assert_ok(plan_rig_plan(rig, "", "-n 6 --policy clone"));
     assert_ok(plan_rig_plan(rig, "", "-n 100"));
-    ck_assert_uint_eq(rig->plan.host_memory.cow_worst_bytes, 900 * GIB);
+    ck_assert_uint_eq(rig->layout.host_memory.cow_worst_bytes, 900 * GIB);
     rig->host.memory_limit_bytes = 0;
     assert_ok(plan_rig_plan(rig, "", "-n 100 --policy clone"));
     plan_rig_free(rig);
@@ -107,10 +107,10 @@ TEST(a_clone_source_is_uploaded_to_each_gpu_even_among_peers)
         ck_assert_int_eq(segment_of(rig, rank, "base")->ordinal, rank);
         ck_assert_int_eq(segment_of(rig, rank, "base")->policy, RANKRUN_CLONE);
     }
-    ck_assert_uint_eq(rig->plan.segment_count, 5);
-    ck_assert_uint_eq(rig->plan.gpu_memory[0].needed_bytes, 4 * MIB);
-    ck_assert_uint_eq(rig->plan.gpu_memory[1].needed_bytes, 4 * MIB);
-    ck_assert_uint_eq(rig->plan.host_memory.cow_worst_bytes, 0);
+    ck_assert_uint_eq(rig->layout.segment_count, 5);
+    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 4 * MIB);
+    ck_assert_uint_eq(rig->layout.gpu_memory[1].needed_bytes, 4 * MIB);
+    ck_assert_uint_eq(rig->layout.host_memory.cow_worst_bytes, 0);
     plan_rig_free(rig);
 }
 
@@ -136,8 +136,8 @@ TEST(a_shared_group_lives_on_the_first_sharers_gpu_and_is_uploaded_from_the_snap
     assert_ok(plan_rig_plan(rig, ON_GPUS "[rank 0]\ndevice = cuda:2\n", "-n 2 --policy shared"));
     ck_assert_ptr_eq(segment_of(rig, 0, "head"), segment_of(rig, 1, "head"));
     ck_assert_int_eq(segment_of(rig, 1, "head")->ordinal, 2);
-    ck_assert(rig->plan.groups[0].in_snapshot);
-    ck_assert_int_eq(rig->plan.live_segment, PLAN_NO_SEGMENT);
+    ck_assert(rig->layout.groups[0].in_snapshot);
+    ck_assert_int_eq(rig->layout.live_segment, LAYOUT_NO_SEGMENT);
     plan_rig_free(rig);
 }
 
@@ -164,6 +164,6 @@ TEST(too_little_gpu_memory_is_refused_with_the_figures)
                  "not enough memory on cuda:0 (Test GPU): the plan needs 27.0 GiB");
     assert_contains(plan_rig_faults(rig), "16.0 GiB of its 16.0 GiB are free");
     assert_ok(plan_rig_plan(rig, "", "-n 2 --device cuda --policy base=readonly"));
-    ck_assert_uint_eq(rig->plan.gpu_memory[0].needed_bytes, 11 * GIB);
+    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 11 * GIB);
     plan_rig_free(rig);
 }

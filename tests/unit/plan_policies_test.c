@@ -4,8 +4,8 @@
 
 #include "base/rules.h"
 #include "base/scoped.h"
-#include "plan/matcher.h"
-#include "plan/name_filter.h"
+#include "layout/matcher.h"
+#include "layout/name_filter.h"
 #include "support/plan_rig.h"
 
 static const char gpt[] = "h.0.attn:100 h.0.mlp:200 h.11.attn:300 lm_head=wte ln_f.bias:0 ln_f.weight:400 wte:500";
@@ -17,7 +17,7 @@ TEST(with_no_rules_all_ranks_are_one_class_and_all_tensors_one_cow_group)
     plan_rig *rig = plan_rig_create(gpt);
     assert_ok(plan_rig_plan(rig, "", "-n 8"));
     ck_assert_uint_eq(rig->plan.class_count, 1);
-    ck_assert_uint_eq(rig->plan.group_count, 1);
+    ck_assert_uint_eq(rig->layout.group_count, 1);
     assert_policy(rig, 7, "wte", RANKRUN_COW);
     plan_rig_free(rig);
 }
@@ -155,7 +155,7 @@ TEST(more_groups_than_a_table_holds_are_refused)
     char *most = config_with_a_group_for_each_tensor(13, TABLE_MAX_GROUPS);
     char *too_many = config_with_a_group_for_each_tensor(14, TABLE_MAX_GROUPS + 1);
     assert_ok(plan_rig_plan(rig, most, ""));
-    ck_assert_uint_eq(rig->plan.group_count, TABLE_MAX_GROUPS);
+    ck_assert_uint_eq(rig->layout.group_count, TABLE_MAX_GROUPS);
     assert_fails(plan_rig_plan(rig, too_many, ""), RANKRUN_E_INVALID, "too many groups");
     free(most);
     free(too_many);
@@ -164,10 +164,10 @@ TEST(more_groups_than_a_table_holds_are_refused)
 
 TEST(more_groups_than_a_gpu_rank_can_be_sent_are_refused)
 {
-    plan_rig *rig = rig_with_many_tensors(PLAN_MAX_RANK_SEGMENTS + 1);
+    plan_rig *rig = rig_with_many_tensors(LAYOUT_MAX_RANK_SEGMENTS + 1);
     plan_rig_add_gpus(rig, 8);
-    char *most = config_with_a_group_for_each_tensor(8, PLAN_MAX_RANK_SEGMENTS);
-    char *too_many = config_with_a_group_for_each_tensor(8, PLAN_MAX_RANK_SEGMENTS + 1);
+    char *most = config_with_a_group_for_each_tensor(8, LAYOUT_MAX_RANK_SEGMENTS);
+    char *too_many = config_with_a_group_for_each_tensor(8, LAYOUT_MAX_RANK_SEGMENTS + 1);
     assert_ok(plan_rig_plan(rig, most, "--device cuda"));
     assert_fails(plan_rig_plan(rig, too_many, "--device cuda"), RANKRUN_E_INVALID, "a rank on a GPU can hold 250");
     free(most);
@@ -186,7 +186,7 @@ TEST(the_largest_job_is_planned_with_a_rule_for_each_rank)
     fclose(ini);
     assert_ok(plan_rig_plan(rig, text, "-n 4096"));
     ck_assert_uint_eq(rig->plan.class_count, CONFIG_MAX_RANKS);
-    ck_assert_uint_eq(rig->plan.group_count, CONFIG_MAX_RANKS + 1);
+    ck_assert_uint_eq(rig->layout.group_count, CONFIG_MAX_RANKS + 1);
     assert_policy(rig, 4095, "t0409599", RANKRUN_CLONE);
     assert_policy(rig, 4095, "t0409600", RANKRUN_COW);
     free(text);
@@ -232,10 +232,10 @@ TEST(a_byte_in_brackets_costs_several_times_a_plain_one)
     int64_t spent[2];
     for (size_t i = 0; i < 2; i++) {
         matcher wanted;
-        int64_t steps_left = PLAN_MAX_STEPS;
+        int64_t steps_left = STEPS_MAX;
         matcher_init(&wanted, patterns[i]);
         ck_assert(matcher_matches(&wanted, "7", &steps_left) == (i == 0));
-        spent[i] = PLAN_MAX_STEPS - steps_left;
+        spent[i] = STEPS_MAX - steps_left;
     }
     ck_assert_int_gt(spent[0], 3 * spent[1]);
 }
@@ -298,7 +298,7 @@ TEST(random_rules_give_what_a_plain_search_gives_in_the_fewest_groups)
             flags = test_format("%s --policy %s%s%s", flags, who, what, how);
         }
         assert_ok(plan_rig_plan(rig, "", flags));
-        const table_entry *entries = rig->plan.table.entries;
+        const table_entry *entries = rig->layout.table.entries;
         for (size_t i = 0; i < rig->model.tensor_count; i++) {
             for (int rank = 0; rank < 5; rank++)
                 ck_assert_msg(plan_rig_grant(rig, rank, rig->model.tensors[i].name).policy ==

@@ -1,6 +1,7 @@
 /* What --dry-run prints, for people and as JSON. */
 #include <jansson.h>
 
+#include "layout/print.h"
 #include "support/plan_rig.h"
 
 static const char *printed(const plan_rig *rig, bool as_json)
@@ -8,9 +9,9 @@ static const char *printed(const plan_rig *rig, bool as_json)
     FILE *out = fopen("plan.txt", "we");
     ck_assert(out);
     if (as_json)
-        assert_ok(plan_print_json(&rig->plan, out));
+        assert_ok(layout_print_json(&rig->layout, out));
     else
-        plan_print(&rig->plan, out);
+        layout_print(&rig->layout, out);
     fclose(out);
     return test_read_file("plan.txt");
 }

@@ -6,6 +6,10 @@
 
 #include "base/tensor.h"
 
+enum {
+    POLICY_SLOTS = RANKRUN_SHARED + 1 /* the length of an array that is indexed by rankrun_policy */
+};
+
 /* Whether `pattern` matches the whole of `name`. */
 bool rules_match(const char *pattern, const char *name);
 

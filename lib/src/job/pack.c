@@ -8,7 +8,6 @@
 #include "base/rules.h"
 
 enum {
-    POLICY_SLOTS = RANKRUN_SHARED + 1,
     LENT_ALIGNMENT = 1 << 16 /* a multiple of every page size */
 };
 

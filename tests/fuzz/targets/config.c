@@ -7,6 +7,7 @@
 #include "base/scoped.h"
 #include "config/settings.h"
 #include "fuzz/world.h"
+#include "layout/print.h"
 
 enum {
     MOST_LINES = 32,
@@ -90,7 +91,7 @@ static char *printed(const setup *job, bool as_plan)
     FILE *out = open_memstream(&text, &size_bytes);
     fuzz_require(out, "out of memory");
     if (as_plan)
-        plan_print(&job->plan, out);
+        layout_print(&job->layout, out);
     else
         fuzz_require_ok(config_print(&job->settings, out));
     fuzz_require(fclose(out) == 0, "out of memory");

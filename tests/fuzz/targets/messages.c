@@ -46,7 +46,7 @@ static segment segment_create(bool is_live)
 
 static void depot_fill(depot *self)
 {
-    const plan *planned = &planned_job()->plan;
+    const layout *planned = &planned_job()->layout;
     fuzz_require_ok(depot_open(self, planned));
     depot_begin_attempt(self, false);
     depot_store(self, (size_t)planned->snapshot_segment, segment_create(false));
@@ -55,9 +55,9 @@ static void depot_fill(depot *self)
 
 static void add_seed(const void *first, size_t first_bytes, const message *second)
 {
-    const table *layout = &planned_job()->plan.table;
+    const table *tensors = &planned_job()->layout.table;
     char seed[2048];
-    char *end = stpcpy(mempcpy(seed, layout->block, layout->block_bytes), FUZZ_BREAK "\1");
+    char *end = stpcpy(mempcpy(seed, tensors->block, tensors->block_bytes), FUZZ_BREAK "\1");
     end = stpcpy(mempcpy(end, first, first_bytes), FUZZ_BREAK);
     *end++ = (char)second->fds.count;
     end = mempcpy(end, second->head, second->size_bytes);
@@ -182,9 +182,9 @@ static rankrun_status fetch_model(control *line, rankrun_bundle **model)
     }
 }
 
-static bool rank_receive(fuzz_bytes layout, fuzz_bytes messages)
+static bool rank_receive(fuzz_bytes table_bytes, fuzz_bytes messages)
 {
-    scoped_fd table_fd = io_memfd_sealed("fuzz", layout.data, layout.size_bytes);
+    scoped_fd table_fd = io_memfd_sealed("fuzz", table_bytes.data, table_bytes.size_bytes);
     scoped_fd snapshot_fd = segment_create(false).fd;
     scoped_fd live_fd = segment_create(true).fd;
     int ends[2];
@@ -205,7 +205,7 @@ static bool rank_receive(fuzz_bytes layout, fuzz_bytes messages)
 
 bool fuzz_try(fuzz_bytes input)
 {
-    fuzz_bytes layout = fuzz_take_part(&input);
+    fuzz_bytes table_bytes = fuzz_take_part(&input);
     supervisor_receive(input);
-    return rank_receive(layout, input);
+    return rank_receive(table_bytes, input);
 }

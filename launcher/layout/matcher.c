@@ -1,6 +1,6 @@
 /* Matches names against a pattern at a known cost. fnmatch() cannot be interrupted, so its time is bounded beforehand:
  * at each byte of the name, the latest "*" may try the piece of the pattern that follows it. */
-#include "plan/matcher.h"
+#include "layout/matcher.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* A bit-sliced signature index. Each run of three bytes hashes to a row, which has a bit set for each name that has
  * such a run. A name's NUL counts as its last byte. */
-#include "plan/name_filter.h"
+#include "layout/name_filter.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,4 @@
-/* Matches names against a pattern, and pays for each match out of an allowance of steps. A step is about a nanosecond.
- */
+/* Matches names against a pattern, and counts each match against a budget of steps. */
 #pragma once
 
 #include <limits.h>
@@ -7,12 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Takes `steps` from the allowance, and tells whether it had them. One that ran out stays below 0. */
-static inline bool steps_spend(int64_t *steps_left, uint64_t steps)
-{
-    *steps_left = *steps_left < 0 || steps > (uint64_t)*steps_left ? -1 : *steps_left - (int64_t)steps;
-    return *steps_left >= 0;
-}
+#include "plan/steps.h"
 
 typedef struct {
     const char *pattern;
@@ -24,5 +18,5 @@ typedef struct {
 
 void matcher_init(matcher *self, const char *pattern);
 
-/* False too if the allowance does not cover the longest that the match could take. */
+/* False too if the budget does not cover the longest that the match could take. */
 bool matcher_matches(const matcher *self, const char *name, int64_t *steps_left);

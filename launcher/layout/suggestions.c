@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/rules.h"
-#include "plan/matcher.h"
-#include "plan/stages.h"
+#include "layout/matcher.h"
+#include "layout/patterns.h"
 
 enum {
     SUGGESTION_NAMES = 4096, /* compared with a bad pattern: those nearest to it in sorted order */
@@ -85,7 +85,7 @@ static bool repair_ends(suggestion *self, const char *pattern, const char *name,
     return false;
 }
 
-static phrase suggest_pattern(planner *self, const char *pattern)
+static phrase suggest_pattern(layout_builder *self, const char *pattern)
 {
     const checkpoint *model = self->model;
     size_t middle = rules_first_candidate(pattern, model->tensors, model->tensor_count);
@@ -105,7 +105,7 @@ static phrase suggest_pattern(planner *self, const char *pattern)
     return *nearest.steps_left < 0 ? (phrase){""} : faults_suggestion(&nearest.search);
 }
 
-void suggestions_refuse_pattern(planner *self, const policy_rule *rule)
+void suggestions_refuse_pattern(layout_builder *self, const policy_rule *rule)
 {
     const checkpoint *model = self->model;
     phrase pattern = text_quote(rule->pattern);
@@ -113,10 +113,10 @@ void suggestions_refuse_pattern(planner *self, const policy_rule *rule)
     bool is_worth_search = self->found->count < FAULTS_KEPT && strlen(rule->pattern) < 2 * (size_t)SUGGESTION_BYTES;
     phrase hint = is_worth_search ? suggest_pattern(self, rule->pattern) : (phrase){""};
     if (model->tensor_count == 0)
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor; the model has none", pattern.text);
+        faults_add(self->found, rule->origin, "pattern %s matches no tensor; the model has none", pattern.text);
     else if (hint.text[0])
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor%s", pattern.text, hint.text);
+        faults_add(self->found, rule->origin, "pattern %s matches no tensor%s", pattern.text, hint.text);
     else
-        planner_refuse(self, rule->origin, "pattern %s matches no tensor; it must match a whole name, such as %s",
-                       pattern.text, text_quote(model->tensors[0].name).text);
+        faults_add(self->found, rule->origin, "pattern %s matches no tensor; it must match a whole name, such as %s",
+                   pattern.text, text_quote(model->tensors[0].name).text);
 }

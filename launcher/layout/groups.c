@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/matcher.h"
-#include "plan/stages.h"
+#include "layout/patterns.h"
+#include "plan/partition.h"
 
 /* For both of the times that a list is resolved. */
 enum {
@@ -77,7 +77,7 @@ static uint64_t resolve_list(grouping *self, const policy_rule *rules, const rul
 
 static void split_by_policy(grouping *self)
 {
-    for (int policy = RANKRUN_COW; policy < PLAN_POLICY_SLOTS; policy++) {
+    for (int policy = RANKRUN_COW; policy < POLICY_SLOTS; policy++) {
         for (size_t i = 0; policy != self->other_policy && i < self->decided_count; i++) {
             if (self->policy_of[self->decided[i]] == policy)
                 partition_mark(&self->groups, self->decided[i]);
@@ -86,17 +86,18 @@ static void split_by_policy(grouping *self)
     }
 }
 
-static rankrun_status split_kinds(planner *self, grouping *work)
+static rankrun_status split_kinds(layout_builder *self, grouping *work)
 {
     for (size_t list = 0; list < self->plan->rule_list_count; list++) {
-        if (!steps_spend(&self->steps_left, resolve_list(work, self->plan->settings->rules, &self->lists[list])))
-            return planner_refuse_effort(self, NO_ORIGIN);
+        if (!steps_spend(&self->steps_left,
+                         resolve_list(work, self->plan->settings->rules, &self->plan->rule_lists[list])))
+            return steps_refuse(self->found, NO_ORIGIN);
         split_by_policy(work);
         if (work->groups.part_count > TABLE_MAX_GROUPS) {
-            planner_refuse(self, NO_ORIGIN,
-                           "too many groups: the ranks' policies tell over %d kinds of tensor apart; give more ranks "
-                           "the same rules",
-                           TABLE_MAX_GROUPS);
+            faults_add(self->found, NO_ORIGIN,
+                       "too many groups: the ranks' policies tell over %d kinds of tensor apart; give more ranks "
+                       "the same rules",
+                       TABLE_MAX_GROUPS);
             return RANKRUN_E_INVALID;
         }
     }
@@ -104,25 +105,25 @@ static rankrun_status split_kinds(planner *self, grouping *work)
     return RANKRUN_OK;
 }
 
-static rankrun_status record_policies(planner *self, grouping *work)
+static rankrun_status record_policies(layout_builder *self, grouping *work)
 {
-    plan *job = self->plan;
-    job->group_count = work->groups.part_count;
-    if (!steps_spend(&self->steps_left, STEPS_PER_GRANT * job->class_count * job->group_count))
-        return planner_refuse_effort(self, NO_ORIGIN);
-    job->policies = malloc(job->rule_list_count * job->group_count + 1);
-    if (!job->policies)
+    layout *result = self->layout;
+    result->group_count = work->groups.part_count;
+    if (!steps_spend(&self->steps_left, STEPS_PER_GRANT * result->plan->class_count * result->group_count))
+        return steps_refuse(self->found, NO_ORIGIN);
+    result->policies = malloc(result->plan->rule_list_count * result->group_count + 1);
+    if (!result->policies)
         return error_no_memory();
-    for (size_t list = 0; list < job->rule_list_count; list++) {
-        resolve_list(work, job->settings->rules, &self->lists[list]);
-        uint8_t *row = memset(job->policies + list * job->group_count, work->other_policy, job->group_count);
+    for (size_t list = 0; list < result->plan->rule_list_count; list++) {
+        resolve_list(work, result->plan->settings->rules, &self->plan->rule_lists[list]);
+        uint8_t *row = memset(result->policies + list * result->group_count, work->other_policy, result->group_count);
         for (size_t i = 0; i < work->decided_count; i++)
             row[work->groups.part_of[work->decided[i]]] = work->policy_of[work->decided[i]];
     }
     return RANKRUN_OK;
 }
 
-static rankrun_status build_table(planner *self, const grouping *work)
+static rankrun_status build_table(layout_builder *self, const grouping *work)
 {
     const checkpoint *model = self->model;
     uint32_t *group_of = calloc(model->tensor_count + 1, sizeof *group_of);
@@ -131,12 +132,12 @@ static rankrun_status build_table(planner *self, const grouping *work)
     for (size_t i = 0; i < model->tensor_count; i++)
         group_of[i] = work->groups.part_of[work->kinds.kind_of[i]];
     rankrun_status status =
-        table_build(model->tensors, model->tensor_count, group_of, self->plan->group_count, &self->plan->table);
+        table_build(model->tensors, model->tensor_count, group_of, self->layout->group_count, &self->layout->table);
     free(group_of);
     return status;
 }
 
-rankrun_status groups_plan(planner *self)
+rankrun_status groups_lay_out(layout_builder *self)
 {
     grouping work = {0};
     rankrun_status status = patterns_find_kinds(self, &work.kinds);
@@ -150,12 +151,4 @@ rankrun_status groups_plan(planner *self)
         status = build_table(self, &work);
     grouping_free(&work);
     return status;
-}
-
-phrase group_first_name(const plan *job, size_t group)
-{
-    size_t index = 0;
-    while (job->table.entries[index].group != group)
-        index++;
-    return text_quote(table_tensor(&job->table, index).name);
 }

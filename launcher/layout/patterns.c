@@ -2,11 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arena.h"
 #include "base/rules.h"
 #include "base/scoped.h"
-#include "plan/matcher.h"
-#include "plan/name_filter.h"
-#include "plan/stages.h"
+#include "layout/matcher.h"
+#include "layout/name_filter.h"
+#include "layout/patterns.h"
+#include "plan/partition.h"
 
 enum {
     STEPS_PER_PATTERN = 500,
@@ -16,7 +18,7 @@ enum {
 };
 
 typedef struct {
-    planner *planner;
+    layout_builder *builder;
     tensor_kinds *result; /* until the kinds are known, its matches are the tensors' owners */
     partition owners;
     name_filter filter;
@@ -42,16 +44,16 @@ static rankrun_status add_match(search *self, size_t tensor)
     uint32_t *added = array_extend(&self->result->matches, 1, sizeof *added);
     if (!added)
         return error_no_memory();
-    *added = self->planner->model->tensors[tensor].owner;
+    *added = self->builder->model->tensors[tensor].owner;
     partition_mark(&self->owners, *added);
-    steps_spend(&self->planner->steps_left, STEPS_PER_MATCH);
+    steps_spend(&self->builder->steps_left, STEPS_PER_MATCH);
     return RANKRUN_OK;
 }
 
 static rankrun_status scan_names(search *self, const char *pattern, size_t first, size_t end)
 {
-    const checkpoint *model = self->planner->model;
-    int64_t *steps_left = &self->planner->steps_left;
+    const checkpoint *model = self->builder->model;
+    int64_t *steps_left = &self->builder->steps_left;
     rankrun_status status = RANKRUN_OK;
     self->scanned_count += end - first;
     if (!self->filter.rows && self->scanned_count > SCANS_BEFORE_FILTER * model->tensor_count)
@@ -72,13 +74,13 @@ static rankrun_status scan_names(search *self, const char *pattern, size_t first
 
 static rankrun_status find_matches(search *self, const char *pattern)
 {
-    const checkpoint *model = self->planner->model;
+    const checkpoint *model = self->builder->model;
     size_t prefix_bytes = rules_literal_bytes(pattern);
     const char *rest = pattern + prefix_bytes;
     size_t first = rules_first_candidate(pattern, model->tensors, model->tensor_count);
     size_t end =
         end_of_prefix(model, first, pattern, prefix_bytes + (rest[0] == '\0')); /* a whole name, with its NUL */
-    steps_spend(&self->planner->steps_left, STEPS_PER_PATTERN);
+    steps_spend(&self->builder->steps_left, STEPS_PER_PATTERN);
     if (rest[0] && strcmp(rest, "*") != 0)
         return scan_names(self, pattern, first, end);
     rankrun_status status = RANKRUN_OK;
@@ -119,7 +121,7 @@ static rankrun_status share_spans(const config *settings, tensor_kinds *result)
 
 static rankrun_status match_rules(search *self)
 {
-    const config *settings = self->planner->plan->settings;
+    const config *settings = self->builder->plan->settings;
     for (size_t i = 0; i < settings->rule_count; i++) {
         const policy_rule *rule = &settings->rules[i];
         if (!rule->pattern)
@@ -133,10 +135,10 @@ static rankrun_status match_rules(search *self)
             span->end = self->result->matches.count;
             partition_split(&self->owners);
         }
-        if (span->first == span->end && steps_spend(&self->planner->steps_left, STEPS_PER_FAULT))
-            suggestions_refuse_pattern(self->planner, rule);
-        if (self->planner->steps_left < 0)
-            return planner_refuse_effort(self->planner, rule->origin);
+        if (span->first == span->end && steps_spend(&self->builder->steps_left, STEPS_PER_FAULT))
+            suggestions_refuse_pattern(self->builder, rule);
+        if (self->builder->steps_left < 0)
+            return steps_refuse(self->builder->found, rule->origin);
     }
     return RANKRUN_OK;
 }
@@ -144,7 +146,7 @@ static rankrun_status match_rules(search *self)
 /* Numbers the kinds in order of their first names. Only an owner's part means anything. */
 static rankrun_status number_kinds(search *self)
 {
-    const checkpoint *model = self->planner->model;
+    const checkpoint *model = self->builder->model;
     tensor_kinds *result = self->result;
     scoped(arena_free) arena scratch = {0};
     uint32_t *numbers = arena_allocate(&scratch, (self->owners.part_count + 1) * sizeof *numbers); /* from 1 */
@@ -181,10 +183,10 @@ static rankrun_status reduce_matches(tensor_kinds *self, size_t span_count)
     return RANKRUN_OK;
 }
 
-rankrun_status patterns_find_kinds(planner *self, tensor_kinds *result)
+rankrun_status patterns_find_kinds(layout_builder *self, tensor_kinds *result)
 {
     *result = (tensor_kinds){0};
-    search work = {.planner = self, .result = result};
+    search work = {.builder = self, .result = result};
     rankrun_status status = partition_create(self->model->tensor_count, &work.owners);
     if (status == RANKRUN_OK)
         status = share_spans(self->plan->settings, result);

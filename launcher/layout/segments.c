@@ -1,0 +1,293 @@
+/* Decides which segments hold each group, on the host and on the GPUs. */
+#include <stdlib.h>
+
+#include "layout/stages.h"
+
+/* Who holds one group. The sets of GPUs have a bit for each ordinal. */
+typedef struct {
+    const plan_class *cpu_sharer; /* the first, or NULL */
+    const plan_class *gpu_sharer;
+    bool reads_snapshot; /* some rank gets its values from there, itself or through an upload */
+    uint64_t sharing_gpus;
+    uint64_t readonly_gpus;
+    uint64_t cloning_gpus;
+} holders;
+
+/* For one group on one GPU: the segment that each kind of holder attaches. */
+struct gpu_sources {
+    int live;
+    int readonly;
+    int clone;
+};
+
+static bool has_gpu(uint64_t gpus, int ordinal)
+{
+    return gpus >> ordinal & 1;
+}
+
+static void add_holder(holders *self, const plan_class *holder, rankrun_policy policy)
+{
+    if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
+        self->cpu_sharer = holder;
+    else
+        self->reads_snapshot = true;
+    if (holder->ordinal == RANKRUN_CPU)
+        return;
+    uint64_t gpu = (uint64_t)1 << holder->ordinal;
+    if (policy == RANKRUN_SHARED) {
+        self->gpu_sharer = holder;
+        self->sharing_gpus |= gpu;
+    } else if (policy == RANKRUN_READONLY) {
+        self->readonly_gpus |= gpu;
+    } else {
+        self->cloning_gpus |= gpu;
+    }
+}
+
+/* Those of each group, or NULL if memory ran out. It goes class by class, as the policies lie in memory. */
+static holders *find_holders(const layout *result)
+{
+    holders *found = calloc(result->group_count + 1, sizeof *found);
+    for (size_t i = result->plan->class_count; found && i-- > 0;) {
+        for (size_t group = 0; group < result->group_count; group++)
+            add_holder(&found[group], &result->plan->classes[i],
+                       layout_policy(result, &result->plan->classes[i], group));
+    }
+    return found;
+}
+
+/* Returns its index, or LAYOUT_NO_SEGMENT if memory ran out. There is room for it in the array. */
+static int add_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t most_members)
+{
+    layout *result = self->layout;
+    layout_segment *added = &result->segments[result->segment_count];
+    *added =
+        (layout_segment){.ordinal = ordinal, .policy = policy, .members = calloc(most_members, sizeof(layout_member))};
+    if (!added->members)
+        return LAYOUT_NO_SEGMENT;
+    if (ordinal != RANKRUN_CPU)
+        added->device = self->host->gpus.gpus[ordinal].device;
+    return (int)result->segment_count++;
+}
+
+/* Returns the group's offset. */
+static uint64_t add_member(layout *result, int segment_index, size_t group)
+{
+    layout_segment *into = &result->segments[segment_index];
+    uint64_t group_bytes = result->table.group_bytes[group];
+    uint64_t offset_bytes = segment_place_group(into->size_bytes, group_bytes);
+    into->members[into->member_count++] = (layout_member){(uint32_t)group, offset_bytes};
+    into->size_bytes = offset_bytes + group_bytes;
+    return offset_bytes;
+}
+
+static rankrun_status place_in_host_segment(layout_builder *self, int *segment_index, rankrun_policy policy,
+                                            size_t group, uint64_t *offset_bytes)
+{
+    if (*segment_index == LAYOUT_NO_SEGMENT)
+        *segment_index = add_segment(self, RANKRUN_CPU, policy, self->layout->group_count - group);
+    if (*segment_index == LAYOUT_NO_SEGMENT)
+        return error_no_memory();
+    *offset_bytes = add_member(self->layout, *segment_index, group);
+    return RANKRUN_OK;
+}
+
+static rankrun_status place_on_host(layout_builder *self, size_t group, const holders *who)
+{
+    layout *result = self->layout;
+    layout_group *placed = &result->groups[group];
+    placed->in_snapshot = who->reads_snapshot || result->plan->settings->max_restarts.value > 0;
+    placed->in_live = who->cpu_sharer != NULL;
+    rankrun_status status = RANKRUN_OK;
+    if (placed->in_snapshot)
+        status = place_in_host_segment(self, &result->snapshot_segment, RANKRUN_READONLY, group,
+                                       &placed->snapshot_offset_bytes);
+    if (placed->in_live && status == RANKRUN_OK)
+        status = place_in_host_segment(self, &result->live_segment, RANKRUN_SHARED, group, &placed->live_offset_bytes);
+    return status;
+}
+
+static rankrun_status add_gpu_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t group,
+                                      int *index)
+{
+    *index = add_segment(self, ordinal, policy, 1);
+    if (*index == LAYOUT_NO_SEGMENT)
+        return error_no_memory();
+    add_member(self->layout, *index, group);
+    return RANKRUN_OK;
+}
+
+static bool gpu_reaches(const layout_builder *self, int ordinal, int other)
+{
+    if (self->plan->settings->virtual_local_rank.value)
+        return ordinal == other;
+    return ordinal == other || has_gpu(self->host->gpus.gpus[ordinal].peers, other);
+}
+
+/* Each GPU has its own clone source: behind an IOMMU or ACS, a driver may offer peer access that drops the data. */
+static rankrun_status place_on_gpus(layout_builder *self, size_t group, const holders *who)
+{
+    struct gpu_sources *sources = &self->layout->gpu_sources[group * (size_t)self->plan->gpu_count];
+    rankrun_status status = RANKRUN_OK;
+    int live = LAYOUT_NO_SEGMENT;
+    if (who->gpu_sharer)
+        status = add_gpu_segment(self, who->gpu_sharer->ordinal, RANKRUN_SHARED, group, &live);
+    for (int ordinal = 0; ordinal < self->plan->gpu_count && status == RANKRUN_OK; ordinal++) {
+        struct gpu_sources *own = &sources[ordinal];
+        *own = (struct gpu_sources){.live = live, .readonly = LAYOUT_NO_SEGMENT, .clone = LAYOUT_NO_SEGMENT};
+        if (has_gpu(who->readonly_gpus, ordinal))
+            status = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group, &own->readonly);
+        if (has_gpu(who->cloning_gpus, ordinal) && status == RANKRUN_OK)
+            status = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group, &own->clone);
+    }
+    return status;
+}
+
+/* The quoted name of a group's first tensor. */
+static phrase group_first_name(const layout *result, size_t group)
+{
+    size_t index = 0;
+    while (result->table.entries[index].group != group)
+        index++;
+    return text_quote(table_tensor(&result->table, index).name);
+}
+
+static void check_sharing(layout_builder *self, size_t group, const holders *who)
+{
+    const layout *result = self->layout;
+    int home = who->gpu_sharer->ordinal;
+    if (who->cpu_sharer && !self->plan->lacks_gpu)
+        faults_add(self->found, NO_ORIGIN,
+                   "tensor %s is shared by rank %d on the CPU and rank %d on cuda:%d; put the ranks that share it "
+                   "all on the CPU or all on GPUs, or give one side another policy",
+                   group_first_name(result, group).text, result->plan->first_rank + who->cpu_sharer->first_local_rank,
+                   result->plan->first_rank + who->gpu_sharer->first_local_rank, home);
+    for (int ordinal = 0; ordinal < result->plan->gpu_count; ordinal++) {
+        if (!has_gpu(who->sharing_gpus, ordinal) || gpu_reaches(self, ordinal, home))
+            continue;
+        faults_add(self->found, NO_ORIGIN,
+                   "tensor %s is shared between cuda:%d and cuda:%d, but %s; put the ranks that share it on one "
+                   "GPU, or use clone",
+                   group_first_name(result, group).text, home, ordinal,
+                   result->plan->settings->virtual_local_rank.value ? "--virtual-local-rank hides each from the other"
+                                                                    : "there is no peer access between them");
+        return;
+    }
+}
+
+static void check_readonly(layout_builder *self, const holders *who)
+{
+    for (int ordinal = 0; ordinal < self->plan->gpu_count; ordinal++) {
+        const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
+        if (has_gpu(who->readonly_gpus, ordinal) && !gpu->has_vmm)
+            faults_add(self->found, NO_ORIGIN,
+                       "readonly needs CUDA's virtual memory API, which cuda:%d (%s) does not offer; use clone or "
+                       "shared there",
+                       ordinal, gpu->name);
+    }
+}
+
+layout_grant layout_grant_of(const layout *self, const plan_class *holder, size_t group)
+{
+    const layout_group *held = &self->groups[group];
+    rankrun_policy policy = layout_policy(self, holder, group);
+    if (!held->in_snapshot && !held->in_live)
+        return (layout_grant){policy, LAYOUT_NO_SEGMENT, 0};
+    if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
+        return (layout_grant){policy, self->live_segment, held->live_offset_bytes};
+    if (holder->ordinal == RANKRUN_CPU)
+        return (layout_grant){policy, self->snapshot_segment, held->snapshot_offset_bytes};
+
+    struct gpu_sources sources = self->gpu_sources[group * (size_t)self->plan->gpu_count + (size_t)holder->ordinal];
+    if (policy == RANKRUN_SHARED)
+        return (layout_grant){policy, sources.live, 0};
+    return (layout_grant){policy, policy == RANKRUN_READONLY ? sources.readonly : sources.clone, 0};
+}
+
+/* The nodes of one class's ranks; empty if one of them is not bound to a node. */
+static id_mask class_nodes(const layout *result, const plan_class *holder)
+{
+    id_mask nodes = {0};
+    for (int rank = holder->first_local_rank, seen = 0; seen < holder->rank_count; rank++) {
+        if (plan_class_of(result->plan, rank) != holder)
+            continue;
+        if (result->plan->bindings[rank].node < 0)
+            return (id_mask){0};
+        mask_add(&nodes, result->plan->bindings[rank].node);
+        seen++;
+    }
+    return nodes;
+}
+
+static rankrun_status gather_nodes(layout *result)
+{
+    struct {
+        const plan_class *last_user;
+        bool has_unbound_user;
+    } *uses = calloc(result->segment_count + 1, sizeof *uses);
+    if (!uses)
+        return error_no_memory();
+    for (const plan_class *holder = result->plan->classes; holder < result->plan->classes + result->plan->class_count;
+         holder++) {
+        id_mask nodes = class_nodes(result, holder);
+        for (size_t group = 0; group < result->group_count; group++) {
+            int index = layout_grant_of(result, holder, group).segment;
+            if (index == LAYOUT_NO_SEGMENT || uses[index].last_user == holder)
+                continue;
+            uses[index].last_user = holder;
+            uses[index].has_unbound_user |= mask_count(&nodes) == 0;
+            for (size_t word = 0; word < MASK_BITS / MASK_WORD_BITS; word++)
+                result->segments[index].nodes.words[word] |= nodes.words[word];
+        }
+    }
+    for (size_t i = 0; i < result->segment_count; i++) {
+        if (uses[i].has_unbound_user)
+            result->segments[i].nodes = (id_mask){0};
+    }
+    free(uses);
+    return RANKRUN_OK;
+}
+
+static rankrun_status make_room(layout_builder *self)
+{
+    layout *result = self->layout;
+    size_t filled_count = 0, gpu_count = (size_t)result->plan->gpu_count;
+    for (size_t group = 0; group < result->group_count; group++)
+        filled_count += result->table.group_bytes[group] > 0;
+    if (gpu_count > 0 && filled_count > LAYOUT_MAX_RANK_SEGMENTS) {
+        faults_add(self->found, NO_ORIGIN,
+                   "too many groups: the ranks' policies tell %zu kinds of tensor apart, and a rank on a GPU can "
+                   "hold %d; give more ranks the same rules",
+                   filled_count, LAYOUT_MAX_RANK_SEGMENTS);
+        return RANKRUN_E_INVALID;
+    }
+    result->snapshot_segment = result->live_segment = LAYOUT_NO_SEGMENT;
+    /* On each GPU a group has at most a live copy, a readonly one and a clone source. */
+    result->segments = calloc(2 + filled_count * gpu_count * 3, sizeof *result->segments);
+    result->groups = calloc(result->group_count + 1, sizeof *result->groups);
+    result->gpu_sources = calloc(result->group_count * gpu_count + 1, sizeof *result->gpu_sources);
+    return result->segments && result->groups && result->gpu_sources ? RANKRUN_OK : error_no_memory();
+}
+
+rankrun_status segments_lay_out(layout_builder *self)
+{
+    layout *result = self->layout;
+    holders *all = find_holders(result);
+    rankrun_status status = all ? make_room(self) : error_no_memory();
+    for (size_t group = 0; group < result->group_count && status == RANKRUN_OK; group++) {
+        if (result->table.group_bytes[group] > 0)
+            status = place_on_host(self, group, &all[group]);
+    }
+    for (size_t group = 0; result->plan->gpu_count > 0 && group < result->group_count && status == RANKRUN_OK;
+         group++) {
+        if (result->table.group_bytes[group] == 0)
+            continue;
+        holders who = all[group];
+        if (who.gpu_sharer)
+            check_sharing(self, group, &who);
+        check_readonly(self, &who);
+        status = place_on_gpus(self, group, &who);
+    }
+    free(all);
+    return status == RANKRUN_OK && result->plan->bindings ? gather_nodes(result) : status;
+}
