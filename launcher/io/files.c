@@ -1,4 +1,4 @@
-/* Files that the launcher writes, in folders that the job's programs may clear. */
+/* Creates the launcher's output files, and checks on them. */
 #include "io/files.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* Files that the launcher writes, in folders that the job's programs may clear. Failures set errno. */
+/* Creates the launcher's output files and checks on them, since a rank may remove their folders. Failures set errno. */
 #pragma once
 
 #include <stdbool.h>

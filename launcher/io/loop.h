@@ -7,19 +7,19 @@
 
 #include "rankrun.h"
 
-/* Its owner keeps it at a fixed address while it is watched. It is level-triggered. */
+/* A descriptor that the loop watches, level-triggered. Its owner keeps it at a fixed address meanwhile. */
 typedef struct {
     int fd;
     void (*ready)(void *context, uint32_t events);
     void *context;
-    uint32_t events; /* the loop's own: what is asked for now, or 0 */
+    uint32_t events; /* private to the loop: the events being watched, or 0 */
 } watch;
 
-/* Its owner keeps it at a fixed address while it is armed. It fires once. */
+/* A one-shot timer. Its owner keeps it at a fixed address while it is armed. */
 typedef struct timer {
     void (*expired)(void *context);
     void *context;
-    int64_t deadline_ns; /* the loop's own, as is `next` */
+    int64_t deadline_ns; /* private to the loop, as is `next` */
     struct timer *next;
 } timer;
 

@@ -1,5 +1,5 @@
-/* Finds out whether a folder takes new entries by making one. access() knows nothing of quotas, of a network file
- * system's own rules, or of /proc. */
+/* Checks that a folder is writable by creating an entry in it. access() ignores quotas, a network file system's own
+ * rules, and the limits of /proc. */
 #include "io/writable.h"
 
 #include <libgen.h>
@@ -26,16 +26,13 @@ bool writable_folder(const char *folder)
     return is_writable;
 }
 
-static bool copy_path(const char *path, size_t length, char copy[PATH_MAX])
+static bool copy_path(const char *path, char copy[PATH_MAX])
 {
     errno = ENAMETOOLONG;
-    if (length >= PATH_MAX)
-        return false;
-    *(char *)mempcpy(copy, path, length) = '\0';
-    return true;
+    return memccpy(copy, path, '\0', PATH_MAX) != NULL;
 }
 
-/* Creating a file through a link that leads nowhere creates its target. */
+/* Creating a file through a dangling symbolic link creates the link's target. */
 static bool follow_links(char path[PATH_MAX])
 {
     char target[PATH_MAX];
@@ -54,7 +51,7 @@ static bool follow_links(char path[PATH_MAX])
 bool writable_parent(const char *path)
 {
     char copy[PATH_MAX];
-    if (!copy_path(path, strlen(path), copy) || !follow_links(copy))
+    if (!copy_path(path, copy) || !follow_links(copy))
         return false;
     char *slash = strrchr(copy, '/');
     if (slash)
@@ -65,7 +62,7 @@ bool writable_parent(const char *path)
 bool writable_ancestor(const char *path)
 {
     char copy[PATH_MAX], *folder = copy;
-    if (!copy_path(path, strlen(path), copy))
+    if (!copy_path(path, copy))
         return false;
     for (struct stat unused; lstat(folder, &unused) < 0; folder = dirname(folder)) {
         if (errno != ENOENT || strcmp(folder, ".") == 0)

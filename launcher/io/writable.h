@@ -1,4 +1,4 @@
-/* Finds out whether a folder takes new entries, and leaves none in it. */
+/* Checks that files can be created in a folder, and leaves nothing in it. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,5 +9,5 @@ bool writable_folder(const char *folder);
 /* The folder that `path` is in. */
 bool writable_parent(const char *path);
 
-/* `path` if it exists, and otherwise the last folder on the way to it that does. */
+/* `path` if it exists, and otherwise its nearest ancestor that does. */
 bool writable_ancestor(const char *path);

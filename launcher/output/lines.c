@@ -14,10 +14,10 @@
 #define ERASE_LINE "\r\033[K"
 
 enum {
-    PREVIEW_MS = 30,          /* unbuffered programs write a line in several pieces: give it time to end */
-    PATIENT_PREVIEW_MS = 200, /* where a preview would cut off another, or is unlikely to be a prompt */
+    PREVIEW_MS = 30,       /* unbuffered programs write a line in several pieces: give it time to end */
+    SLOW_PREVIEW_MS = 200, /* where a preview would cut off another, or is unlikely to be a prompt */
     PROMPT_MAX_BYTES = 2048,
-    FIRST_BAR_PAUSE_MS = 1000, /* each new line that a bar needs in a file or pipe takes twice as long to come */
+    FIRST_BAR_PAUSE_MS = 1000, /* in a file or pipe, the delay doubles each time that a bar needs a new line */
     LAST_BAR_PAUSE_MS = 32000
 };
 
@@ -32,7 +32,7 @@ static void schedule_preview(writer *self)
     if (self->preview_due && !is_long)
         return;
     self->preview_due = true;
-    int delay_ms = is_long || self->to->owner ? PATIENT_PREVIEW_MS : PREVIEW_MS;
+    int delay_ms = is_long || self->to->owner ? SLOW_PREVIEW_MS : PREVIEW_MS;
     loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(delay_ms));
 }
 
@@ -70,8 +70,9 @@ static void begin_line(console *to, const char *how)
     to->owner = NULL;
 }
 
-/* Two bars would chase each other for ever, so one comes back unasked only after whole lines. */
-static void take_turn(writer *self, bool for_whole_lines)
+/* Clears the console's last line of another writer's text. An erased progress bar is redrawn by itself only after whole
+ * lines; otherwise two bars would erase each other for ever. */
+static void claim_line(writer *self, bool for_whole_lines)
 {
     console *to = self->to;
     writer *other = to->owner;
@@ -86,13 +87,13 @@ static void take_turn(writer *self, bool for_whole_lines)
     }
     begin_line(to, "\n");
     if (other)
-        other->cut_off = other->shown_bytes > 0 || other->is_live;
+        other->cut_off = other->shown_bytes > 0 || other->is_streamed_bar;
 }
 
-/* The size of the text up to and with the first byte that takes the cursor back to the margin. */
-static size_t row_bytes(const char *data, size_t size_bytes, bool can_return)
+/* The size of the text up to and including the first newline, or carriage return if those count. */
+static size_t row_bytes(const char *data, size_t size_bytes, bool honours_cr)
 {
-    if (!can_return) {
+    if (!honours_cr) {
         const char *newline = memchr(data, '\n', size_bytes);
         return newline ? (size_t)(newline - data) + 1 : size_bytes;
     }
@@ -106,20 +107,21 @@ static void put_tagged(writer *self, const char *data, size_t size_bytes)
 {
     console *to = self->to;
     size_t tag_bytes = strlen(self->tag);
-    bool can_return = to->sink.terminal || self->is_live; /* which "tail -f" takes to a terminal */
+    bool honours_cr = to->sink.terminal || self->is_streamed_bar; /* "tail -f" may show it on a terminal */
     for (size_t count; size_bytes > 0; data += count, size_bytes -= count) {
-        count = row_bytes(data, size_bytes, can_return);
-        bool returns = can_return && data[count - 1] == '\r';
-        bool only_moves = count == 1 && (to->mid_line ? returns || data[0] == '\n' : returns && to->sink.terminal);
+        count = row_bytes(data, size_bytes, honours_cr);
+        bool ends_in_cr = honours_cr && data[count - 1] == '\r';
+        bool only_moves =
+            count == 1 && (to->mid_line ? ends_in_cr || data[0] == '\n' : ends_in_cr && to->sink.terminal);
         if (!to->tagged && !only_moves)
             sink_put(&to->sink, self->tag, tag_bytes);
         sink_put(&to->sink, data, count);
         to->mid_line = data[count - 1] != '\n';
-        to->tagged = to->mid_line && !returns;
+        to->tagged = to->mid_line && !ends_in_cr;
     }
 }
 
-/* It must be this writer's turn. */
+/* Call claim_line() first. */
 static void put(writer *self, const char *data, size_t size_bytes)
 {
     console *to = self->to;
@@ -133,17 +135,17 @@ static void put(writer *self, const char *data, size_t size_bytes)
     to->owner = to->mid_line ? self : NULL;
 }
 
-static bool has_news(const writer *self)
+static bool has_unshown_text(const writer *self)
 {
     return self->shown_bytes < self->held.size_bytes;
 }
 
 static void put_held(writer *self, bool for_whole_lines)
 {
-    take_turn(self, for_whole_lines);
+    claim_line(self, for_whole_lines);
     if (self->cut_off)
         self->shown_bytes = 0;
-    if (has_news(self))
+    if (has_unshown_text(self))
         put(self, self->held.data + self->shown_bytes, self->held.size_bytes - self->shown_bytes);
     self->shown_bytes = self->held.size_bytes;
     self->cut_off = false;
@@ -153,7 +155,7 @@ static void forget_held(writer *self)
 {
     cancel_preview(self);
     buffer_free(&self->held);
-    self->is_live = false;
+    self->is_streamed_bar = false;
     self->bar_pause_ms = 0;
     self->shown_bytes = 0;
     self->cut_off = false;
@@ -162,7 +164,7 @@ static void forget_held(writer *self)
 /* Writes the held text and then `data`, and holds neither. */
 static void put_through(writer *self, const char *data, size_t size_bytes)
 {
-    if (self->cut_off && !has_news(self) && data[0] == '\n') {
+    if (self->cut_off && !has_unshown_text(self) && data[0] == '\n') {
         /* The preview was the whole line, and has been given its newline. */
         forget_held(self);
         data++;
@@ -189,11 +191,11 @@ static void forget_overwritten(writer *self)
 static void put_preview(writer *self)
 {
     cancel_preview(self);
-    if (!has_news(self))
+    if (!has_unshown_text(self))
         return;
-    self->is_live = !self->to->sink.terminal;
+    self->is_streamed_bar = !self->to->sink.terminal;
     put_held(self, false);
-    if (self->is_live)
+    if (self->is_streamed_bar)
         buffer_free(&self->held);
     else
         forget_overwritten(self);
@@ -247,13 +249,13 @@ void writer_write(writer *self, const char *data, size_t size_bytes)
 
 void writer_finish(writer *self)
 {
-    bool had_news = has_news(self);
-    if (had_news)
+    bool had_unshown_text = has_unshown_text(self);
+    if (had_unshown_text)
         put_held(self, true);
     forget_held(self);
     if (self->to->owner == self)
         self->to->owner = NULL;
-    if (had_news)
+    if (had_unshown_text)
         sink_flush(&self->to->sink);
 }
 

@@ -86,13 +86,13 @@ void logs_close(logs *self)
     self->folder = NULL;
 }
 
-static void report_loss(logs *self, const char *outlook)
+static void report_loss(logs *self, const char *consequence)
 {
     if (self->lost)
         return;
     self->lost = true;
     const char *cause = strerror(errno);
-    say_loss("cannot write the logs in %s: %s; %s", text_quote(self->folder).text, cause, outlook);
+    say_loss("cannot write the logs in %s: %s; %s", text_quote(self->folder).text, cause, consequence);
 }
 
 static void report_failed_write(logs *self)
@@ -136,7 +136,7 @@ static bool is_missing(const log_file *self)
            (fstat(self->fd, &opened) == 0 && opened.st_nlink == 0 && !file_is_at(self->fd, self->path));
 }
 
-static bool put_back(const log_file *self)
+static bool restore(const log_file *self)
 {
     static char block[COPY_BYTES];
     scoped_fd copy = file_create(self->path, O_WRONLY | O_APPEND | O_NONBLOCK);
@@ -153,7 +153,7 @@ void log_close(log_file *self)
     if (!self->path)
         return;
     if (is_missing(self)) {
-        if (!put_back(self))
+        if (!restore(self))
             report_loss(self->run, "they were removed while the job ran, and cannot be put back");
     } else if (!file_confirm_writes(self->fd)) {
         report_loss(self->run, "they are incomplete");

@@ -6,14 +6,14 @@
 
 #include "rankrun.h"
 
-/* {0} is a run that keeps none. */
+/* The logs of one run. {0} is a run that keeps none. */
 typedef struct {
     char *folder; /* ROOT/RUN */
     int attempt;
     bool lost; /* a write failed, and that was reported */
 } logs;
 
-/* {0} is none, for which each call does nothing. */
+/* One open log. {0} is none, for which each call does nothing. */
 typedef struct {
     logs *run;
     char *path;

@@ -19,7 +19,7 @@ enum {
 rankrun_status output_open(loop *events, const config *settings, const char *run_id, int rank_count, int first_rank,
                            output **opened);
 
-/* Drops what is not yet written, which is a loss, and gives say() back. NULL is ignored. */
+/* Drops what is not yet written, reports that as a loss, and lets say() write to stderr again. NULL is ignored. */
 void output_close(output *self);
 
 /* Forgets the last attempt's tails. Attempts count from 0. */
@@ -29,10 +29,10 @@ void output_begin_attempt(output *self, int attempt);
  * the child has them. The template's streams need no attempt, and last until it is connected again. */
 rankrun_status output_connect(output *self, int local_rank, int fds[2]);
 
-/* Takes what the child left, without waiting for end-of-file. What its descendants write later still flows. */
+/* Reads what the child left in its pipes, without waiting for end-of-file. Its descendants can still write. */
 void output_rank_exited(output *self, int local_rank);
 
-/* Takes what is left, and closes the ranks' streams. What say() prints next comes after all of it. */
+/* Reads what is left, and closes the ranks' streams. What say() prints next comes after all of it. */
 void output_end_attempt(output *self);
 
 /* The last lines of a child's stderr, safe to print, with no final newline; "" if there are none, as under `raw`.
@@ -49,12 +49,12 @@ const char *output_log_folder(const output *self);
  * sends SIGWINCH to the ranks' process groups. */
 void output_resize(output *self);
 
-/* The model's load. The first call starts the clock, so make one as the load begins. */
+/* Shows the progress of the model's load. The first call starts the clock, so make one as the load begins. */
 void output_progress(output *self, uint64_t done_bytes, uint64_t total_bytes);
 void output_progress_end(output *self);
 
-/* Whether all that was taken is written. Until then the loop has something to wait for. Waiting for this before a
- * restart keeps a stuck reader from piling up one attempt's last words after another's. */
+/* Whether all that was read has been written out. Until then the loop has something to wait for. Wait for this before a
+ * restart, or a stuck reader lets the queue grow with each attempt. */
 bool output_is_flushed(const output *self);
 
 /* Whether the reader of stdout or stderr has gone, which explains a rank's SIGPIPE. */

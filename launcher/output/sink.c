@@ -68,9 +68,9 @@ static ssize_t write_some(const sink *self)
     return write(fd, queue->data, size_min(queue->size_bytes, self->terminal ? TERMINAL_ROOM_BYTES : PIPE_BUF));
 }
 
-static void announce_change(sink *self)
+static void notify_owner(sink *self)
 {
-    loop_arm(self->events, &self->news, 0);
+    loop_arm(self->events, &self->notification, 0);
 }
 
 static void drop_queue(sink *self, int error)
@@ -78,7 +78,7 @@ static void drop_queue(sink *self, int error)
     buffer_free(&self->queue);
     if (error == EPIPE || error == ECONNRESET) {
         self->closed = true;
-        announce_change(self);
+        notify_owner(self);
     } else {
         self->error = error;
         self->torn = self->mid_line;
@@ -117,7 +117,7 @@ void sink_flush(sink *self)
     write_queue(self);
     update_watch(self);
     if (was_full && !sink_is_full(self))
-        announce_change(self);
+        notify_owner(self);
     if (self->error != 0 && !self->lost) {
         self->lost = true;
         say_loss("cannot write to %s: %s; the job runs on, but some of its output is lost", self->name,
@@ -168,7 +168,7 @@ rankrun_status sink_open(sink *self, loop *events, int fd, const char *name, voi
     *self = (sink){.events = events,
                    .name = name,
                    .target = {.fd = -1, .ready = target_ready, .context = self},
-                   .news = {.expired = changed, .context = context}};
+                   .notification = {.expired = changed, .context = context}};
     struct stat status;
     if (fstat(fd, &status) < 0)
         return error_system("cannot use %s", name);
@@ -192,7 +192,7 @@ rankrun_status sink_open(sink *self, loop *events, int fd, const char *name, voi
 
 void sink_close(sink *self)
 {
-    loop_arm(self->events, &self->news, NO_DEADLINE);
+    loop_arm(self->events, &self->notification, NO_DEADLINE);
     loop_drop(self->events, &self->target);
     buffer_free(&self->queue);
 }

@@ -4,7 +4,7 @@
 #include "io/loop.h"
 #include "output/buffer.h"
 
-/* Other processes share the descriptor's flags, so O_NONBLOCK must not be set on it. These are the ways round that. */
+/* How to write without blocking. O_NONBLOCK cannot be set on the descriptor, since other processes share its flags. */
 typedef enum {
     SINK_WRITE,     /* a file, which has no reader to wait for, or a pipe or terminal that was opened anew */
     SINK_SEND,      /* a socket, with MSG_DONTWAIT */
@@ -24,7 +24,7 @@ typedef struct {
     bool mid_line;   /* the last byte written was no newline */
     bool torn;       /* the rest of that line was lost */
     buffer queue;
-    timer news;
+    timer notification;
 } sink;
 
 /* The loop calls `changed` once a full sink has room, and when the reader has gone. Close it after a failure too. */
@@ -38,10 +38,10 @@ void sink_put(sink *self, const char *data, size_t size_bytes);
 /* Writes what can be written now, and leaves the rest to the loop. It may call say(). */
 void sink_flush(sink *self);
 
-/* Reports a write that the file system took, but has refused since. */
+/* Reports a write error that the file system defers until close(), as NFS does. */
 void sink_confirm(sink *self);
 
-/* Whether those who can wait should stop putting. */
+/* Whether the queue is long enough that streams should no longer be read. */
 bool sink_is_full(const sink *self);
 
 /* The terminal's width, or 0 if it has none. */

@@ -10,7 +10,7 @@
 
 enum {
     READ_BYTES = 64 << 10,
-    TERMINAL_HOLDS_BYTES = 128 << 10 /* more than the kernel buffers for a pseudo-terminal */
+    TERMINAL_CAPACITY_BYTES = 128 << 10 /* more than the kernel buffers for a pseudo-terminal */
 };
 
 static void stop_waiting(stream *self)
@@ -31,7 +31,7 @@ void stream_close(stream *self)
         writer_finish(&self->writer);
 }
 
-static void give_up(stream *self)
+static void close_after_error(stream *self)
 {
     int errno_value = errno;
     stream_close(self);
@@ -47,7 +47,7 @@ static size_t read_once(stream *self)
         if (got == 0 || (self->terminal && errno == EIO)) /* which is how a pseudo-terminal ends */
             stream_close(self);
         else if (errno != EAGAIN && errno != EINTR)
-            give_up(self);
+            close_after_error(self);
         return 0;
     }
     size_t size_bytes = (size_t)got;
@@ -83,7 +83,7 @@ void outlet_resume(outlet *self)
         stop_waiting(next);
         read_once(next);
         if (next->open && !loop_watch(next->events, &next->source, EPOLLIN))
-            give_up(next);
+            close_after_error(next);
     }
 }
 
@@ -93,8 +93,8 @@ void stream_drain(stream *self)
     if (taken_bytes == 0)
         return;
     /* Someone may still be writing, so stop after as much as could have been there at the start. */
-    int holds_bytes = self->terminal ? TERMINAL_HOLDS_BYTES : fcntl(self->source.fd, F_GETPIPE_SZ);
-    for (size_t got = 1; got > 0 && (ssize_t)taken_bytes <= holds_bytes; taken_bytes += got)
+    int capacity_bytes = self->terminal ? TERMINAL_CAPACITY_BYTES : fcntl(self->source.fd, F_GETPIPE_SZ);
+    for (size_t got = 1; got > 0 && (ssize_t)taken_bytes <= capacity_bytes; taken_bytes += got)
         got = read_once(self);
 }
 

@@ -8,7 +8,7 @@
 #include "output/tail.h"
 #include "output/tracebacks.h"
 
-/* A console, and the streams that are left unread until it has room. Their writers block, as on any full pipe. */
+/* A console, and the streams that are not read until it has room. Their children block, as on any full pipe. */
 typedef struct {
     console console;
     TAILQ_HEAD(, stream) waiting;
@@ -41,16 +41,16 @@ typedef struct stream {
     tracebacks tracebacks;
 } stream;
 
-/* Takes the route's log, even if it fails. The caller closes *child_fd. */
+/* Takes ownership of the route's log, even if it fails. The caller closes *child_fd. */
 rankrun_status stream_open(stream *self, loop *events, const route *way, int *child_fd);
 
-/* Takes what has been written so far, even if the console is full. */
+/* Reads and passes on what has been written so far, even if the console is full. */
 void stream_drain(stream *self);
 
 /* Drains the stream, and writes its unfinished line. */
 void stream_settle(stream *self);
 
-/* The child's next write fails. What it wrote and was not yet taken is dropped. */
+/* The child's next write fails. What it wrote and was not yet read is dropped. */
 void stream_close(stream *self);
 
 /* Frees what was kept for the failure report. */

@@ -36,11 +36,11 @@ void tail_add(tail *self, const char *data, size_t size_bytes)
         const char *carriage_return = memchr(data, '\r', (size_t)(end - data));
         const char *stop = carriage_return ? carriage_return : end;
         if (stop > data) {
-            if (self->returned && data[0] != '\n')
+            if (self->after_cr && data[0] != '\n')
                 forget_last_line(self);
             keep(self, data, (size_t)(stop - data));
         }
-        self->returned = carriage_return != NULL;
+        self->after_cr = carriage_return != NULL;
         data = carriage_return ? stop + 1 : end;
     }
 }

@@ -12,7 +12,7 @@ enum {
 typedef struct {
     buffer kept;
     bool cut;      /* its first line has lost its start */
-    bool returned; /* a carriage return came last, so more text replaces the last line */
+    bool after_cr; /* a carriage return came last, so more text replaces the last line */
 } tail;
 
 void tail_add(tail *self, const char *data, size_t size_bytes);
@@ -22,6 +22,6 @@ void tail_free(tail *self);
  * control characters and bytes that are not UTF-8 are spelled as \xNN. */
 void tail_text(const tail *self, int most_lines, char text[TAIL_TEXT_BYTES]);
 
-/* Writes one line in that way, with a newline, or nothing if it is blank. Returns the end of what it wrote, which
- * takes up to four bytes for each of the line's, and two more. A NUL must follow the line, sooner or later. */
+/* Writes one line in that way, with a newline, or nothing if it is blank. Returns the end of what it wrote, which takes
+ * up to four bytes for each of the line's, and two more. There must be a NUL at or after `end`. */
 char *tail_print_line(char *out, const char *line, const char *end);

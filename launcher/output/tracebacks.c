@@ -1,4 +1,4 @@
-/* Follows a rank's stderr for Python's tracebacks and for words of a lost peer. */
+/* Scans a rank's stderr for Python tracebacks, and for messages that a peer is gone. */
 #include "output/tracebacks.h"
 
 #include <ctype.h>
@@ -21,7 +21,8 @@ static const char *skip_rank_prefix(const char *line)
     return end ? end + strlen("]: ") : line;
 }
 
-/* As "KeyboardInterrupt" and "json.JSONDecodeError: bad" do. Others may write in the middle of a traceback. */
+/* Whether the line looks like "KeyboardInterrupt" or "json.JSONDecodeError: bad". Unrelated output may appear in the
+ * middle of a traceback. */
 static bool names_exception(const char *line)
 {
     const char *end = line;
@@ -47,7 +48,7 @@ static void take_traceback_line(tracebacks *self, const char *raw)
     self->mentions_lost_peer = false;
 }
 
-/* A progress bar may have left its text before any of these. */
+/* It searches within the line, since a progress bar may have left text at its start. */
 static void take_line(tracebacks *self, const char *line)
 {
     if (strstr(line, "Traceback (most recent call last):")) {

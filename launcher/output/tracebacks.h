@@ -1,5 +1,5 @@
-/* Follows a rank's stderr for Python's tracebacks and for words of a lost peer, however much is printed after them.
- * It is what there is to go by for a rank that recorded no exception. */
+/* Scans all of a rank's stderr for Python tracebacks, and for messages that a peer is gone. The failure report falls
+ * back on this for a rank that recorded no exception. */
 #pragma once
 
 #include "output/buffer.h"
@@ -24,5 +24,5 @@ void tracebacks_free(tracebacks *self);
 /* The last exception, if the rank ended with the status that Python gives to one; or NULL. */
 const char *tracebacks_exception(const tracebacks *self, int wait_status);
 
-/* Whether a rank that has ended with that status seems to have failed for want of a peer. */
+/* Whether a rank that has ended with that status seems to have failed because a peer was gone. */
 bool tracebacks_show_lost_peer(tracebacks *self, int wait_status);

@@ -1,4 +1,4 @@
-/* The one macro that a rank's arguments may hold. */
+/* Expands ${local_rank}, the only macro that a rank's command line may hold. */
 #pragma once
 
 #define LOCAL_RANK_MACRO "${local_rank}"

@@ -1,4 +1,4 @@
-/* Keeps the library sound when any thread of the process forks, at any moment. */
+/* The process-wide lock and the fork counter, kept right by pthread_atfork() handlers. */
 #include "base/forks.h"
 
 #include <pthread.h>
@@ -36,7 +36,7 @@ static void enter_child(void)
     process_unlock();
 }
 
-/* At load time, so that no fork can overtake the first use of the lock. */
+/* At load time, so that the handlers are in place before the lock is first used. */
 __attribute__((constructor(101))) static void watch_forks(void)
 {
     pthread_atfork(process_lock, process_unlock, enter_child);

@@ -1,4 +1,4 @@
-/* Keeps the library sound when any thread of the process forks, at any moment. */
+/* Fork safety: a process-wide lock that fork() also takes, and a way to tell that a fork has happened. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,8 +9,9 @@
 void process_lock(void);
 void process_unlock(void);
 
-/* For a signal handler, whose own thread may hold the lock: it gives up after a moment, and returns false. */
+/* For a signal handler, whose own thread may hold the lock: it gives up after a second, and returns false. */
 bool process_lock_briefly(void);
 
-/* Changes in each forked child, and is cheaper than getpid(). What records it can tell later that it was inherited. */
+/* A number that changes in each forked child. Store it with an object to tell later whether the object was inherited
+ * through a fork. It is cheaper than getpid(). */
 uint32_t process_generation(void);

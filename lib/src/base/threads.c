@@ -9,7 +9,7 @@
 
 #include "base/io.h"
 
-/* jemalloc 5, which pyarrow brings, keeps this thread across a fork, and has the child do without it. */
+/* jemalloc 5, which pyarrow loads, keeps this thread in the parent across a fork; the child works without it. */
 static const char JEMALLOC_THREAD[] = "jemalloc_bg_thd";
 static const char DISPENSABLE_THREAD[] = "rankrun-idle";
 

@@ -1,4 +1,4 @@
-/* Counts the threads that a forked child of a process may miss. */
+/* Counts the threads of a process that its forked children would lack and may need. */
 #pragma once
 
 #include <sys/types.h>

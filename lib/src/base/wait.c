@@ -11,7 +11,8 @@
 
 #define NS_PER_S (1000 * NS_PER_MS)
 
-/* A signal that lands on another thread, or just before the sleep, does not wake the sleeper. */
+/* A signal that goes to another thread, or arrives just before the sleep, does not end the sleep. So a thread with an
+ * interrupt callback also wakes this often to call it. */
 enum {
     INTERRUPT_CHECK_MS = 200
 };
@@ -68,10 +69,10 @@ rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadli
     atomic_fetch_add(&self->sleepers, 1);
     long result = syscall(SYS_futex, &self->count, FUTEX_WAIT_BITSET, seen, wake_ns == NO_DEADLINE ? NULL : &wake, NULL,
                           FUTEX_BITSET_MATCH_ANY);
-    bool never_notified = result < 0 && errno != EAGAIN;
+    bool was_not_notified = result < 0 && errno != EAGAIN;
     atomic_fetch_sub(&self->sleepers, 1);
 
-    if (never_notified && interrupt.should_stop && interrupt.should_stop(interrupt.context))
+    if (was_not_notified && interrupt.should_stop && interrupt.should_stop(interrupt.context))
         return error_set(RANKRUN_E_INTERRUPTED, "the wait was interrupted");
     return RANKRUN_OK;
 }

@@ -1,4 +1,4 @@
-/* Deadlines, and sleeping until another thread or process has news. */
+/* Deadlines, and sleeping until another thread or process signals a change. */
 #pragma once
 
 #include <stdatomic.h>
@@ -16,8 +16,9 @@ int64_t clock_now_ns(void);
 /* A negative timeout gives NO_DEADLINE. */
 int64_t deadline_after_ms(int64_t timeout_ms);
 
-/* A futex that may live in shared memory; all zeros is a valid one. To wait for a condition: listen, test the
- * condition, and only then wait with what was heard. Whoever changes the condition rings afterwards. */
+/* An event count on a futex, which may live in shared memory; all zeros is a valid one. To wait for a condition: call
+ * futex_event_read(), test the condition, and then pass the value read to futex_event_wait(). Whoever changes the
+ * condition calls futex_event_notify() afterwards. */
 typedef struct {
     _Atomic uint32_t count;
     _Atomic uint32_t sleepers;
@@ -30,8 +31,8 @@ void futex_event_notify(futex_event *self);
  * deadline has passed, or RANKRUN_E_INTERRUPTED. */
 rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadline_ns);
 
-/* The kernel has no event for room among descriptors in flight, so that one wait wakes at growing intervals.
- * Start from {0}. */
+/* Exponential backoff, for retrying a send at the kernel's cap on descriptors in flight, which has no event to wait
+ * for. Start from {0}. */
 typedef struct {
     int64_t interval_ms;
 } backoff;

@@ -103,21 +103,21 @@ bool call_conflicts(const call *self, shared_address a, shared_address b)
     return apart_bytes < call_size_bytes(self) && (apart_bytes > 0 || adds);
 }
 
-void verdict_hear(verdict *self, const call *seen, int rank)
+void call_summary_add(call_summary *self, const call *seen, int rank)
 {
-    if (!self->disputed && memcmp(&self->first, seen, sizeof *seen) != 0) {
+    if (!self->mismatch && memcmp(&self->first, seen, sizeof *seen) != 0) {
         self->other = *seen;
         self->other_rank = rank;
-        self->disputed = DISPUTE_CALL;
+        self->mismatch = MISMATCH_CALL;
     }
 }
 
-void verdict_merge(verdict *self, const verdict *node)
+void call_summary_merge(call_summary *self, const call_summary *node)
 {
-    verdict_hear(self, &node->first, node->first_rank);
-    if (node->disputed == DISPUTE_CALL)
-        verdict_hear(self, &node->other, node->other_rank);
-    if (node->disputed == DISPUTE_MEMORY && !self->disputed)
+    call_summary_add(self, &node->first, node->first_rank);
+    if (node->mismatch == MISMATCH_CALL)
+        call_summary_add(self, &node->other, node->other_rank);
+    if (node->mismatch == MISMATCH_OVERLAP && !self->mismatch)
         *self = *node;
 }
 
@@ -134,12 +134,12 @@ static const char *difference_of(const call *a, const call *b)
     return a->root != b->root ? "root" : "data";
 }
 
-rankrun_status verdict_check(const verdict *self, const call *own, int world_size)
+rankrun_status call_summary_check(const call_summary *self, const call *own, int world_size)
 {
     rankrun_status status = call_check(own, world_size);
-    if (status != RANKRUN_OK || !self->disputed)
+    if (status != RANKRUN_OK || !self->mismatch)
         return status;
-    if (self->disputed == DISPUTE_MEMORY)
+    if (self->mismatch == MISMATCH_OVERLAP)
         return error_set(RANKRUN_E_INVALID,
                          "ranks %d and %d passed the same shared memory to %s, and would overwrite each other's "
                          "values; pass a copy, or hold that tensor as cow or clone",

@@ -1,4 +1,5 @@
-/* What a rank asked for, and whether every rank asked for the same. Both travel between processes and nodes. */
+/* The arguments of a collective, and the check that all ranks passed the same. Both structs cross processes and
+ * nodes. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +19,7 @@ typedef enum {
     DATA_MISALIGNED = 2
 } data_state;
 
-/* It holds all that decides whether a call is valid, so ranks that agree are all right or all wrong. */
+/* One rank's call. It holds all that decides validity, so equal calls are all valid or all invalid. */
 typedef struct {
     uint64_t count; /* of bytes, for a broadcast */
     uint16_t kind;  /* a call_kind */
@@ -29,18 +30,18 @@ typedef struct {
 } call;
 
 typedef enum {
-    DISPUTE_NONE = 0,
-    DISPUTE_CALL = 1,  /* `other` is the first call to differ from `first` */
-    DISPUTE_MEMORY = 2 /* the calls agree, but the two ranks would spoil each other's data */
-} dispute;
+    MISMATCH_NONE = 0,
+    MISMATCH_CALL = 1,   /* `other` is the first call to differ from `first` */
+    MISMATCH_OVERLAP = 2 /* the calls are equal, but two ranks' data overlaps in shared memory */
+} mismatch_kind;
 
-/* The call of the first rank of a group, and what keeps the group from making it, if anything does. */
+/* The calls of a group of ranks, reduced to the first rank's call and the first mismatch, if there is one. */
 typedef struct {
     call first, other;
     int32_t first_rank, other_rank;
     int32_t rank_count; /* on the node */
-    uint32_t disputed;  /* a dispute */
-} verdict;
+    uint32_t mismatch;  /* a mismatch_kind */
+} call_summary;
 
 call call_broadcast(const void *data, size_t nbytes, int root);
 call call_allreduce(const void *data, size_t count, rankrun_dtype dtype, rankrun_op op);
@@ -50,14 +51,14 @@ uint64_t call_size_bytes(const call *self);
 
 rankrun_status call_check(const call *self, int world_size);
 
-/* Whether the result would be wrong if two ranks made this call with data at these places. */
+/* Whether the result would be wrong if two ranks made this call with data at these addresses. */
 bool call_conflicts(const call *self, shared_address a, shared_address b);
 
 /* Adds one more rank's call. */
-void verdict_hear(verdict *self, const call *seen, int rank);
+void call_summary_add(call_summary *self, const call *seen, int rank);
 
-/* Adds the verdict of one more node. */
-void verdict_merge(verdict *self, const verdict *node);
+/* Adds the summary of one more node. */
+void call_summary_merge(call_summary *self, const call_summary *node);
 
 /* OK if the ranks agree on a valid call. A rank whose own call is invalid is told that first. */
-rankrun_status verdict_check(const verdict *self, const call *own, int world_size);
+rankrun_status call_summary_check(const call_summary *self, const call *own, int world_size);

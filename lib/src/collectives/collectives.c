@@ -1,4 +1,4 @@
-/* The entry to the collectives: admits one thread at a time, and picks the path for one node or for several. */
+/* The entry points of the collectives: lets one thread in at a time, and picks the single-node or multi-node path. */
 #include "collectives/collectives.h"
 
 #include <stdlib.h>
@@ -13,10 +13,10 @@ enum {
     BUSY_BIT = 1
 };
 
-/* It is freed by whoever is last: collectives_close(), or the collective that was running then. */
+/* Freed by collectives_close(), or, if a collective was running at that moment, by that collective when it ends. */
 typedef struct {
     control_block control_block;
-    communicator ranks;
+    communicator comm;
     vector_path path;
 } state;
 
@@ -38,15 +38,15 @@ rankrun_status collectives_open(collectives *self, const control_block *shared, 
     if (!opened)
         return error_no_memory();
     opened->control_block = *shared;
-    communicator_open(&opened->ranks, &opened->control_block, local_rank);
+    communicator_open(&opened->comm, &opened->control_block, local_rank);
     opened->path = vector_path_best();
     atomic_store(&self->word, (uintptr_t)opened);
-    return local_rank == 0 && shared->shape.node_count > 1 ? internode_prepare(&opened->ranks) : RANKRUN_OK;
+    return local_rank == 0 && shared->shape.node_count > 1 ? internode_prepare(&opened->comm) : RANKRUN_OK;
 }
 
 static void destroy(state *self)
 {
-    internode_leave(&self->ranks);
+    internode_leave(&self->comm);
     control_block_close(&self->control_block);
     free(self);
 }
@@ -61,18 +61,18 @@ void collectives_close(collectives *self, control_block *shared)
     *shared = (control_block){0};
 }
 
-static rankrun_status run_admitted(state *self, const call *own, void *data, shared_address place)
+static rankrun_status dispatch(state *self, const call *own, void *data, shared_address address)
 {
-    self->ranks.place = place;
-    if (self->ranks.halted)
-        return communicator_report_halt(&self->ranks);
+    self->comm.address = address;
+    if (self->comm.is_aborted)
+        return communicator_abort_error(&self->comm);
     if (self->control_block.shape.node_count > 1)
-        return multi_node_run(&self->ranks, self->path, own, data);
-    return single_node_run(&self->ranks, self->path, own, data);
+        return multi_node_run(&self->comm, self->path, own, data);
+    return single_node_run(&self->comm, self->path, own, data);
 }
 
-/* The state is touched only between the two exchanges, while it is marked as busy. */
-static rankrun_status run(collectives *self, call own, void *data, shared_address place)
+/* BUSY_BIT is set while the state is in use, so that collectives_close() in another thread does not free it. */
+static rankrun_status run(collectives *self, call own, void *data, shared_address address)
 {
     uintptr_t idle = atomic_load(&self->word);
     do {
@@ -83,7 +83,7 @@ static rankrun_status run(collectives *self, call own, void *data, shared_addres
                              "this rank is already in a collective; call them from one thread at a time");
     } while (!atomic_compare_exchange_weak(&self->word, &idle, idle | BUSY_BIT));
 
-    rankrun_status status = run_admitted(state_of(idle), &own, data, place);
+    rankrun_status status = dispatch(state_of(idle), &own, data, address);
     uintptr_t busy = idle | BUSY_BIT;
     if (!atomic_compare_exchange_strong(&self->word, &busy, idle))
         destroy(state_of(idle));
@@ -95,13 +95,13 @@ rankrun_status collectives_barrier(collectives *self)
     return run(self, (call){.kind = CALL_BARRIER}, NULL, (shared_address){0});
 }
 
-rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address place)
+rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address address)
 {
-    return run(self, call_broadcast(data, nbytes, root), data, place);
+    return run(self, call_broadcast(data, nbytes, root), data, address);
 }
 
 rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op,
-                                     shared_address place)
+                                     shared_address address)
 {
-    return run(self, call_allreduce(data, count, dtype, op), data, place);
+    return run(self, call_allreduce(data, count, dtype, op), data, address);
 }

@@ -4,7 +4,8 @@
 #include "collectives/shared_address.h"
 #include "ipc/control_block.h"
 
-/* All zeros is a closed one. As long as this memory lives, any thread may use it while another closes or opens it. */
+/* A rank's handle on the collectives; all zeros is a closed one. Any thread may use it while another closes or opens
+ * it, as long as the struct itself stays allocated. */
 typedef struct {
     _Atomic uintptr_t word; /* the address of the state, plus 1 while a thread is in a collective */
 } collectives;
@@ -20,10 +21,10 @@ rankrun_status collectives_open(collectives *self, const control_block *shared, 
  * thread that is in a collective: that one ends promptly, and the control block stays mapped until then. */
 void collectives_close(collectives *self, control_block *shared);
 
-/* These check every argument after `self`, and tell the other ranks of a bad one: pass them on unchecked. Any thread
- * may call them; one that finds another at it gets an error. `root` is a rank of the whole job, and `place` is that of
- * `data`. */
+/* These check every argument after `self`, and report a bad one to the other ranks too, so the caller must not check
+ * them first. Any thread may call them, but one at a time: a second gets an error. `root` is a global rank, and
+ * `address` says where `data` lies in shared memory. */
 rankrun_status collectives_barrier(collectives *self);
-rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address place);
+rankrun_status collectives_broadcast(collectives *self, void *data, size_t nbytes, int root, shared_address address);
 rankrun_status collectives_allreduce(collectives *self, void *data, size_t count, rankrun_dtype dtype, rankrun_op op,
-                                     shared_address place);
+                                     shared_address address);

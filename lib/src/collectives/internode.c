@@ -1,4 +1,5 @@
-/* Exchanges between nodes, built on MPI's point-to-point transfers, which unlike its collectives can be given up. */
+/* Exchanges between nodes. They use MPI's point-to-point calls, because a wait for those can be abandoned when a rank
+ * leaves, and a wait in MPI's collectives cannot. */
 #include "collectives/internode.h"
 
 #include <fcntl.h>
@@ -18,13 +19,13 @@ enum {
     TAG_LEAVE_NOTICE = 2
 };
 
-/* Each kind has a ticket for each node. */
+/* The plug-in's requests are numbered by kind and then by peer node. */
 typedef enum {
-    TICKETS_RECEIVE,
-    TICKETS_SEND,
-    TICKETS_LEAVE_NOTICE,
-    TICKET_LISTEN /* just one */
-} ticket_kind;
+    REQUEST_RECEIVE_DATA,
+    REQUEST_SEND_DATA,
+    REQUEST_SEND_NOTICE,
+    REQUEST_RECEIVE_NOTICE /* only one, for any source */
+} request_kind;
 
 enum {
     POLL_BUSY_NS = 200 * 1000,
@@ -34,65 +35,65 @@ enum {
 };
 
 typedef struct {
-    halt why;
-    uint64_t exchanges; /* that the node finished: its part in those is done */
+    abort_reason why;
+    uint64_t exchanges; /* how many the node completed; only later ones must fail */
 } leave_notice;
 
-/* None of it is ever freed, since MPI may still use the buffers of a transfer that was given up. */
+/* Never freed, since MPI may still use the buffers of an abandoned transfer. */
 static struct {
     pthread_mutex_t lock; /* keeps exit() in one thread out of MPI while another is in it */
     const mpi_plugin *mpi;
     uint32_t generation;
     int node_rank, node_count;
-    char *outbox, *inbox;
+    char *send_buffer, *receive_buffer;
     bool was_tried, has_left;
     int leave_notice_count;
     leave_notice own, incoming, earliest;
 } internode = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static int ticket_of(ticket_kind kind, int node)
+static int request_index(request_kind kind, int node)
 {
     return (int)kind * internode.node_count + node;
 }
 
 char *internode_send_buffer(void)
 {
-    return internode.outbox;
+    return internode.send_buffer;
 }
 
 const char *internode_receive_buffer(void)
 {
-    return internode.inbox;
+    return internode.receive_buffer;
 }
 
-/* MPI moves data only while it is called, and offers nothing to sleep on. So this wait polls, with pauses that are a
- * small part of the time that it has lasted. Local news ends a pause. */
-static rankrun_status pause_polling(futex_event *news, uint32_t seen, int64_t since_ns)
+/* MPI makes progress only while it is called, and offers nothing to sleep on. So waits poll, with pauses that are a
+ * small fraction of the time waited so far. A notification of `event` ends a pause early. */
+static rankrun_status pause_polling(futex_event *event, uint32_t seen, int64_t since_ns)
 {
     int64_t now_ns = clock_now_ns(), pause_ns = (now_ns - since_ns) / POLL_PAUSE_DIVISOR;
     if (now_ns - since_ns < POLL_BUSY_NS)
         return RANKRUN_OK;
-    return futex_event_wait(news, seen, now_ns + (pause_ns < POLL_MAX_PAUSE_NS ? pause_ns : POLL_MAX_PAUSE_NS));
+    return futex_event_wait(event, seen, now_ns + (pause_ns < POLL_MAX_PAUSE_NS ? pause_ns : POLL_MAX_PAUSE_NS));
 }
 
 /* ---- Leave notices ---- */
 
-static bool expect_leave_notice(void)
+static bool post_notice_receive(void)
 {
-    return internode.mpi->receive(ticket_of(TICKET_LISTEN, 0), ANY_NODE, TAG_LEAVE_NOTICE, &internode.incoming,
-                                  sizeof internode.incoming);
+    return internode.mpi->receive(request_index(REQUEST_RECEIVE_NOTICE, 0), ANY_NODE, TAG_LEAVE_NOTICE,
+                                  &internode.incoming, sizeof internode.incoming);
 }
 
 static bool receive_leave_notices(void)
 {
     bool seen;
-    while (internode.mpi->test(ticket_of(TICKET_LISTEN, 0), 1, &seen)) {
+    while (internode.mpi->test(request_index(REQUEST_RECEIVE_NOTICE, 0), 1, &seen)) {
         if (!seen)
             return true;
         internode.leave_notice_count++;
         if (internode.incoming.exchanges < internode.earliest.exchanges)
             internode.earliest = internode.incoming;
-        if (!expect_leave_notice())
+        if (!post_notice_receive())
             break;
     }
     return false;
@@ -105,14 +106,14 @@ static void send_leave_notice(void)
     internode.has_left = true;
     for (int node = 0; node < internode.node_count; node++) {
         if (node != internode.node_rank)
-            internode.mpi->send(ticket_of(TICKETS_LEAVE_NOTICE, node), node, TAG_LEAVE_NOTICE, &internode.own,
+            internode.mpi->send(request_index(REQUEST_SEND_NOTICE, node), node, TAG_LEAVE_NOTICE, &internode.own,
                                 sizeof internode.own);
     }
-    futex_event silent = {0};
+    futex_event never_notified = {0};
     bool sent = false;
     int64_t since_ns = clock_now_ns(), deadline_ns = deadline_after_ms(LEAVE_NOTICE_TIMEOUT_MS);
-    while (internode.mpi->test(ticket_of(TICKETS_LEAVE_NOTICE, 0), internode.node_count, &sent) && !sent &&
-           clock_now_ns() < deadline_ns && pause_polling(&silent, 0, since_ns) != RANKRUN_E_INTERRUPTED) {
+    while (internode.mpi->test(request_index(REQUEST_SEND_NOTICE, 0), internode.node_count, &sent) && !sent &&
+           clock_now_ns() < deadline_ns && pause_polling(&never_notified, 0, since_ns) != RANKRUN_E_INTERRUPTED) {
     }
 }
 
@@ -121,13 +122,13 @@ static bool is_started_here(void)
     return internode.mpi && internode.generation == process_generation();
 }
 
-void internode_leave(const communicator *ranks)
+void internode_leave(const communicator *comm)
 {
-    if (ranks->rank != 0 || !is_started_here())
+    if (comm->rank != 0 || !is_started_here())
         return;
     pthread_mutex_lock(&internode.lock);
-    halt why = communicator_halt_reason(ranks);
-    if (why.cause != HALT_NONE && !internode.has_left)
+    abort_reason why = communicator_abort_reason(comm);
+    if (why.cause != ABORT_NONE && !internode.has_left)
         internode.own.why = why;
     send_leave_notice();
     pthread_mutex_unlock(&internode.lock);
@@ -142,32 +143,32 @@ static void finish_at_exit(int exit_status, void *unused)
         return;
     wait_set_interrupt(NULL, NULL); /* the binding that set it may have shut down */
     send_leave_notice();
-    futex_event silent = {0};
+    futex_event never_notified = {0};
     for (int64_t since_ns = clock_now_ns();
          receive_leave_notices() && internode.leave_notice_count < internode.node_count - 1;)
-        pause_polling(&silent, 0, since_ns);
+        pause_polling(&never_notified, 0, since_ns);
     internode.mpi->finish();
     pthread_mutex_unlock(&internode.lock);
 }
 
 /* ---- Exchanges ---- */
 
-static rankrun_status halt_with(communicator *ranks, halt why)
+static rankrun_status abort_with(communicator *comm, abort_reason why)
 {
-    communicator_halt(ranks, why);
-    return communicator_report_halt(ranks);
+    communicator_abort(comm, why);
+    return communicator_abort_error(comm);
 }
 
-static rankrun_status halt_with_mpi_error(communicator *ranks)
+static rankrun_status abort_with_mpi_error(communicator *comm)
 {
     error_format("MPI failed on node %d: %s", internode.node_rank, internode.mpi->last_error());
-    return halt_with(ranks, (halt){HALT_MPI_FAILED, internode.own.why.rank});
+    return abort_with(comm, (abort_reason){ABORT_MPI_FAILED, internode.own.why.rank});
 }
 
-static rankrun_status halt_after_exit(communicator *ranks)
+static rankrun_status abort_after_exit(communicator *comm)
 {
     error_format("MPI has ended, since this process is exiting; run the last collective before exit()");
-    return halt_with(ranks, (halt){HALT_NO_MPI, internode.own.why.rank});
+    return abort_with(comm, (abort_reason){ABORT_NO_MPI, internode.own.why.rank});
 }
 
 static rankrun_status start(void)
@@ -175,17 +176,17 @@ static rankrun_status start(void)
     internode.was_tried = true;
     if (internode.node_count > REDUCE_MAX_OPERANDS)
         return error_set(RANKRUN_E_UNSUPPORTED, "collectives span at most %d nodes", REDUCE_MAX_OPERANDS);
-    rankrun_status status =
-        mpi_start(internode.node_rank, internode.node_count, ticket_of(TICKET_LISTEN, 0) + 1, &internode.mpi);
+    rankrun_status status = mpi_start(internode.node_rank, internode.node_count,
+                                      request_index(REQUEST_RECEIVE_NOTICE, 0) + 1, &internode.mpi);
     /* Registered after MPI's own exit handlers, so that it runs before them. */
     if (status == RANKRUN_OK && on_exit(finish_at_exit, NULL) != 0)
         return error_no_memory();
     return status;
 }
 
-/* Starting MPI takes every node. One that ends before its first collective must still take part, or the others would
- * wait in theirs for ever. A silent child does that: MPI aborts where it cannot start, which must not fail a job that
- * had no use for it. */
+/* MPI_Init() waits for every node. A node that ends before its first collective must still call it, or the others would
+ * wait for ever. It does so in a child with no output, because MPI aborts the process if it cannot start, and that must
+ * not fail a job that never needed it. */
 static void start_at_exit(int exit_status, void *unused)
 {
     (void)unused;
@@ -202,53 +203,53 @@ static void start_at_exit(int exit_status, void *unused)
     dup2(nowhere, STDOUT_FILENO);
     dup2(nowhere, STDERR_FILENO);
     internode.generation = process_generation();
-    if (start() == RANKRUN_OK && expect_leave_notice())
+    if (start() == RANKRUN_OK && post_notice_receive())
         finish_at_exit(EXIT_SUCCESS, NULL);
     _exit(EXIT_SUCCESS);
 }
 
-rankrun_status internode_prepare(const communicator *ranks)
+rankrun_status internode_prepare(const communicator *comm)
 {
     internode.generation = process_generation();
-    internode.node_rank = ranks->control_block->shape.node_rank;
-    internode.node_count = ranks->control_block->shape.node_count;
-    internode.own.why = (halt){HALT_GONE, control_block_global_rank(ranks->control_block, 0)};
+    internode.node_rank = comm->control_block->shape.node_rank;
+    internode.node_count = comm->control_block->shape.node_count;
+    internode.own.why = (abort_reason){ABORT_RANK_GONE, control_block_global_rank(comm->control_block, 0)};
     internode.earliest.exchanges = UINT64_MAX;
     return on_exit(start_at_exit, NULL) == 0 ? RANKRUN_OK : error_no_memory();
 }
 
-rankrun_status internode_open(communicator *ranks)
+rankrun_status internode_open(communicator *comm)
 {
     if (internode.mpi)
         return RANKRUN_OK;
-    size_t box_bytes = 2 * ranks->slot_bytes + (size_t)internode.node_count * sizeof(verdict);
-    internode.outbox = calloc(1, box_bytes);
-    internode.inbox = calloc(1, box_bytes);
-    if ((internode.outbox && internode.inbox ? start() : error_no_memory()) != RANKRUN_OK)
-        return halt_with(ranks, (halt){HALT_NO_MPI, internode.own.why.rank});
-    return expect_leave_notice() ? RANKRUN_OK : halt_with_mpi_error(ranks);
+    size_t buffer_bytes = 2 * comm->slot_bytes + (size_t)internode.node_count * sizeof(call_summary);
+    internode.send_buffer = calloc(1, buffer_bytes);
+    internode.receive_buffer = calloc(1, buffer_bytes);
+    if ((internode.send_buffer && internode.receive_buffer ? start() : error_no_memory()) != RANKRUN_OK)
+        return abort_with(comm, (abort_reason){ABORT_NO_MPI, internode.own.why.rank});
+    return post_notice_receive() ? RANKRUN_OK : abort_with_mpi_error(comm);
 }
 
-static rankrun_status await_transfers(communicator *ranks)
+static rankrun_status await_transfers(communicator *comm)
 {
-    futex_event *news = &ranks->control_block->header->news;
+    futex_event *event = communicator_event(comm);
     for (int64_t since_ns = clock_now_ns();;) {
-        uint32_t seen = futex_event_read(news);
+        uint32_t seen = futex_event_read(event);
         bool ended = false;
-        if (!receive_leave_notices() || !internode.mpi->test(0, ticket_of(TICKETS_LEAVE_NOTICE, 0), &ended))
-            return halt_with_mpi_error(ranks);
+        if (!receive_leave_notices() || !internode.mpi->test(0, request_index(REQUEST_SEND_NOTICE, 0), &ended))
+            return abort_with_mpi_error(comm);
         if (ended) {
             internode.own.exchanges++;
             return RANKRUN_OK;
         }
         if (internode.earliest.exchanges <= internode.own.exchanges) {
-            error_format("MPI failed on node %d; see the error there", internode.earliest.why.rank / ranks->size);
-            return halt_with(ranks, internode.earliest.why); /* which keeps that message only if it is the cause */
+            error_format("MPI failed on node %d; see the error there", internode.earliest.why.rank / comm->size);
+            return abort_with(comm, internode.earliest.why); /* the message is used only if MPI is the cause */
         }
-        if (communicator_is_doomed(ranks))
-            return communicator_report_halt(ranks);
-        if (pause_polling(news, seen, since_ns) == RANKRUN_E_INTERRUPTED) {
-            communicator_halt(ranks, (halt){HALT_INTERRUPTED, internode.own.why.rank});
+        if (communicator_must_abort(comm))
+            return communicator_abort_error(comm);
+        if (pause_polling(event, seen, since_ns) == RANKRUN_E_INTERRUPTED) {
+            communicator_abort(comm, (abort_reason){ABORT_INTERRUPTED, internode.own.why.rank});
             return RANKRUN_E_INTERRUPTED;
         }
     }
@@ -261,37 +262,38 @@ static bool start_transfers(size_t piece_bytes, size_t stride_bytes, int source)
     for (int step = 1; step <= internode.node_count; step++) {
         int node = (internode.node_rank + step) % internode.node_count;
         bool receives = source == EVERY_NODE || source == node;
-        const char *out = internode.outbox + (size_t)node * stride_bytes;
-        char *in = internode.inbox + (size_t)node * piece_bytes;
+        const char *out = internode.send_buffer + (size_t)node * stride_bytes;
+        char *in = internode.receive_buffer + (size_t)node * piece_bytes;
         if (node == internode.node_rank)
             memcpy(in, out, piece_bytes);
-        else if ((receives &&
-                  !internode.mpi->receive(ticket_of(TICKETS_RECEIVE, node), node, TAG_DATA, in, piece_bytes)) ||
-                 (sends && !internode.mpi->send(ticket_of(TICKETS_SEND, node), node, TAG_DATA, out, piece_bytes)))
+        else if ((receives && !internode.mpi->receive(request_index(REQUEST_RECEIVE_DATA, node), node, TAG_DATA, in,
+                                                      piece_bytes)) ||
+                 (sends &&
+                  !internode.mpi->send(request_index(REQUEST_SEND_DATA, node), node, TAG_DATA, out, piece_bytes)))
             return false;
     }
     return true;
 }
 
-static rankrun_status exchange(communicator *ranks, size_t piece_bytes, size_t stride_bytes, int source)
+static rankrun_status exchange(communicator *comm, size_t piece_bytes, size_t stride_bytes, int source)
 {
     pthread_mutex_lock(&internode.lock);
     rankrun_status status;
     if (internode.has_left)
-        status = halt_after_exit(ranks);
+        status = abort_after_exit(comm);
     else
         status =
-            start_transfers(piece_bytes, stride_bytes, source) ? await_transfers(ranks) : halt_with_mpi_error(ranks);
+            start_transfers(piece_bytes, stride_bytes, source) ? await_transfers(comm) : abort_with_mpi_error(comm);
     pthread_mutex_unlock(&internode.lock);
     return status;
 }
 
-rankrun_status internode_all_to_all(communicator *ranks, size_t piece_bytes, int source)
+rankrun_status internode_all_to_all(communicator *comm, size_t piece_bytes, int source)
 {
-    return exchange(ranks, piece_bytes, piece_bytes, source);
+    return exchange(comm, piece_bytes, piece_bytes, source);
 }
 
-rankrun_status internode_all_gather(communicator *ranks, size_t piece_bytes)
+rankrun_status internode_all_gather(communicator *comm, size_t piece_bytes)
 {
-    return exchange(ranks, piece_bytes, 0, EVERY_NODE);
+    return exchange(comm, piece_bytes, 0, EVERY_NODE);
 }

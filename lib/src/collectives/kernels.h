@@ -3,7 +3,7 @@
 
 #include "collectives/reduce.h"
 
-/* Gives `divide` whatever the op, and no divisor. */
+/* Sets `divide` whatever the op is, and leaves `divisor` at 0; reduction_choose() finishes both. */
 typedef reduction (*kernel_chooser)(rankrun_dtype dtype, rankrun_op op);
 
 reduction kernels_choose_portable(rankrun_dtype dtype, rankrun_op op);

@@ -1,4 +1,5 @@
-/* Loads the MPI plug-in, and starts it under the variables that the launcher hid from the program. */
+/* Loads the MPI plug-in and starts it. rankrun hides mpirun's variables from the program as RANKRUN_OUTER_*, so they
+ * are set again while MPI starts. */
 #include "collectives/mpi_loader.h"
 
 #include <dlfcn.h>
@@ -16,7 +17,7 @@ static const char outer_prefix[] = "RANKRUN_OUTER_";
 /* MPI libraries take these over, some as they are loaded, to print traces or to wait for a debugger. */
 static const int kept_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGHUP};
 
-/* NULL unless it is one that has a plug-in. */
+/* The MPI whose mpirun started this node's rankrun. NULL if there is none, or rankrun does not support it. */
 static const char *mpi_name(void)
 {
     const char *name = getenv("RANKRUN_MPI");
@@ -40,7 +41,7 @@ static bool plugin_is_in(const char *folder, const char *below, char path[PATH_M
            access(path, F_OK) == 0;
 }
 
-/* It lies beside the shared library or the Python extension. A static link has neither, and goes by the launcher. */
+/* It lies beside the shared library or the Python extension. A static program looks near the rankrun command. */
 static bool find_plugin(char path[PATH_MAX])
 {
     Dl_info self;
@@ -69,7 +70,7 @@ static rankrun_status load_plugin(const mpi_plugin **result)
     return RANKRUN_OK;
 }
 
-/* ---- The outer launcher's variables ---- */
+/* ---- mpirun's variables ---- */
 
 typedef struct {
     char *name;     /* its value follows it, in the same allocation */
@@ -82,7 +83,7 @@ typedef struct {
 } outer_variables;
 
 /* They are copied first, because setenv() may move the environment. */
-static bool outer_variables_show(outer_variables *self)
+static bool outer_variables_set(outer_variables *self)
 {
     size_t capacity = 0;
     while (environ[capacity])
@@ -113,7 +114,7 @@ static bool outer_variables_show(outer_variables *self)
     return true;
 }
 
-static void outer_variables_hide(outer_variables *self)
+static void outer_variables_restore(outer_variables *self)
 {
     for (size_t i = 0; i < self->count; i++) {
         if (self->items[i].previous)
@@ -126,17 +127,17 @@ static void outer_variables_hide(outer_variables *self)
     free(self->items);
 }
 
-rankrun_status mpi_start(int node_rank, int node_count, int ticket_count, const mpi_plugin **result)
+rankrun_status mpi_start(int node_rank, int node_count, int request_count, const mpi_plugin **result)
 {
     struct sigaction actions[COUNT_OF(kept_signals)];
     for (size_t i = 0; i < COUNT_OF(kept_signals); i++)
         sigaction(kept_signals[i], NULL, &actions[i]);
     outer_variables outer = {0};
     const mpi_plugin *plugin = NULL;
-    rankrun_status status = outer_variables_show(&outer) ? load_plugin(&plugin) : error_no_memory();
-    if (status == RANKRUN_OK && !plugin->start(node_rank, node_count, ticket_count))
+    rankrun_status status = outer_variables_set(&outer) ? load_plugin(&plugin) : error_no_memory();
+    if (status == RANKRUN_OK && !plugin->start(node_rank, node_count, request_count))
         status = error_set(RANKRUN_E_UNSUPPORTED, "cannot start MPI: %s", plugin->last_error());
-    outer_variables_hide(&outer);
+    outer_variables_restore(&outer);
     for (size_t i = 0; i < COUNT_OF(kept_signals); i++)
         sigaction(kept_signals[i], &actions[i], NULL);
     *result = status == RANKRUN_OK ? plugin : NULL;

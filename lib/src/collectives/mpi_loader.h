@@ -8,4 +8,4 @@
 rankrun_status mpi_check_launcher(void);
 
 /* For local rank 0, once in the life of the process. It leaves the environment and the signal handlers as they were. */
-rankrun_status mpi_start(int node_rank, int node_count, int ticket_count, const mpi_plugin **result);
+rankrun_status mpi_start(int node_rank, int node_count, int request_count, const mpi_plugin **result);

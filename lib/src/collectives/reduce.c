@@ -140,7 +140,8 @@ static void reduce_tile(const reduction *self, const operands *from, size_t star
             self->widen(scratch[depth], pending[depth], count);
             pending[depth] = scratch[depth];
         }
-        /* As in counting in binary, each trailing one carries. The last operand gathers all that is pending. */
+        /* `pending` is a stack of partial results, merged as in a binary counter: once for each trailing 1 bit of the
+         * index. After the last operand, all are merged. */
         bool last = index == from->count - 1;
         for (int carries = index; depth > 0 && (last || carries % 2 == 1); carries /= 2) {
             depth--;

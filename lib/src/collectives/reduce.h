@@ -35,7 +35,7 @@ typedef struct {
     const void *own;
 } operands;
 
-/* The widest that this processor runs. It runs the narrower ones too. */
+/* The widest instruction set that this processor supports. It supports the narrower ones too. */
 vector_path vector_path_best(void);
 
 bool reduction_supports(rankrun_dtype dtype);

@@ -1,4 +1,4 @@
-/* Where data lies in memory that other ranks may map too, in terms that mean the same in each of them. */
+/* An address in shared memory that means the same in every rank: the file's inode, and an offset into it. */
 #pragma once
 
 #include <stdint.h>

@@ -6,16 +6,16 @@
 enum {
     SPINS = 256,
     YIELD_FOR_NS = 200 * 1000,
-    /* A yield that lasts this long gave a whole time slice to something that is not waiting for this rank. A sleeper
-     * would have had the CPU back as soon as it was woken, so waits go straight to sleep for a while. */
+    /* A yield that lasts this long gave a whole time slice to an unrelated process. A blocked rank would have got the
+     * CPU back as soon as it was woken, so waits skip yielding for SLOW_YIELD_PENALTY times as long. */
     SLOW_YIELD_NS = 1000 * 1000,
     SLOW_YIELD_PENALTY = 16
 };
 
-/* Where ranks share CPUs, a yield helps only if it runs a rank that has yet to arrive. Beside a busy process it often
- * does not: that rank is queued on another CPU, or the scheduler owes this one time. So yields have a budget. They may
- * cost what the sleeps that they avoid would have, and a little more for each wait, to find out when they help again.
- * The unit is roughly 0.1 us of CPU. */
+/* Where ranks share CPUs, a yield helps only if it runs a rank that has yet to arrive, and beside a busy process it
+ * often does not. So yields have a budget, in units of roughly 0.1 us of CPU. Each yield adds to a debt, and each wait
+ * that ends without blocking takes the cost of a sleep off it. Every wait also takes a little off, so that yielding is
+ * tried again later. At MAX_YIELD_DEBT, waits block at once. */
 enum {
     YIELD_COST = 8,
     SLEEP_COST = 24,
@@ -26,7 +26,7 @@ enum {
 
 #define MAX_PENALTY_NS (100 * NS_PER_MS)
 
-void cpu_census_join(cpu_census *self)
+void cpu_union_add_own(cpu_union *self)
 {
     cpu_set_t allowed;
     bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0; /* it fails where the set is too small */
@@ -36,22 +36,22 @@ void cpu_census_join(cpu_census *self)
     }
 }
 
-static void repay(spin_wait *self, int amount)
+static void reduce_debt(spin_wait *self, int amount)
 {
     self->yield_debt = self->yield_debt > amount ? self->yield_debt - amount : 0;
 }
 
-void spin_wait_begin(spin_wait *self, const cpu_census *cpus, int rank_count, size_t work_bytes)
+void spin_wait_begin(spin_wait *self, const cpu_union *cpus, int rank_count, size_t work_bytes)
 {
     self->is_oversubscribed = atomic_load(&cpus->count) < rank_count;
     self->spins_left = self->is_oversubscribed ? 0 : SPINS;
     self->yielding_since_ns = 0;
-    repay(self, ALLOWANCE_PER_WAIT + (int)(work_bytes / WORK_BYTES_PER_UNIT));
+    reduce_debt(self, ALLOWANCE_PER_WAIT + (int)(work_bytes / WORK_BYTES_PER_UNIT));
 }
 
 void spin_wait_succeeded(spin_wait *self)
 {
-    repay(self, SLEEP_COST);
+    reduce_debt(self, SLEEP_COST);
 }
 
 static void cpu_relax(void)

@@ -1,4 +1,4 @@
-/* How long a waiting rank stays awake: it spins if every rank has a CPU, then yields, and then should sleep. */
+/* The first phase of a wait: spin if every rank has a CPU, then yield, until blocking on a futex is cheaper. */
 #pragma once
 
 #include <sched.h>
@@ -6,15 +6,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The CPUs that any of a node's ranks may run on. It lives in shared memory, and starts as zeros. */
+/* The union of the CPU affinities of a node's ranks. It lives in shared memory, and starts as zeros. */
 typedef struct {
     _Atomic int32_t count;
     _Atomic uint8_t seen[CPU_SETSIZE];
-} cpu_census;
+} cpu_union;
 
-void cpu_census_join(cpu_census *self);
+/* Adds the calling thread's affinity. */
+void cpu_union_add_own(cpu_union *self);
 
-/* All zeros at first. */
+/* One rank's state, kept from wait to wait. It starts as zeros. */
 typedef struct {
     int spins_left;
     bool is_oversubscribed;
@@ -24,10 +25,10 @@ typedef struct {
 } spin_wait;
 
 /* Starts a wait for ranks that each have about `work_bytes` to copy before they arrive. */
-void spin_wait_begin(spin_wait *self, const cpu_census *cpus, int rank_count, size_t work_bytes);
+void spin_wait_begin(spin_wait *self, const cpu_union *cpus, int rank_count, size_t work_bytes);
 
-/* Lets a moment pass, or returns false when it is time to sleep. */
+/* Spins or yields once. Returns false when the caller should block on the futex instead. */
 bool spin_wait_once(spin_wait *self);
 
-/* Call it when a wait has ended without a sleep. */
+/* Call it when a wait has ended without blocking. */
 void spin_wait_succeeded(spin_wait *self);

@@ -8,7 +8,7 @@
 static MPI_Comm nodes;
 static MPI_Request *requests;
 static bool *is_receive;
-static int request_count;
+static int request_total;
 static char message[MPI_MAX_ERROR_STRING + 200];
 
 static bool succeeded(int code)
@@ -19,23 +19,23 @@ static bool succeeded(int code)
     return code == MPI_SUCCESS;
 }
 
-static bool make_tickets(int ticket_count)
+static bool allocate_requests(int count)
 {
-    requests = calloc((size_t)ticket_count, sizeof(MPI_Request));
-    is_receive = calloc((size_t)ticket_count, sizeof *is_receive);
+    requests = calloc((size_t)count, sizeof(MPI_Request));
+    is_receive = calloc((size_t)count, sizeof *is_receive);
     if (!requests || !is_receive) {
         snprintf(message, sizeof message, "out of memory");
         return false;
     }
-    while (request_count < ticket_count)
-        requests[request_count++] = MPI_REQUEST_NULL;
+    while (request_total < count)
+        requests[request_total++] = MPI_REQUEST_NULL;
     return true;
 }
 
-static bool plugin_start(int node_rank, int node_count, int ticket_count)
+static bool plugin_start(int node_rank, int node_count, int count)
 {
     int running, thread_level, rank, size;
-    if (!make_tickets(ticket_count) || !succeeded(MPI_Initialized(&running)))
+    if (!allocate_requests(count) || !succeeded(MPI_Initialized(&running)))
         return false;
     if (running) {
         snprintf(message, sizeof message,
@@ -56,41 +56,42 @@ static bool plugin_start(int node_rank, int node_count, int ticket_count)
     return false;
 }
 
-static bool plugin_send(int ticket, int node, int tag, const void *data, size_t size_bytes)
+static bool plugin_send(int index, int node, int tag, const void *data, size_t size_bytes)
 {
-    is_receive[ticket] = false;
-    return succeeded(MPI_Isend(data, (int)size_bytes, MPI_BYTE, node, tag, nodes, &requests[ticket]));
+    is_receive[index] = false;
+    return succeeded(MPI_Isend(data, (int)size_bytes, MPI_BYTE, node, tag, nodes, &requests[index]));
 }
 
-static bool plugin_receive(int ticket, int node, int tag, void *data, size_t size_bytes)
+static bool plugin_receive(int index, int node, int tag, void *data, size_t size_bytes)
 {
-    is_receive[ticket] = true;
+    is_receive[index] = true;
     int source = node == ANY_NODE ? MPI_ANY_SOURCE : node;
-    return succeeded(MPI_Irecv(data, (int)size_bytes, MPI_BYTE, source, tag, nodes, &requests[ticket]));
+    return succeeded(MPI_Irecv(data, (int)size_bytes, MPI_BYTE, source, tag, nodes, &requests[index]));
 }
 
-static bool plugin_test(int first_ticket, int ticket_count, bool *ended)
+static bool plugin_test(int first, int count, bool *ended)
 {
     int flag = 1;
-    for (int ticket = first_ticket; flag && ticket < first_ticket + ticket_count; ticket++) {
-        if (requests[ticket] != MPI_REQUEST_NULL && !succeeded(MPI_Test(&requests[ticket], &flag, MPI_STATUS_IGNORE)))
+    for (int index = first; flag && index < first + count; index++) {
+        if (requests[index] != MPI_REQUEST_NULL && !succeeded(MPI_Test(&requests[index], &flag, MPI_STATUS_IGNORE)))
             return false;
     }
     *ended = flag;
     return true;
 }
 
-static bool discard_arrivals(void)
+static bool discard_messages(void)
 {
     int arrived, size_bytes;
     MPI_Status status;
     while (succeeded(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, nodes, &arrived, &status))) {
         if (!arrived)
             return true;
-        char *bin = succeeded(MPI_Get_count(&status, MPI_BYTE, &size_bytes)) ? malloc((size_t)size_bytes + 1) : NULL;
-        bool discarded = bin && succeeded(MPI_Recv(bin, size_bytes, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, nodes,
-                                                   MPI_STATUS_IGNORE));
-        free(bin);
+        char *unwanted =
+            succeeded(MPI_Get_count(&status, MPI_BYTE, &size_bytes)) ? malloc((size_t)size_bytes + 1) : NULL;
+        bool discarded = unwanted && succeeded(MPI_Recv(unwanted, size_bytes, MPI_BYTE, status.MPI_SOURCE,
+                                                        status.MPI_TAG, nodes, MPI_STATUS_IGNORE));
+        free(unwanted);
         if (!discarded)
             break;
     }
@@ -100,12 +101,12 @@ static bool discard_arrivals(void)
 /* MPI_Finalize() may hang or complain unless every transfer has ended. */
 static void plugin_finish(void)
 {
-    for (int ticket = 0; ticket < request_count; ticket++) {
-        if (requests[ticket] != MPI_REQUEST_NULL && is_receive[ticket])
-            MPI_Cancel(&requests[ticket]);
+    for (int index = 0; index < request_total; index++) {
+        if (requests[index] != MPI_REQUEST_NULL && is_receive[index])
+            MPI_Cancel(&requests[index]);
     }
     for (bool ended = false; !ended;) {
-        if (!discard_arrivals() || !plugin_test(0, request_count, &ended))
+        if (!discard_messages() || !plugin_test(0, request_total, &ended))
             break;
     }
     MPI_Finalize();

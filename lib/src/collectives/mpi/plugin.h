@@ -12,17 +12,18 @@ enum {
     ANY_NODE = -1
 };
 
-/* A transfer runs in the background under a ticket, a number that the caller picks. Calls return false on failure. */
+/* Transfers are non-blocking. Each uses a request, an index into the plug-in's array of MPI_Request that the caller
+ * picks. Calls return false on failure. */
 typedef struct {
-    /* Waits for every node. Tickets run from 0 to ticket_count - 1. */
-    bool (*start)(int node_rank, int node_count, int ticket_count);
-    bool (*send)(int ticket, int node, int tag, const void *data, size_t size_bytes);
-    bool (*receive)(int ticket, int node, int tag, void *data, size_t size_bytes);
+    /* Initialises MPI, which waits for every node. Requests run from 0 to request_count - 1. */
+    bool (*start)(int node_rank, int node_count, int request_count);
+    bool (*send)(int request, int node, int tag, const void *data, size_t size_bytes);
+    bool (*receive)(int request, int node, int tag, void *data, size_t size_bytes);
 
-    /* Moves all transfers along, and tells whether these have all ended. An unused ticket counts as ended. */
-    bool (*test)(int first_ticket, int ticket_count, bool *ended);
+    /* Makes progress on all transfers, and tells whether these are all complete. An unused request counts as such. */
+    bool (*test)(int first_request, int request_count, bool *ended);
 
-    /* For when the last message of every other node has come. Drops what was not received, and waits for them all. */
+    /* Discards unreceived messages, and finalises MPI. Call it once every other node's last message has arrived. */
     void (*finish)(void);
 
     const char *(*last_error)(void);
