@@ -45,7 +45,7 @@ static int pick_victim(pid_t guardian, uint64_t *seed)
     return -1;
 }
 
-static void strike(int victim, uint64_t *seed)
+static void send_random_signal(int victim, uint64_t *seed)
 {
     static const int numbers[] = {SIGKILL, SIGKILL, SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGUSR1,  SIGUSR2,
                                   SIGSTOP, SIGTSTP, SIGCONT, SIGCHLD, SIGPIPE, SIGALRM, SIGWINCH, SIGABRT};
@@ -68,7 +68,7 @@ static bool every_rank_finished(const char *out)
 
 TEST_EACH(no_signal_leaves_a_hang_a_leftover_or_a_false_success, test_size(1, 1000 / JOBS_PER_TEST))
 {
-    /* LeakSanitizer checks from a child process of its own, and waits for ever if that one is struck. */
+    /* LeakSanitizer checks from a child process of its own, and waits for ever if that one gets the signal. */
     setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
     model_write_many("model.safetensors", 4, 1 << 18);
     int64_t started_ns = clock_now_ns();
@@ -81,7 +81,7 @@ TEST_EACH(no_signal_leaves_a_hang_a_leftover_or_a_false_success, test_size(1, 10
         process job = start_job();
         usleep((useconds_t)(test_random(&seed) % span_us));
         scoped_fd victim = pick_victim(job.pid, &seed);
-        strike(victim, &seed);
+        send_random_signal(victim, &seed);
         process_finish(&job);
         ck_assert_msg(job.status != 0 || every_rank_finished(job.out), "seed %lu:\n%s%s", first_seed, job.out, job.err);
         process_reap_orphans(); /* a leftover would be waited for until the test times out */

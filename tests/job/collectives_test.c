@@ -11,7 +11,7 @@ TEST_EACH(every_rank_gets_the_reference_bits, 2)
     ck_assert_int_eq(text_count(job.out, "results: 0 ok"), ranks);
 }
 
-TEST_ONCE(a_program_with_no_launcher_meets_nobody)
+TEST_ONCE(a_program_with_no_launcher_has_no_rank_to_disagree_with)
 {
     process alone = process_run(ARGS(program, "disagree"));
     assert_status(alone, 0);

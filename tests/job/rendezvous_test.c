@@ -176,7 +176,7 @@ TEST_EACH_ONCE(the_timeout_is_for_the_whole_job, 2)
     assert_reported("timed_out", 124);
 }
 
-TEST_EACH_ONCE(a_torchrun_that_fails_ends_the_job_with_its_last_words, 2)
+TEST_EACH_ONCE(a_torchrun_that_fails_ends_the_job_and_its_stderr_is_quoted, 2)
 {
     fake_torchrun(test_format("%s printf '1\\n2\\n3\\nConnectionError: refused\\n' >&2; exit 1",
                               _i == 0 ? "" : "exec 3<&0; round 0 1 0 <&3 & read -r _ <go;"));

@@ -138,7 +138,7 @@ TEST(an_out_of_memory_kill_is_recognised)
 {
     if (!make_small_cgroup())
         test_skip("no memory cgroup can be made here");
-    process job = process_run_prepared(JOB(OBEY, ":devour=400"), enter_cgroup);
+    process job = process_run_prepared(JOB(OBEY, ":allocate=400"), enter_cgroup);
     process other = process_run_prepared(JOB(OBEY, test_format(":raise=%d", SIGKILL)), enter_cgroup);
     rmdir(cgroup);
     assert_status(job, 137);
@@ -239,7 +239,7 @@ static const char *report_text(const char *path, const char *key)
 /* Runs a shell's command before the program, as a wrapper script would. */
 #define AFTER(command) "sh", "-c", test_format("%s; exec \"$0\" \"$@\"", command)
 
-static const char *const tidyings[] = {
+static const char *const cleanups[] = {
     "rm -r out",
     "rm -r out; mkdir out",
     "mv out old; mkdir out",
@@ -247,10 +247,10 @@ static const char *const tidyings[] = {
     "seq 10000 >out/report.json",
 };
 
-TEST_EACH_ONCE(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF(tidyings))
+TEST_EACH_ONCE(the_report_is_at_its_path_whatever_the_job_did_to_the_folder, COUNT_OF(cleanups))
 {
     mkdir("out", 0777);
-    process job = process_run(JOB("--report", "out/report.json", AFTER(tidyings[_i]), OBEY));
+    process job = process_run(JOB("--report", "out/report.json", AFTER(cleanups[_i]), OBEY));
     assert_status(job, 0);
     ck_assert_str_eq(report_text("out/report.json", "outcome"), "\"succeeded\"");
     ck_assert_str_eq(report_text("out/report.json", "write_errors"), "[]");

@@ -29,7 +29,7 @@ void model_write(const char *path, const model_tensor *tensors, size_t count);
 #define WRITE_MODEL(path, ...)                                                                                         \
     model_write(path, (model_tensor[]){__VA_ARGS__}, sizeof((model_tensor[]){__VA_ARGS__}) / sizeof(model_tensor))
 
-/* Deals untied tensors in turn to FOLDER/shard-N.safetensors, and writes FOLDER/model.safetensors.index.json. */
+/* Writes untied tensors round-robin to FOLDER/shard-N.safetensors, and writes FOLDER/model.safetensors.index.json. */
 void model_write_shards(const char *folder, const model_tensor *tensors, size_t count, size_t shard_count);
 
 /* Writes `count` F32 tensors of `elements` each, named t0000000 and up. Every element of tensor i is i. */

@@ -37,7 +37,7 @@ typedef struct {
     int saved_fds[2];
 } rig;
 
-/* rig_open() is the other two. Between them, a test may change descriptors 1 and 2. */
+/* rig_open() calls the other two. A test that calls them itself may change descriptors 1 and 2 in between. */
 void rig_redirect(rig *self);
 void rig_start(rig *self);
 void rig_open(rig *self);

@@ -119,7 +119,7 @@ static void wait_for_a_late_rank_and_a_gone_one(void)
         wait_until_gone(0);
 }
 
-TEST_BOTH_SIZES(a_late_rank_does_not_delay_the_news_of_a_gone_one, wait_for_a_late_rank_and_a_gone_one)
+TEST_BOTH_SIZES(a_late_rank_does_not_delay_the_error_for_a_gone_one, wait_for_a_late_rank_and_a_gone_one)
 
 static void reduce_and_leave_at_once(void)
 {

@@ -101,7 +101,7 @@ TEST(last_lines_with_no_newline_are_neither_lost_nor_merged)
     rig_close(&job);
 }
 
-TEST(a_ranks_child_is_heard_until_the_attempt_ends)
+TEST(a_ranks_childs_output_is_shown_until_the_attempt_ends)
 {
     rig job = {.rank_count = 2};
     rig_open(&job);
@@ -115,7 +115,7 @@ TEST(a_ranks_child_is_heard_until_the_attempt_ends)
     rig_close(&job);
 }
 
-TEST(the_template_is_heard_across_attempts)
+TEST(the_templates_output_is_shown_across_attempts)
 {
     rig job = {.rank_count = 2, .settings.output.value = OUTPUT_TAGGED};
     rig_open(&job);

@@ -74,7 +74,7 @@ TEST_EACH(a_slow_reader_holds_the_ranks_back_and_misses_nothing, COUNT_OF(readab
     rig_close(&job);
 }
 
-TEST(so_does_a_pipe_that_cannot_be_opened_again)
+TEST(a_slow_reader_of_a_pipe_that_cannot_be_opened_again_misses_nothing)
 {
     rig job = {.rank_count = 2};
     rig_redirect(&job);

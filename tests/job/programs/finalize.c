@@ -8,7 +8,7 @@
 
 typedef rankrun_status (*job_call)(void);
 
-static rankrun_bundle *manifest;
+static rankrun_bundle *bundle_to_send;
 static sem_t started, frozen;
 static atomic_bool may_thaw;
 
@@ -29,7 +29,7 @@ static rankrun_status allreduce(void)
 
 static rankrun_status send_to_self(void)
 {
-    return rankrun_send(job, manifest, rank, RANKRUN_READONLY, FOREVER);
+    return rankrun_send(job, bundle_to_send, rank, RANKRUN_READONLY, FOREVER);
 }
 
 static rankrun_status receive_from_self(void)
@@ -112,12 +112,12 @@ static void finalize_during_every_call(long round)
 
 static void during_every_call(void)
 {
-    manifest = make_numbers(0, 1, RANKRUN_READONLY);
+    bundle_to_send = make_numbers(0, 1, RANKRUN_READONLY);
     for (long round = 0; round < scenario_number; round++) {
         finalize_during_every_call(round);
         OK(rankrun_init(&job));
     }
-    rankrun_bundle_release(manifest);
+    rankrun_bundle_release(bundle_to_send);
 }
 
 /* Rank 1 calls no collective, so only the finalisation can end rank 0's. */
@@ -128,9 +128,9 @@ static void while_a_collective_waits(void)
         FAILS(rankrun_recv(job, 0, FOREVER, &none), RANKRUN_E_PEER_GONE, "rank 0 is gone");
         return;
     }
-    manifest = make_numbers(0, 1, RANKRUN_READONLY);
+    bundle_to_send = make_numbers(0, 1, RANKRUN_READONLY);
     finalize_during_every_call(0);
-    rankrun_bundle_release(manifest);
+    rankrun_bundle_release(bundle_to_send);
 }
 
 static void *join_and_leave(void *unused)
@@ -139,7 +139,7 @@ static void *join_and_leave(void *unused)
         rankrun_job *own;
         rankrun_status status = rankrun_init(&own);
         if (status == RANKRUN_OK)
-            OK(rankrun_send(own, manifest, 0, RANKRUN_READONLY, FOREVER) ?: receive_from_self());
+            OK(rankrun_send(own, bundle_to_send, 0, RANKRUN_READONLY, FOREVER) ?: receive_from_self());
         else
             FAILS(status, RANKRUN_E_INVALID, "another thread was in rankrun_finalize()");
         rankrun_finalize(own);
@@ -150,12 +150,12 @@ static void *join_and_leave(void *unused)
 static void during_init(void)
 {
     pthread_t thread;
-    manifest = make_numbers(0, 1, RANKRUN_READONLY);
+    bundle_to_send = make_numbers(0, 1, RANKRUN_READONLY);
     rankrun_finalize(job);
     REQUIRE(pthread_create(&thread, NULL, join_and_leave, NULL) == 0);
     join_and_leave(NULL);
     REQUIRE(pthread_join(thread, NULL) == 0);
-    rankrun_bundle_release(manifest);
+    rankrun_bundle_release(bundle_to_send);
 }
 
 int main(int argc, char **argv)

@@ -27,9 +27,9 @@ static void empty_queue(int from)
 }
 
 /* Lets the test act, until it writes a byte or closes stdin. */
-static void pause_for_test(const char *news)
+static void pause_for_test(const char *message)
 {
-    printf("%s\n", news);
+    printf("%s\n", message);
     fflush(stdout);
     getchar();
 }
@@ -217,7 +217,7 @@ static void over_the_soft_limit(void)
         close(unread_fd);
 }
 
-/* Rank 0 holds the user at the cap until the test has heard of it. Rank 1 has bundles in the spool by then. */
+/* Rank 0 holds the user at the cap until the test has seen the warning. Rank 1 has bundles in the spool by then. */
 static void over_the_hard_limit(void)
 {
     if (rank == 2)

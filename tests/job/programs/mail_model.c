@@ -17,7 +17,7 @@ enum {
     PLACE_STRIDE = 600
 };
 
-/* A rank's hold on some memory. Holds that share it have the same index. */
+/* A bundle that a rank holds, in the model. Those that share memory have the same index. */
 typedef struct {
     rankrun_policy policy; /* 0: nothing is held */
     int memory;

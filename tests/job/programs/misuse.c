@@ -1,4 +1,4 @@
-/* A rank that calls the library wrongly, or in odd straits, and checks what it is told. */
+/* A rank that calls the library wrongly, or with little memory, and checks what it is told. */
 #include <signal.h>
 #include <sys/resource.h>
 

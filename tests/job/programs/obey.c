@@ -216,7 +216,7 @@ static void act_inheritance(const char *value)
     printf(".\n");
 }
 
-static void act_devour(const char *value)
+static void act_allocate(const char *value)
 {
     static char *volatile meal;
     for (int left = number_in(value); left > 0 && (meal = malloc(1 << 20)); left--)
@@ -243,7 +243,7 @@ static void obey(char *order)
         {"finalize", act_finalize},
         {"read", act_read},
         {"train", act_train},
-        {"devour", act_devour},
+        {"allocate", act_allocate},
         {"replace_model", act_replace_model},
         {"inheritance", act_inheritance},
     };

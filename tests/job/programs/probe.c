@@ -43,7 +43,7 @@ static int number_in(const char *text)
     return (int)strtol(text, NULL, 10);
 }
 
-/* Byte R from each end of a tensor belongs to rank R. */
+/* Rank R marks a tensor by writing byte R from each of its ends. */
 static void mark(const rankrun_tensor *tensor)
 {
     volatile unsigned char *bytes = tensor->data;

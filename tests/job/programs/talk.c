@@ -127,7 +127,7 @@ static void leave_straggler(const char *unused)
         pause();
 }
 
-static void meet(const char *unused)
+static void barrier(const char *unused)
 {
     (void)unused;
     rankrun_barrier(job);
@@ -154,7 +154,7 @@ static const struct {
     {"usr1", await_usr1},
     {"pid", print_pid},
     {"straggler", leave_straggler},
-    {"barrier", meet},
+    {"barrier", barrier},
     {"exit", quit},
 };
 
