@@ -268,7 +268,7 @@ void file_read(reader *self, const char *path)
     char *text = NULL;
     rankrun_status status = file.folder ? ini_text_load(&self->config->arena, path, &text) : error_no_memory();
     if (status == RANKRUN_OK)
-        status = ini_lines_parse(text, path, self->faults, entry_take, &file);
+        ini_lines_parse(text, path, self->faults, entry_take, &file);
     reader_check(self, NO_ORIGIN, status);
     tdestroy(file.uses, arena_node_keep);
     if (file.has_command && self->config->command.origin.kind == ORIGIN_FLAG)

@@ -1,31 +1,27 @@
-/* Feeds an INI file to inih, one clean line at a time.
+/* Splits the text of an INI file into section headers and keys.
  *
- * Left to itself, inih splits long lines, cuts section names short, takes indented keys for continuations, knows no
- * quotes and hides empty sections. So the feeder deals with headers, comments and continuations, and holds each value
- * back: inih sees no more of a line than the start of its key and the separator, and behaves the same however it was
- * built. */
+ * inih parses the "key = value" lines. The rest is done here, because inih would misread valid configs:
+ * - comments: it knows neither quotes nor a "#" after a value;
+ * - continuation: it joins lines by their indentation, not at a backslash;
+ * - headers: it cuts a name at 49 bytes, ignores text after the "]", and never reports an empty section;
+ * - a key's line that is over INI_MAX_LINE or has a ";" in it, both of which it would cut short.
+ * Only Debian's build has run-time options, and they cover only the last case. */
 #include "config/ini_lines.h"
 
 #include <ctype.h>
 #include <ini.h>
 #include <string.h>
 
-#include "base/size.h"
 #include "config/words.h"
 
 typedef struct {
     char *rest; /* the lines not yet read, or NULL */
     int lines_read;
-    ini_entry entry;
-    char *pending; /* the line that inih was given, until it finds a key there */
-    faults *found;
-    void (*take)(void *context, const ini_entry *entry);
-    void *context;
-} feeder;
+} line_source;
 
-/* Carried from a line to its continuation. */
+/* The quote that is open, which may close on a continuation line. */
 typedef struct {
-    char mark; /* the quote that is open, or 0 */
+    char mark; /* the quote character, or 0 if none is open */
     bool has_escapes;
 } quoting;
 
@@ -37,7 +33,7 @@ static bool ends_in_backslash(const char *line)
     return count % 2 == 1;
 }
 
-/* An apostrophe within a word opens nothing, nor does a quote that can never close. */
+/* An apostrophe within a word is plain text, and so is a quote that has no closing one. */
 static bool quote_opens(const char *line, const char *at)
 {
     if ((*at != '"' && *at != '\'') || (*at == '\'' && at > line && isalnum((unsigned char)at[-1])))
@@ -45,7 +41,7 @@ static bool quote_opens(const char *line, const char *at)
     return strchr(at + 1, *at) || ends_in_backslash(at);
 }
 
-/* The line is trimmed. A comment starts with ";" or "#", at its start or after a blank, outside quotes. */
+/* Removes the comment from a trimmed line. It starts with ";" or "#", first or after a blank, and outside quotes. */
 static void comment_cut(char *line, quoting *quote)
 {
     bool after_blank = true;
@@ -67,11 +63,9 @@ static void comment_cut(char *line, quoting *quote)
 }
 
 /* The next line, joined in place with those that continue it, trimmed and without comments. */
-static char *line_take(feeder *self)
+static char *line_take(line_source *self)
 {
     char *start = self->rest, *end = start;
-    self->entry.origin.line = self->lines_read + 1;
-    self->entry.indented = words_blank_bytes(start) > 0;
     quoting quote = {0};
     for (bool continues = true; continues && self->rest;) {
         char *raw = strsep(&self->rest, "\n");
@@ -82,7 +76,7 @@ static char *line_take(feeder *self)
         bool had_backslash = ends_in_backslash(line);
         comment_cut(line, &quote);
         line = words_trim(line);
-        /* One of a command's lines may be commented out, backslash and all. */
+        /* A continuation line that is commented out does not end the value, if it still ends in a backslash. */
         continues = *line ? ends_in_backslash(line) : is_continuation && had_backslash;
         size_t length = strlen(line) - (*line && continues ? 1 : 0);
         if (wants_space)
@@ -93,85 +87,78 @@ static char *line_take(feeder *self)
     return words_trim(start);
 }
 
-static void header_take(feeder *self, char *line)
+/* Leaves the entry's name NULL if the header is malformed. */
+static void header_parse(char *line, ini_entry *entry, faults *found)
 {
     char *closing = strchr(line, ']');
     const char *after = closing ? words_trim(closing + 1) : "";
-    self->entry.name = self->entry.value = NULL;
     if (!closing) {
-        faults_add(self->found, self->entry.origin, "the section %s lacks its closing \"]\"", text_quote(line).text);
+        faults_add(found, entry->origin, "the section %s lacks its closing \"]\"", text_quote(line).text);
     } else if (*after && *after != ';' && *after != '#') {
-        faults_add(self->found, self->entry.origin, "%s follows the section's name; give it a line of its own",
+        faults_add(found, entry->origin, "%s follows the section's name; give it a line of its own",
                    text_quote(after).text);
     } else {
         *closing = '\0';
-        self->entry.name = words_trim(line + 1);
+        entry->name = words_trim(line + 1);
     }
-    self->take(self->context, &self->entry);
 }
 
-static void pending_report(feeder *self)
-{
-    phrase line = text_quote(self->pending);
-    if (strpbrk(self->pending, "=:"))
-        faults_add(self->found, self->entry.origin, "the line %s has no key before its value", line.text);
-    else if (self->entry.indented)
-        faults_add(self->found, self->entry.origin,
-                   "the indented line %s is no key or section; to continue a value, end the line before with \\",
-                   line.text);
-    else
-        faults_add(self->found, self->entry.origin, "cannot read %s; write \"key = value\", \"[section]\" or a comment",
-                   line.text);
-    self->pending = NULL;
-}
-
-static char *feed(char *buffer, int capacity_bytes, void *stream)
-{
-    feeder *self = stream;
-    if (self->pending)
-        pending_report(self);
-    while (self->rest && !self->pending) {
-        char *line = line_take(self);
-        if (*line == '[')
-            header_take(self, line);
-        else if (*line)
-            self->pending = line;
-    }
-    if (!self->pending)
-        return NULL;
-    size_t key_bytes = strcspn(self->pending, "=:");
-    int shown_bytes = (int)size_min(key_bytes, (uint64_t)capacity_bytes / 2);
-    snprintf(buffer, (size_t)capacity_bytes, "%.*s%.1s\n", shown_bytes, self->pending, self->pending + key_bytes);
-    return buffer;
-}
-
-static int key_found(void *user, const char *section, const char *name, const char *value)
+/* inih's handler. Its strings last only for the call, so they are stored over the line, at the entry's name. */
+static int key_store(void *user, const char *section, const char *name, const char *value)
 {
     (void)section;
-    feeder *self = user;
-    char *separator = strpbrk(self->pending, "=:");
-    if (!value || !separator || *name == '\0')
+    ini_entry *entry = user;
+    if (*name == '\0')
         return 0;
-    self->entry.value = words_trim(separator + 1);
-    *separator = '\0';
-    self->entry.name = words_trim(self->pending);
-    self->pending = NULL;
-    self->take(self->context, &self->entry);
+    entry->value = stpcpy(entry->name, name) + 1;
+    stpcpy(entry->value, value);
     return 1;
 }
 
-rankrun_status ini_lines_parse(char *text, const char *file_name, faults *found,
-                               void (*take)(void *context, const ini_entry *entry), void *context)
+static bool key_parse(char *line, ini_entry *entry)
 {
-    feeder self = {.rest = text,
-                   .entry.origin = {.kind = ORIGIN_FILE, .name = file_name},
-                   .found = found,
-                   .take = take,
-                   .context = context};
-    /* A build of inih may stop at a line that it cannot read. Then it starts again from the next. */
-    do {
-        if (ini_parse_stream(feed, &self, key_found, &self) < 0)
-            return error_no_memory();
-    } while (self.rest || self.pending);
-    return RANKRUN_OK;
+    entry->name = line;
+    if (strlen(line) + sizeof "\r\n" <= INI_MAX_LINE && !strchr(line, ';')) {
+        ini_parse_string(line, key_store, entry);
+    } else if (strcspn(line, "=:") > 0) {
+        entry->value = line;
+        strsep(&entry->value, "=:");
+    }
+    if (!entry->value)
+        return false;
+    entry->name = words_trim(entry->name); /* inih trims only ASCII blanks */
+    entry->value = words_trim(entry->value);
+    return true;
+}
+
+static void malformed_line_report(const char *line, const ini_entry *entry, faults *found)
+{
+    phrase quoted = text_quote(line);
+    if (strpbrk(line, "=:"))
+        faults_add(found, entry->origin, "the line %s has no key before its value", quoted.text);
+    else if (entry->indented)
+        faults_add(found, entry->origin,
+                   "the indented line %s is no key or section; to continue a value, end the line before with \\",
+                   quoted.text);
+    else
+        faults_add(found, entry->origin, "cannot read %s; write \"key = value\", \"[section]\" or a comment",
+                   quoted.text);
+}
+
+void ini_lines_parse(char *text, const char *file_name, faults *found,
+                     void (*take)(void *context, const ini_entry *entry), void *context)
+{
+    for (line_source source = {.rest = text}; source.rest;) {
+        ini_entry entry = {.origin = {ORIGIN_FILE, source.lines_read + 1, file_name},
+                           .indented = words_blank_bytes(source.rest) > 0};
+        char *line = line_take(&source);
+        if (*line == '[') {
+            header_parse(line, &entry, found);
+            take(context, &entry);
+        } else if (key_parse(line, &entry)) {
+            take(context, &entry);
+        } else if (*line) {
+            malformed_line_report(line, &entry, found);
+        }
+    }
 }

@@ -144,6 +144,15 @@ TEST(lines_and_section_names_may_have_any_length)
     ck_assert_uint_eq(strlen(settings.rank_settings[1].name), 901);
 }
 
+TEST(lines_around_the_length_that_inih_can_hold_are_read_whole)
+{
+    for (int length = 185; length < 215; length++) {
+        read_sound_file(test_format("[env]\nA = %0*d\nB = 2\n", length, 1));
+        ck_assert_uint_eq(settings.env_count, 2);
+        ck_assert_str_eq(settings.env[0].value, test_format("%0*d", length, 1));
+    }
+}
+
 TEST(paths_start_from_the_file_but_hub_names_and_the_command_do_not)
 {
     test_write_file("sub/a.ini", "[job]\ncommand = ./train\nlog_dir = logs\n[model]\npath = ../m\n");
