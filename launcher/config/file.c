@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/scoped.h"
+#include "config/environment.h"
 #include "config/ini_lines.h"
 #include "config/ini_text.h"
 #include "config/reader.h"
-#include "config/values.h"
 #include "config/words.h"
 
 typedef struct {
@@ -142,7 +142,7 @@ static const setting *key_of_flag(const char *name)
 
 static bool looks_like_variable(const char *key)
 {
-    return key[strspn(key, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")] == '\0' ||
+    return key[environment_name_bytes(key)] == '\0' ||
            strncasecmp(key, "env.", strlen("env.")) == 0;
 }
 

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "config/reader.h"
-#include "config/values.h"
 #include "config/words.h"
 
 /* The words that are left. */
@@ -10,34 +9,6 @@ typedef struct {
     char **next;
     char **end;
 } arguments;
-
-static bool prints_text(config_action action)
-{
-    return action == ACTION_HELP || action == ACTION_VERSION;
-}
-
-static rankrun_status action_read(const assignment *given, void *field)
-{
-    (void)field;
-    config_action *action = &given->config->action, wanted = (config_action)given->setting->constant;
-    if (prints_text(*action))
-        return RANKRUN_OK;
-    if (*action != ACTION_RUN && *action != wanted && !prints_text(wanted))
-        return error_set(RANKRUN_E_INVALID, "give only one of --check, --dry-run, --print-config, --init and --doctor");
-    *action = wanted;
-    return RANKRUN_OK;
-}
-
-const value_type type_action = {.read = action_read};
-
-static rankrun_status verbosity_read(const assignment *given, void *field)
-{
-    (void)field;
-    given->config->verbosity = given->setting->constant;
-    return RANKRUN_OK;
-}
-
-const value_type type_verbosity = {.read = verbosity_read};
 
 /* The flag's own origin: in full, since a short or shortened one says less. Each --policy and --tie has its value. */
 static const char *origin_name(reader *self, const setting *flag, const char *value)

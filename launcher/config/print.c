@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "config/precedence.h"
-#include "config/values.h"
+#include "config/settings.h"
 #include "config/words.h"
 
 /* The printed file may be saved anywhere, so its paths are absolute. */

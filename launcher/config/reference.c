@@ -5,7 +5,6 @@
 
 #include "base/scoped.h"
 #include "config/help.h"
-#include "config/values.h"
 
 static const struct {
     const char *header;

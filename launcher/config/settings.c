@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/scoped.h"
-#include "config/values.h"
 #include "config/words.h"
 #include "io/say.h"
 
@@ -251,15 +250,6 @@ const char *setting_group_title(setting_group group)
         [GROUP_REFUSED] = "Refused",
     };
     return titles[group];
-}
-
-const char *keyword_name(const keyword *keywords, int value)
-{
-    for (; keywords && keywords->word; keywords++) {
-        if (keywords->value == value)
-            return keywords->word;
-    }
-    return NULL;
 }
 
 const char *start_method_name(start_method method)

@@ -20,6 +20,15 @@ static const keyword *keyword_find(const keyword *keywords, const char *text)
     return NULL;
 }
 
+const char *keyword_name(const keyword *keywords, int value)
+{
+    for (; keywords && keywords->word; keywords++) {
+        if (keywords->value == value)
+            return keywords->word;
+    }
+    return NULL;
+}
+
 phrase value_advice(const char *text, const char *first, const keyword *keywords)
 {
     spelling search = {.word = text};
@@ -357,3 +366,31 @@ static void set_print(const setting *self, const void *field, FILE *out)
 }
 
 const value_type type_rank_set = {.read = set_read, .print = set_print, .empty_is_unset = true};
+
+static bool prints_text(config_action action)
+{
+    return action == ACTION_HELP || action == ACTION_VERSION;
+}
+
+static rankrun_status action_read(const assignment *given, void *field)
+{
+    (void)field;
+    config_action *action = &given->config->action, wanted = (config_action)given->setting->constant;
+    if (prints_text(*action))
+        return RANKRUN_OK;
+    if (*action != ACTION_RUN && *action != wanted && !prints_text(wanted))
+        return error_set(RANKRUN_E_INVALID, "give only one of --check, --dry-run, --print-config, --init and --doctor");
+    *action = wanted;
+    return RANKRUN_OK;
+}
+
+const value_type type_action = {.read = action_read};
+
+static rankrun_status verbosity_read(const assignment *given, void *field)
+{
+    (void)field;
+    given->config->verbosity = given->setting->constant;
+    return RANKRUN_OK;
+}
+
+const value_type type_verbosity = {.read = verbosity_read};

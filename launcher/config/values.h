@@ -1,11 +1,78 @@
-/* The types of value that a setting can have. */
+/* What describes a setting, and the types of value that one can have. The table of settings is in settings.c. */
 #pragma once
 
-#include "config/settings.h"
+#include "config/config.h"
 
-/* In values.c: those that fill one field of the config. */
+typedef struct setting setting;
+
+/* One value that the user gave. */
+typedef struct {
+    config *config;
+    const setting *setting;
+    origin origin;
+    char *text;          /* in the config's arena; reading may cut it up */
+    rank_selector ranks; /* of the section that it is in */
+    const char *folder;  /* ends in "/", or is empty: what a relative path starts from */
+    const char *home;    /* NULL if unknown */
+} assignment;
+
+typedef struct {
+    /* `field` starts with an origin, which the caller sets. A type that adds to one of the config's lists has none. */
+    rankrun_status (*read)(const assignment *given, void *field);
+    /* NULL for a type that has no field. */
+    void (*print)(const setting *self, const void *field, FILE *out);
+    bool repeatable;
+    bool keeps_quotes;   /* it deals with the file's quotes itself */
+    bool empty_is_unset; /* else an empty value is a fault */
+} value_type;
+
+/* Lists of these end with a NULL word. */
+typedef struct {
+    const char *word;
+    int value;
+} keyword;
+
+/* Where a setting may be given. */
+enum {
+    AS_FLAG = 1 << 0,
+    AS_TORCHRUN = 1 << 1, /* as torchrun takes it: its flag may be cut short, and it has a PET_ variable */
+    IN_JOB = 1 << 2,
+    IN_MODEL = 1 << 3,
+    IN_RANK = 1 << 4,
+    IN_FILE = IN_JOB | IN_MODEL | IN_RANK
+};
+
+typedef enum {
+    GROUP_GENERAL,
+    GROUP_JOB,
+    GROUP_MODEL,
+    GROUP_RANK,
+    GROUP_TORCHRUN,
+    GROUP_IGNORED,
+    GROUP_REFUSED,
+    GROUP_COUNT
+} setting_group;
+
+struct setting {
+    const char *name; /* its key, and its flag with "-" for "_" */
+    const char *flag; /* only if that is another word */
+    const value_type *type;
+    size_t offset;           /* of its field in a config, or 0 */
+    const keyword *keywords; /* the words that a number may be instead */
+    const char *argument;    /* what stands for the value in the help; NULL for a flag that takes none */
+    const char *fallback;    /* the default, as a user would write it */
+    const char *example;     /* for the starter config */
+    const char *help;        /* for one that is refused, what to do instead */
+    setting_group group;
+    unsigned places;
+    int least, most; /* the range of a number; `most` is 0 if only keywords will do */
+    int constant;    /* the action, verbosity or policy that it stands for */
+    char letter;
+};
+
+/* In values.c: the general types. */
 extern const value_type type_number, type_switch, type_duration, type_text, type_path, type_command, type_modules,
-    type_device, type_rank_set;
+    type_device, type_rank_set, type_action, type_verbosity;
 
 /* In values_torchrun.c: the forms that only torchrun's settings have. */
 extern const value_type type_nodes, type_endpoint, type_signals, type_streams, type_line_prefix, type_ignored,
@@ -15,8 +82,8 @@ extern const value_type type_nodes, type_endpoint, type_signals, type_streams, t
 extern const value_type type_policy, type_patterns, type_policy_flag, type_tie, type_rank_device, type_rank_cpus,
     type_rank_numa_node;
 
-/* In flags.c: those that choose what the launcher does. */
-extern const value_type type_action, type_verbosity;
+/* The word that stands for `value`, or NULL. */
+const char *keyword_name(const keyword *keywords, int value);
 
 /* `; did you mean "clone"?`, or else "; use cow, clone, readonly or shared" with `first` ahead of those. */
 phrase value_advice(const char *text, const char *first, const keyword *keywords);

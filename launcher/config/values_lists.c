@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/tensor.h"
+#include "base/rules.h"
 #include "config/values.h"
 #include "config/words.h"
 
@@ -66,6 +66,12 @@ static rankrun_status patterns_read(const assignment *given, void *field)
 
 const value_type type_patterns = {.read = patterns_read, .repeatable = true, .keeps_quotes = true};
 
+/* Whether text that stands where a policy should is a tensor's dotted name or a pattern, not a misspelt policy. */
+static bool looks_like_pattern(const char *text)
+{
+    return strchr(text, '.') || text[rules_literal_bytes(text)] != '\0';
+}
+
 /* [RANKS:][PATTERN=]POLICY. A pattern may itself have ":" and "=" in it. */
 static rankrun_status policy_flag_read(const assignment *given, void *field)
 {
@@ -82,7 +88,7 @@ static rankrun_status policy_flag_read(const assignment *given, void *field)
         rest = colon + 1;
     }
     char *equals = strrchr(rest, '=');
-    if (!equals && strpbrk(rest, ":*."))
+    if (!equals && (strchr(rest, ':') || looks_like_pattern(rest)))
         return error_set(RANKRUN_E_INVALID, "cannot read %s; write %s, such as clone, 0:shared or '1-3:ln_f.*=cow'",
                          text_quote(rest).text, given->setting->argument);
     if (equals) {
@@ -92,7 +98,7 @@ static rankrun_status policy_flag_read(const assignment *given, void *field)
     }
     rest = words_trim(rest);
     rankrun_policy named;
-    if (rule.pattern && policy_parse(rule.pattern, &named) && strpbrk(rest, "*.")) /* in the file's order */
+    if (rule.pattern && policy_parse(rule.pattern, &named) && looks_like_pattern(rest))
         return error_set(RANKRUN_E_INVALID, "in this flag the policy comes last; write 'PATTERN=%s'", rule.pattern);
     return policy_add(given, rest, rule);
 }

@@ -60,17 +60,6 @@ static bool may_use(const char *root, uint64_t render_minor)
     return access(kernel_path_format("%s/dev/dri/renderD%d", root, (int)render_minor).text, R_OK | W_OK) == 0;
 }
 
-/* Unlike environment_get(), it tells an empty variable, which hides every GPU, from none. */
-static const char *list_variable(char *const *envp, const char *name)
-{
-    size_t length = strlen(name);
-    for (; envp && *envp; envp++) {
-        if (strncmp(*envp, name, length) == 0 && (*envp)[length] == '=')
-            return *envp + length + 1;
-    }
-    return NULL;
-}
-
 /* The graphics in Ryzen processors that torch's ROCm builds leave out. MI300A and Ryzen AI are used as GPUs. */
 static bool is_amd_graphics(uint64_t gfx_version)
 {
@@ -98,9 +87,10 @@ gpu_tally other_gpus_count_amd(const char *root, char *const *envp)
         if (simd_count > 0 && may_use(root, render_minor))
             device_add(&found, is_amd_graphics(gfx_version));
     }
-    const char *for_hip = list_variable(envp, "HIP_VISIBLE_DEVICES");
-    found = devices_select(found, list_variable(envp, "ROCR_VISIBLE_DEVICES"));
-    return devices_count(devices_select(found, for_hip ? for_hip : list_variable(envp, "CUDA_VISIBLE_DEVICES")));
+    /* Here an empty variable differs from an unset one: it hides every GPU. */
+    const char *for_hip = environment_find(envp, "HIP_VISIBLE_DEVICES");
+    found = devices_select(found, environment_find(envp, "ROCR_VISIBLE_DEVICES"));
+    return devices_count(devices_select(found, for_hip ? for_hip : environment_find(envp, "CUDA_VISIBLE_DEVICES")));
 }
 
 static size_t count_matches(kernel_path pattern)
