@@ -4,22 +4,8 @@
 #include <string.h>
 
 #include "memory/host.h"
+#include "memory/numa_policy.h"
 #include "placement/binding.h"
-
-/* Returns errno, or 0. A kernel without NUMA has one node, so there the memory is already where it should be. */
-static int set_policy(int mode, const id_mask *nodes)
-{
-    /* The kernel reads one bit fewer than it is told. */
-    return set_mempolicy(mode, nodes->words, MASK_BITS + 1) == 0 || errno == ENOSYS ? 0 : errno;
-}
-
-/* Preferred, not bound: a full node then spills over, where a bound rank would be killed. */
-static int prefer_node(int node)
-{
-    id_mask nodes = {0};
-    mask_add(&nodes, node);
-    return set_policy(MPOL_PREFERRED, &nodes);
-}
 
 binding_refusal binding_apply_cpus(const binding *self, pid_t pid)
 {
@@ -32,8 +18,7 @@ binding_refusal binding_apply_cpus(const binding *self, pid_t pid)
 binding_refusal binding_apply(const binding *self)
 {
     binding_refusal refusal = binding_apply_cpus(self, 0);
-    if (self->node >= 0)
-        refusal.memory_errno = prefer_node(self->node);
+    refusal.memory_errno = numa_policy_prefer(self->node);
     return refusal;
 }
 
@@ -52,8 +37,8 @@ phrase binding_refusal_text(binding_refusal refusal)
     return warning;
 }
 
-/* MPOL_INTERLEAVE alone is not enough. It goes by the page's index, so the first small page of every huge page would
- * be on the same node, and MADV_COLLAPSE builds the huge page where that one is. So those are placed here. */
+/* MADV_COLLAPSE builds a huge page on the node of its first small page, and MPOL_INTERLEAVE, which goes by page index,
+ * would put all those first pages on one node. So they are touched beforehand, on each node in turn. */
 binding_refusal binding_interleave(void *base, uint64_t size_bytes, const id_mask *nodes)
 {
     binding_refusal refusal = {0};
@@ -61,13 +46,13 @@ binding_refusal binding_interleave(void *base, uint64_t size_bytes, const id_mas
     int node = -1;
     for (uint64_t turn = 0; node_count > 1 && turn < node_count; turn++) {
         node = mask_next(nodes, node + 1);
-        refusal.memory_errno = prefer_node(node);
+        refusal.memory_errno = numa_policy_prefer(node);
         if (refusal.memory_errno != 0)
             return refusal;
         for (uint64_t at = turn * HUGE_PAGE_BYTES; at < size_bytes; at += node_count * HUGE_PAGE_BYTES)
             ((volatile char *)base)[at] = 0;
     }
-    if (node_count > 0)
-        refusal.memory_errno = set_policy(MPOL_INTERLEAVE, nodes);
+    if (node_count > 0 && set_mempolicy(MPOL_INTERLEAVE, nodes->words, MASK_BITS + 1) < 0 && errno != ENOSYS)
+        refusal.memory_errno = errno;
     return refusal;
 }

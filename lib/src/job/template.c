@@ -7,12 +7,10 @@
 #include "job/template.h"
 
 #include <fcntl.h>
-#include <linux/mempolicy.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/argument.h"
@@ -23,10 +21,7 @@
 #include "cuda/cuda.h"
 #include "ipc/message.h"
 #include "job/forked_ranks.h"
-
-enum {
-    MAX_NUMA_NODES = 1024
-};
+#include "memory/numa_policy.h"
 
 typedef struct {
     int socket_fd;
@@ -110,17 +105,6 @@ static void apply_thread_count(long inherited_count)
         openmp_set_thread_count((int)count);
 }
 
-/* A kernel without NUMA has one node, so there the memory is already where it should be. */
-static void prefer_node(int control_fd, int node)
-{
-    unsigned long nodes[MAX_NUMA_NODES / (8 * sizeof(unsigned long))] = {0};
-    if (node < 0 || node >= MAX_NUMA_NODES)
-        return;
-    nodes[(size_t)node / (8 * sizeof *nodes)] = 1UL << (size_t)node % (8 * sizeof *nodes);
-    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1) < 0 && errno != ENOSYS)
-        tell_errno(control_fd, MESSAGE_UNBOUND);
-}
-
 static void become_rank(template_state *self, message *request)
 {
     launcher_link link;
@@ -137,7 +121,9 @@ static void become_rank(template_state *self, message *request)
     if (size != sizeof go || go.kind != MESSAGE_GO)
         _exit(EXIT_LAUNCHER_FAILED);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    prefer_node(link.socket_fd, go.value);
+    errno = numa_policy_prefer(go.value);
+    if (errno != 0)
+        tell_errno(link.socket_fd, MESSAGE_UNBOUND);
     openmp_forget_workers();
     apply_thread_count(inherited_thread_count);
     sigaction(SIGCHLD, &self->on_child, NULL);
