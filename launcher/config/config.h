@@ -11,7 +11,7 @@
 
 #include "base/arena.h"
 #include "config/faults.h"
-#include "config/rank_set.h"
+#include "config/range_set.h"
 #include "rankrun.h"
 
 enum {
@@ -115,27 +115,27 @@ typedef struct {
 
 typedef struct {
     origin origin;
-    rank_set set; /* empty if not given */
-} rank_set_setting;
+    range_set set; /* empty if not given */
+} range_set_setting;
 
 /* Which local ranks have each of their streams chosen. */
 typedef struct {
     origin origin;
     const char *text; /* "3" or "0:1,1:2"; NULL if not given */
-    rank_set stdout_ranks;
-    rank_set stderr_ranks;
+    range_set stdout_ranks;
+    range_set stderr_ranks;
 } streams_setting;
 
 /* The ranks that a [rank ...] or [local_rank ...] section, or the RANKS of a --policy, names. */
 typedef struct {
     origin origin; /* of the section's header, or the flag */
-    rank_set set;  /* empty: no ranks were named, so it applies to all */
+    range_set set; /* empty: no ranks were named, so it applies to all */
     bool local;
 } rank_selector;
 
 static inline bool rank_selector_matches(const rank_selector *ranks, int rank, int local_rank)
 {
-    return ranks->set.count == 0 || rank_set_contains(&ranks->set, ranks->local ? local_rank : rank);
+    return ranks->set.count == 0 || range_set_contains(&ranks->set, ranks->local ? local_rank : rank);
 }
 
 typedef struct {
@@ -171,7 +171,7 @@ typedef struct {
     rank_selector ranks;
     rank_setting_kind kind;
     int number;        /* RANK_DEVICE, RANK_NUMA_NODE */
-    rank_set cpus;     /* RANK_CPUS */
+    range_set cpus;    /* RANK_CPUS */
     const char *name;  /* RANK_ENV */
     const char *value; /* RANK_ENV */
 } rank_setting;
@@ -217,7 +217,7 @@ typedef struct config {
     streams_setting redirects;
     streams_setting tee;
     text_setting log_line_prefix_template; /* as typed, with its macros; one line */
-    rank_set_setting local_ranks_filter;
+    range_set_setting local_ranks_filter;
 
     /* [model] */
     text_setting model; /* a path that is good from the caller's directory, or "hf:org/name" */

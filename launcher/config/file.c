@@ -142,8 +142,7 @@ static const setting *key_of_flag(const char *name)
 
 static bool looks_like_variable(const char *key)
 {
-    return key[environment_name_bytes(key)] == '\0' ||
-           strncasecmp(key, "env.", strlen("env.")) == 0;
+    return key[environment_name_bytes(key)] == '\0' || strncasecmp(key, "env.", strlen("env.")) == 0;
 }
 
 static rankrun_status key_unknown(const file_reader *self, const ini_entry *entry)

@@ -50,7 +50,7 @@ static void header_print(const rank_selector *ranks, FILE *out)
     fputs(ranks->local ? "\n[local_rank " : "\n[rank ", out);
     if (ranks->set.count == 0)
         fputs("0-", out);
-    rank_set_print(&ranks->set, out);
+    range_set_print(&ranks->set, out);
     fputs("]\n", out);
 }
 
@@ -132,7 +132,7 @@ static void rank_setting_print(const rank_setting *each, FILE *out)
         break;
     case RANK_CPUS:
         fputs("cpus = ", out);
-        rank_set_print(&each->cpus, out);
+        range_set_print(&each->cpus, out);
         break;
     case RANK_NUMA_NODE:
         fprintf(out, "numa_node = %d", each->number);

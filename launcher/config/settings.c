@@ -180,7 +180,7 @@ static const setting settings[] = {
      .argument = "TEXT",
      .help = "what goes before each line of a --tee stream; may hold ${role_name}, ${local_rank}, ${rank} and "
              "${hostname}"},
-    {ROW(TORCHRUN, "local_ranks_filter", TORCHRUN_JOB, type_rank_set), FIELD(local_ranks_filter), .argument = "RANKS",
+    {ROW(TORCHRUN, "local_ranks_filter", TORCHRUN_JOB, type_range_set), FIELD(local_ranks_filter), .argument = "RANKS",
      .help = "show only these local ranks on the console"},
     {ROW(TORCHRUN, "numa_binding", TORCHRUN, type_number), FIELD(bind), .argument = "MODE", .keywords = numa_bindings,
      .help = "node is --bind numa, and exclusive is --bind cores; other modes are refused"},

@@ -341,31 +341,18 @@ static void device_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_device = {.read = device_read, .print = device_print};
 
-rankrun_status value_read_rank_set(config *owner, const char *text, rank_set *set)
-{
-    rank_set parsed;
-    rankrun_status status = rank_set_parse(text, &parsed);
-    if (status != RANKRUN_OK)
-        return status;
-    rank_range *ranges = (rank_range *)arena_copy(&owner->arena, parsed.ranges, parsed.count * sizeof *ranges);
-    if (ranges)
-        *set = (rank_set){ranges, parsed.count, parsed.highest_named};
-    rank_set_free(&parsed);
-    return ranges ? RANKRUN_OK : error_no_memory();
-}
-
 static rankrun_status set_read(const assignment *given, void *field)
 {
-    return value_read_rank_set(given->config, given->text, &((rank_set_setting *)field)->set);
+    return range_set_parse(&given->config->arena, given->text, &((range_set_setting *)field)->set);
 }
 
 static void set_print(const setting *self, const void *field, FILE *out)
 {
     (void)self;
-    rank_set_print(&((const rank_set_setting *)field)->set, out);
+    range_set_print(&((const range_set_setting *)field)->set, out);
 }
 
-const value_type type_rank_set = {.read = set_read, .print = set_print, .empty_is_unset = true};
+const value_type type_range_set = {.read = set_read, .print = set_print, .empty_is_unset = true};
 
 static bool prints_text(config_action action)
 {

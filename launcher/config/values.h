@@ -72,7 +72,7 @@ struct setting {
 
 /* In values.c: the general types. */
 extern const value_type type_number, type_switch, type_duration, type_text, type_path, type_command, type_modules,
-    type_device, type_rank_set, type_action, type_verbosity;
+    type_device, type_range_set, type_action, type_verbosity;
 
 /* In values_torchrun.c: the forms that only torchrun's settings have. */
 extern const value_type type_nodes, type_endpoint, type_signals, type_streams, type_line_prefix, type_ignored,
@@ -101,9 +101,6 @@ bool value_is_relative_path(const setting *self, const char *path);
 extern const keyword value_devices[];
 rankrun_status value_read_device(const char *text, int *device);
 void value_print_device(int device, FILE *out);
-
-/* The set's memory is the config's. */
-rankrun_status value_read_rank_set(config *owner, const char *text, rank_set *set);
 
 /* Reads the ranks that a section or a flag names, and adds them to the config's selectors. */
 rankrun_status value_read_selector(config *owner, const char *text, rank_selector *ranks);

@@ -8,7 +8,7 @@
 
 rankrun_status value_read_selector(config *owner, const char *text, rank_selector *ranks)
 {
-    rankrun_status status = value_read_rank_set(owner, text, &ranks->set);
+    rankrun_status status = range_set_parse(&owner->arena, text, &ranks->set);
     if (status != RANKRUN_OK)
         return status;
     rank_selector *selectors = arena_grow(&owner->arena, owner->selectors, owner->selector_count, sizeof *selectors);
@@ -157,7 +157,7 @@ static rankrun_status rank_cpus_read(const assignment *given, void *field)
 {
     (void)field;
     rank_setting added = {.kind = RANK_CPUS};
-    rankrun_status status = value_read_rank_set(given->config, given->text, &added.cpus);
+    rankrun_status status = range_set_parse(&given->config->arena, given->text, &added.cpus);
     return status != RANKRUN_OK ? status : rank_setting_add(given, added);
 }
 

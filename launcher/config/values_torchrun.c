@@ -148,23 +148,17 @@ static bool streams_parse(const char *text, uint8_t chosen[CONFIG_MAX_RANKS])
     }
 }
 
-static bool streams_collect(arena *memory, const uint8_t chosen[CONFIG_MAX_RANKS], int stream, rank_set *set)
+static bool streams_collect(arena *memory, const uint8_t chosen[CONFIG_MAX_RANKS], int stream, range_set *set)
 {
-    *set = (rank_set){0};
+    *set = (range_set){.ranges = arena_allocate(memory, CONFIG_MAX_RANKS / 2 * sizeof *set->ranges)};
+    if (!set->ranges)
+        return false;
     for (int rank = 0; rank < CONFIG_MAX_RANKS; rank++) {
-        if (!(chosen[rank] & stream))
-            continue;
-        if (set->count == 0 || set->ranges[set->count - 1].last != rank - 1) {
-            rank_range *ranges = arena_grow(memory, set->ranges, set->count, sizeof *ranges);
-            if (!ranges)
-                return false;
-            ranges[set->count++].first = rank;
-            set->ranges = ranges;
-        }
-        rank_range *range = &set->ranges[set->count - 1];
-        range->last = rank == CONFIG_MAX_RANKS - 1 ? RANK_SET_OPEN : rank;
-        set->highest_named = range->last == RANK_SET_OPEN ? range->first : rank;
+        if (chosen[rank] & stream)
+            range_set_append(set, rank);
     }
+    if (set->highest_named == CONFIG_MAX_RANKS - 1)
+        set->ranges[set->count - 1].last = RANGE_OPEN;
     return true;
 }
 

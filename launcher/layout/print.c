@@ -57,9 +57,9 @@ static bool rows_are_equal(const layout *self, int a, int b)
 
 static void print_rank_row(const layout *self, int first, int last, FILE *out)
 {
-    rank_range range = {self->plan->first_rank + first, self->plan->first_rank + last};
+    id_range range = {self->plan->first_rank + first, self->plan->first_rank + last};
     const plan_class *holder = plan_class_of(self->plan, first);
-    fprintf(out, "%-11s %-8s", rank_set_text(&(rank_set){&range, 1, range.last}).text,
+    fprintf(out, "%-11s %-8s", range_set_text(&(range_set){&range, 1, range.last}).text,
             device_text(holder->ordinal).text);
     for (int policy = RANKRUN_COW; self->has_model && policy < POLICY_SLOTS; policy++)
         fprintf(out, " %10s", bytes_cell(self->class_bytes[self->plan->class_of[first]][policy]).text);
@@ -82,23 +82,19 @@ static void print_ranks(const layout *self, FILE *out)
 /* Prints "readonly on 1-3; shared on 0". */
 static void print_holders(const layout *self, size_t group, FILE *out)
 {
-    rank_range ranges[CONFIG_MAX_RANKS / 2];
+    id_range ranges[CONFIG_MAX_RANKS / 2];
     const char *separator = "";
     for (int policy = RANKRUN_COW; policy < POLICY_SLOTS; policy++) {
-        rank_set holders = {.ranges = ranges};
+        range_set holders = {.ranges = ranges};
         for (int local_rank = 0; local_rank < self->plan->local_size; local_rank++) {
             int rank = self->plan->first_rank + local_rank;
-            if (layout_policy(self, plan_class_of(self->plan, local_rank), group) != (rankrun_policy)policy)
-                continue;
-            if (holders.count > 0 && ranges[holders.count - 1].last == rank - 1)
-                ranges[holders.count - 1].last = rank;
-            else
-                ranges[holders.count++] = (rank_range){rank, rank};
+            if (layout_policy(self, plan_class_of(self->plan, local_rank), group) == (rankrun_policy)policy)
+                range_set_append(&holders, rank);
         }
         if (holders.count == 0)
             continue;
         fprintf(out, "%s%s on %s", separator, rankrun_policy_name((rankrun_policy)policy),
-                rank_set_text(&holders).text);
+                range_set_text(&holders).text);
         separator = "; ";
     }
 }

@@ -51,7 +51,7 @@ static stream *streams_end(output *self)
 
 static bool is_chosen(const streams_setting *choice, int local_rank, stream_kind kind)
 {
-    return rank_set_contains(kind == STREAM_OUT ? &choice->stdout_ranks : &choice->stderr_ranks, local_rank);
+    return range_set_contains(kind == STREAM_OUT ? &choice->stdout_ranks : &choice->stderr_ranks, local_rank);
 }
 
 static bool is_redirected(const config *settings, int local_rank, stream_kind kind)
@@ -61,8 +61,8 @@ static bool is_redirected(const config *settings, int local_rank, stream_kind ki
 
 static bool is_rank_shown(const config *settings, int local_rank, stream_kind kind)
 {
-    const rank_set *filter = &settings->local_ranks_filter.set;
-    return (filter->count == 0 || rank_set_contains(filter, local_rank)) && !is_redirected(settings, local_rank, kind);
+    const range_set *filter = &settings->local_ranks_filter.set;
+    return (filter->count == 0 || range_set_contains(filter, local_rank)) && !is_redirected(settings, local_rank, kind);
 }
 
 /* The template speaks for every rank, so it is shown if any of them is. */

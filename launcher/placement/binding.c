@@ -128,8 +128,8 @@ static bool take_named_cpus(const machine *host, const rank_setting *setting, id
 {
     const id_mask *allowed = &host->allowed_cpus;
     for (size_t i = 0; i < setting->cpus.count; i++) {
-        rank_range range = setting->cpus.ranges[i];
-        bool is_open = range.last == RANK_SET_OPEN;
+        id_range range = setting->cpus.ranges[i];
+        bool is_open = range.last == RANGE_OPEN;
         for (int id = range.first; id <= range.last; id++) {
             if (is_open && id > range.first && id >= MASK_BITS)
                 break;

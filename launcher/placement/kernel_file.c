@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    LINE_BYTES = 16384 /* holds a list of every other one of MASK_BITS CPUs */
-};
-
 kernel_path kernel_path_format(const char *format, ...)
 {
     kernel_path path;
@@ -33,7 +29,7 @@ bool kernel_file_text(const char *folder, const char *name, const char *key, cha
     FILE *file = kernel_file_open(folder, name);
     if (!file)
         return false;
-    char line[LINE_BYTES];
+    char line[PATH_MAX];
     const char *value = NULL;
     while (!value && fgets(line, sizeof line, file))
         value = strstr(line, key);
@@ -52,15 +48,5 @@ bool kernel_file_number(const char *folder, const char *name, const char *key, u
     if (!kernel_file_text(folder, name, key, text, sizeof text) || !isdigit((unsigned char)text[0]))
         return false;
     *number = strtoull(text, NULL, 10);
-    return true;
-}
-
-bool kernel_file_mask(const char *folder, const char *name, const char *key, id_mask *mask)
-{
-    char text[LINE_BYTES];
-    id_mask parsed;
-    if (!kernel_file_text(folder, name, key, text, sizeof text) || !mask_parse(text, &parsed))
-        return false;
-    *mask = parsed;
     return true;
 }

@@ -41,7 +41,7 @@ static void ceiling_lower(ceiling *self, const cgroup *group, const char *file_n
         *self = (ceiling){bytes, text_quote(group->name.text)};
 }
 
-static uint64_t meminfo_bytes(const char *root, const char *key)
+uint64_t limits_meminfo_bytes(const char *root, const char *key)
 {
     uint64_t kib = 0;
     kernel_file_number(root, "proc/meminfo", key, &kib);
@@ -50,8 +50,8 @@ static uint64_t meminfo_bytes(const char *root, const char *key)
 
 void limits_probe_memory(const char *root, machine *result)
 {
-    ceiling ram = {.bytes = meminfo_bytes(root, "MemTotal:")};
-    ceiling swap = {.bytes = meminfo_bytes(root, "SwapTotal:")};
+    ceiling ram = {.bytes = limits_meminfo_bytes(root, "MemTotal:")};
+    ceiling swap = {.bytes = limits_meminfo_bytes(root, "SwapTotal:")};
     ceiling both = {.bytes = UINT64_MAX};
     if (ram.bytes == 0)
         return;

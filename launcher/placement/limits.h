@@ -6,6 +6,9 @@
 /* The tightest CPU quota, rounded up to whole CPUs; 0 for none. */
 int limits_quota_cpus(const char *root);
 
+/* A line of /proc/meminfo, such as "MemTotal:"; 0 if unknown. */
+uint64_t limits_meminfo_bytes(const char *root, const char *key);
+
 /* Sets memory_limit_bytes and memory_limit_source. */
 void limits_probe_memory(const char *root, machine *result);
 

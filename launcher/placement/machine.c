@@ -1,104 +1,87 @@
-/* Finds out what this machine has. Whatever sysfs does not show is taken to be one node of one-thread cores. */
+/* Finds out what this machine has.
+ *
+ * libnuma gives the nodes, with their CPUs, memory and distances. It has no calls for a CPU's core and socket, for
+ * cgroup limits or for a PCI device's node, so those are read from /sys and /proc. Where /sys shows nothing, the
+ * machine is taken to be one node of single-threaded cores. */
 #include "placement/machine.h"
 
+#include <numa.h>
+#include <numaif.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/size.h"
 #include "placement/kernel_file.h"
 #include "placement/limits.h"
 
-static kernel_path node_folder(const char *root, int id)
+/* Replaces libnuma's own, which prints to stderr when a sandbox hides part of /sys. */
+__attribute__((visibility("default"))) void numa_warn(int number, char *format, ...)
 {
-    return kernel_path_format("%s/sys/devices/system/node/node%d", root, id);
+    (void)number;
+    (void)format;
 }
 
-static cpu_info probe_cpu(const char *root, int id)
+static cpu_info probe_cpu(const char *root, int id, int default_node)
 {
     kernel_path folder = kernel_path_format("%s/sys/devices/system/cpu/cpu%d/topology", root, id);
-    id_mask siblings = {0};
-    uint64_t package = 0;
-    kernel_file_mask(folder.text, "thread_siblings_list", "", &siblings);
+    uint64_t first_sibling = (uint64_t)id, package = 0;
+    kernel_file_number(folder.text, "thread_siblings_list", "", &first_sibling);
     kernel_file_number(folder.text, "physical_package_id", "", &package);
-    mask_add(&siblings, id);
-    return (cpu_info){.id = id, .core = mask_next(&siblings, 0), .package = (int)package};
+    int node = numa_node_of_cpu(id);
+    return (cpu_info){
+        .id = id, .core = (int)first_sibling, .package = (int)package, .node = node >= 0 ? node : default_node};
 }
 
-/* A node's distances are listed in the order of the nodes that are online. */
-static int nearest_usable_node(const char *root, const machine *self, int from, const id_mask *usable)
+static node_info probe_node(const char *root, int id)
 {
-    char distances[4096] = "";
-    kernel_file_text(node_folder(root, from).text, "distance", "", distances, sizeof distances);
-    char *next = distances;
+    long long size_bytes = numa_node_size64(id, NULL);
+    uint64_t memory_bytes = size_bytes >= 0 ? (uint64_t)size_bytes : limits_meminfo_bytes(root, "MemTotal:");
+    return (node_info){.id = id, .memory_bytes = memory_bytes, .memory_node = id};
+}
+
+/* The nodes whose memory the cpuset allows, less those that "numactl --membind" or "srun --mem-bind" has ruled out.
+ * numa_get_membind() would overlook a policy that has flags, and print an error where the call is denied. */
+static id_mask usable_nodes(const machine *self)
+{
+    int mode;
+    id_mask bound, usable = {0};
+    bool is_bound = get_mempolicy(&mode, bound.words, MASK_BITS + 1, NULL, 0) == 0 &&
+                    (uint8_t)mode == MPOL_BIND; /* the higher bits are flags */
+    for (const node_info *node = self->nodes; node < self->nodes + self->node_count; node++)
+        if (node->memory_bytes > 0 && numa_bitmask_isbitset(numa_all_nodes_ptr, (unsigned)node->id) &&
+            (!is_bound || mask_has(&bound, node->id)))
+            mask_add(&usable, node->id);
+    return usable;
+}
+
+/* `from` itself if there are no candidates. */
+static int nearest_node(int from, const id_mask *candidates)
+{
     int nearest = from;
-    long least = LONG_MAX;
-    for (size_t i = 0; i < self->node_count; i++) {
-        long distance = strtol(next, &next, 10);
-        if (mask_has(usable, self->nodes[i].id) && distance < least) {
-            nearest = self->nodes[i].id;
-            least = distance;
-        }
-    }
+    for (int id = mask_next(candidates, 0); id >= 0; id = mask_next(candidates, id + 1))
+        if (nearest == from || numa_distance(from, id) < numa_distance(from, nearest))
+            nearest = id;
     return nearest;
 }
 
-static void probe_node(const char *root, int id, machine *self)
-{
-    kernel_path folder = node_folder(root, id);
-    uint64_t memory_kib = 0;
-    if (!kernel_file_number(folder.text, "meminfo", "MemTotal:", &memory_kib))
-        kernel_file_number(root, "proc/meminfo", "MemTotal:", &memory_kib);
-    self->nodes[self->node_count++] = (node_info){.id = id, .memory_bytes = memory_kib * KIB, .memory_node = id};
-
-    id_mask cpus = {0};
-    kernel_file_mask(folder.text, "cpulist", "", &cpus);
-    for (size_t i = 0; i < self->cpu_count; i++)
-        if (self->node_count == 1 || mask_has(&cpus, self->cpus[i].id))
-            self->cpus[i].node = id;
-}
-
-/* The nodes that "numactl --membind" or "srun --mem-bind" left. A line is "ADDRESS bind[=FLAGS]:NODES ...". */
-static bool read_bound_nodes(const char *root, id_mask *nodes)
-{
-    char policy[256];
-    if (!kernel_file_text(root, "proc/self/numa_maps", " ", policy, sizeof policy))
-        return false;
-    policy[strcspn(policy, " ")] = '\0';
-    const char *list = strchr(policy, ':');
-    return list && strncmp(policy, "bind", strlen("bind")) == 0 && mask_parse(list + 1, nodes);
-}
-
-static void find_memory_nodes(const char *root, machine *self)
-{
-    id_mask allowed = {0}, usable = {0};
-    /* The kernel keeps a policy's nodes inside the cpuset's. */
-    bool is_confined =
-        read_bound_nodes(root, &allowed) || kernel_file_mask(root, "proc/self/status", "Mems_allowed_list:", &allowed);
-    for (size_t i = 0; i < self->node_count; i++)
-        if (self->nodes[i].memory_bytes > 0 && (!is_confined || mask_has(&allowed, self->nodes[i].id)))
-            mask_add(&usable, self->nodes[i].id);
-    for (size_t i = 0; i < self->node_count; i++)
-        if (!mask_has(&usable, self->nodes[i].id))
-            self->nodes[i].memory_node = nearest_usable_node(root, self, self->nodes[i].id, &usable);
-}
-
+/* It does not ask numa_available(), which fails where memory policies are denied: these calls only read /sys. */
 static rankrun_status probe_topology(const char *root, machine *self)
 {
-    id_mask online = {0};
-    kernel_file_mask(root, "sys/devices/system/node/online", "", &online);
-    if (mask_count(&online) == 0)
-        mask_add(&online, 0);
+    int last_node = numa_max_node(); /* 0 if /sys lists none */
     self->cpus = calloc((size_t)mask_count(&self->allowed_cpus), sizeof *self->cpus);
-    self->nodes = calloc((size_t)mask_count(&online), sizeof *self->nodes);
+    self->nodes = calloc((size_t)last_node + 1, sizeof *self->nodes);
     if (!self->cpus || !self->nodes)
         return error_no_memory();
+    for (int id = 0; id <= last_node; id++)
+        if (id == last_node || numa_bitmask_isbitset(numa_nodes_ptr, (unsigned)id))
+            self->nodes[self->node_count++] = probe_node(root, id);
     for (int id = mask_next(&self->allowed_cpus, 0); id >= 0; id = mask_next(&self->allowed_cpus, id + 1))
-        self->cpus[self->cpu_count++] = probe_cpu(root, id);
-    for (int id = mask_next(&online, 0); id >= 0; id = mask_next(&online, id + 1))
-        probe_node(root, id, self);
-    find_memory_nodes(root, self);
+        self->cpus[self->cpu_count++] = probe_cpu(root, id, self->nodes[0].id);
+    id_mask usable = usable_nodes(self);
+    for (node_info *node = self->nodes; node < self->nodes + self->node_count; node++)
+        if (!mask_has(&usable, node->id))
+            node->memory_node = nearest_node(node->id, &usable);
     return RANKRUN_OK;
 }
 

@@ -56,7 +56,8 @@ typedef struct {
 rankrun_status machine_probe(unsigned parts, uint64_t measured_gpus, machine *result);
 void machine_free(machine *self);
 
-/* The same, with /proc, /sys and /dev looked for under the folder `root`, for a process that may use `allowed_cpus`. */
+/* The same for tests: for a process that may use `allowed_cpus`, with /proc, /sys and /dev looked for under the folder
+ * `root`. The nodes still come from libnuma. */
 rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus, unsigned parts,
                                    uint64_t measured_gpus, machine *result);
 

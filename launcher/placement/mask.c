@@ -1,10 +1,10 @@
-/* A set of CPU or NUMA node numbers. */
+/* A bitmap of CPUs or NUMA nodes. */
 #include "placement/mask.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "config/range_set.h"
 
 void mask_add(id_mask *self, int id)
 {
@@ -73,19 +73,9 @@ bool mask_parse(const char *text, id_mask *result)
 
 phrase mask_text(const id_mask *self)
 {
-    phrase list = {""};
-    char *out = list.text;
-    const char *end = list.text + sizeof list.text - sizeof ",4094-4095...";
-    int first = mask_next(self, 0);
-    while (first >= 0 && out < end) {
-        int last = first;
-        while (mask_has(self, last + 1))
-            last++;
-        out += sprintf(out, "%s%d", out == list.text ? "" : ",", first);
-        if (last > first)
-            out += sprintf(out, "-%d", last);
-        first = mask_next(self, last + 1);
-    }
-    stpcpy(out, first >= 0 ? "..." : "");
-    return list;
+    id_range ranges[MASK_BITS / 2];
+    range_set set = {.ranges = ranges};
+    for (int id = mask_next(self, 0); id >= 0; id = mask_next(self, id + 1))
+        range_set_append(&set, id);
+    return range_set_text(&set);
 }

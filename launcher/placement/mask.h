@@ -1,4 +1,4 @@
-/* A set of CPU or NUMA node numbers, laid out as the kernel's calls take it. Pure. */
+/* A bitmap of CPUs or NUMA nodes, in the layout that the kernel's calls take. For lists, see config/range_set.h. */
 #pragma once
 
 #include <limits.h>
@@ -26,5 +26,5 @@ int mask_next(const id_mask *self, int from);
 /* Reads the kernel's list form, "0-3,8", which may be empty and may end in a newline. */
 bool mask_parse(const char *text, id_mask *result);
 
-/* "0-3,8". A list too long for a phrase ends in "...". */
+/* As range_set_text(): "0-3,8". */
 phrase mask_text(const id_mask *self);

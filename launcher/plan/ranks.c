@@ -8,12 +8,12 @@ size_t selector_run_count(const rank_selector *selector)
     return selector->set.count > 0 ? selector->set.count : 1;
 }
 
-rank_range selector_run(const plan *planned, const rank_selector *selector, size_t index)
+id_range selector_run(const plan *planned, const rank_selector *selector, size_t index)
 {
-    rank_range run = {0, planned->local_size - 1};
+    id_range run = {0, planned->local_size - 1};
     if (selector->set.count == 0)
         return run;
-    rank_range named = selector->set.ranges[index];
+    id_range named = selector->set.ranges[index];
     int shift = selector->local ? 0 : planned->first_rank;
     if (named.first - shift > run.first)
         run.first = named.first - shift;
@@ -74,7 +74,7 @@ static void find_winners(const plan *planned, rank_setting_kind kind, const rank
     for (size_t i = 0; i < planned->settings->rank_setting_count; i++) {
         const rank_setting *setting = &planned->settings->rank_settings[i];
         for (size_t index = 0; setting->kind == kind && index < selector_run_count(&setting->ranks); index++) {
-            rank_range run = selector_run(planned, &setting->ranks, index);
+            id_range run = selector_run(planned, &setting->ranks, index);
             for (int rank = run.first; rank <= run.last; rank++)
                 winners[rank] = setting;
         }

@@ -26,7 +26,7 @@ static size_t stretch_start(const policy_rule *rules, size_t end)
     const rank_selector *ranks = &rules[end - 1].ranks;
     size_t start = end - 1;
     while (start > 0 && rules[start - 1].ranks.local == ranks->local &&
-           rank_set_compare(&rules[start - 1].ranks.set, &ranks->set) == 0)
+           range_set_compare(&rules[start - 1].ranks.set, &ranks->set) == 0)
         start--;
     return start;
 }
@@ -38,7 +38,7 @@ static rankrun_status split_ranks(planner *self, partition *cohorts)
     for (size_t end = planned->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
         const rank_selector *ranks = &rules[end - 1].ranks;
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
-            rank_range run = selector_run(planned, ranks, index);
+            id_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++)
                 partition_mark(cohorts, (size_t)rank);
         }
@@ -86,7 +86,7 @@ static void write_drafts(const plan *planned, const partition *cohorts, draft *d
         draft measure = {0};
         draft_append(&measure, rules, start, end);
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
-            rank_range run = selector_run(planned, ranks, index);
+            id_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++) {
                 uint32_t cohort = cohorts->part_of[rank];
                 if (cohorts->first_item[cohort] != (uint32_t)rank)

@@ -1,4 +1,4 @@
-/* Words the failure report. */
+/* Prints the report of a failed attempt: which rank failed first, why, and how the others ended. */
 #include "report/failure.h"
 
 #include <stdio.h>
@@ -6,12 +6,12 @@
 #include <sys/wait.h>
 
 #include "base/scoped.h"
+#include "config/config.h"
 #include "io/say.h"
-#include "placement/mask.h"
 #include "process/child.h"
 
 enum {
-    MOST_FATES = 6
+    MOST_ENDINGS = 6
 };
 
 phrase failure_host_name(void)
@@ -40,8 +40,8 @@ failure_summary failure_summarise(const attempt_outcome *outcome)
     return summary;
 }
 
-/* A pattern for a quoted name. It has a "?" for each byte that was escaped, or that means something in a pattern, a
- * config or a shell's quotes. */
+/* Turns a tensor's name, as text_quote() gives it, into a pattern that the user can paste. A "?" replaces each byte
+ * that was escaped, or that is special in a pattern, a config or a shell's quotes. */
 static phrase pattern_for(const char *quoted)
 {
     phrase pattern = {""};
@@ -100,58 +100,45 @@ void failure_say_last_words(const attempt_outcome *outcome)
     say_tail(outcome->stderr_tail);
 }
 
-static phrase fate_of(const rank_outcome *rank)
+static phrase ending_text(const rank_outcome *rank)
 {
     if (rank->pid == 0)
         return (phrase){"never started"};
-    phrase fate = child_ending_text(rank->wait_status);
+    phrase ending = child_ending_text(rank->wait_status);
     bool died_of_it = WIFSIGNALED(rank->wait_status) && WTERMSIG(rank->wait_status) == rank->signal_sent;
     if (died_of_it)
-        snprintf(fate.text, sizeof fate.text, "%s %.32s",
+        snprintf(ending.text, sizeof ending.text, "%s %.32s",
                  rank->signal_sent == SIGKILL ? "had to be killed with" : "got",
                  child_signal_name(rank->signal_sent).text);
     else if (WIFSIGNALED(rank->wait_status))
-        snprintf(fate.text, sizeof fate.text, "died of %.32s", child_signal_name(WTERMSIG(rank->wait_status)).text);
-    return fate;
+        snprintf(ending.text, sizeof ending.text, "died of %.32s", child_signal_name(WTERMSIG(rank->wait_status)).text);
+    return ending;
 }
 
-static void print_ranks(FILE *out, const attempt_outcome *outcome, const id_mask *local_ranks)
-{
-    fputs(mask_count(local_ranks) > 1 ? "ranks " : "rank ", out);
-    const char *separator = "";
-    for (int first = mask_next(local_ranks, 0), last; first >= 0; first = mask_next(local_ranks, last + 1)) {
-        for (last = first; mask_has(local_ranks, last + 1);)
-            last++;
-        fprintf(out, "%s%d", separator, outcome->first_rank + first);
-        if (last > first)
-            fprintf(out, "-%d", outcome->first_rank + last);
-        separator = ",";
-    }
-}
-
-/* Ranks with the same fate are named together. */
+/* Prints how each other rank ended, naming together those that ended alike. */
 static void print_others(FILE *out, const attempt_outcome *outcome)
 {
-    id_mask told = {0};
-    mask_add(&told, outcome->failed);
-    for (int first = 0, fates = 0; first < outcome->rank_count; first++) {
-        if (mask_has(&told, first))
+    bool is_printed[CONFIG_MAX_RANKS] = {0};
+    is_printed[outcome->failed] = true;
+    id_range ranges[CONFIG_MAX_RANKS / 2];
+    for (int first = 0, endings = 0; first < outcome->rank_count; first++) {
+        if (is_printed[first])
             continue;
-        if (fates++ == MOST_FATES) {
+        if (endings++ == MOST_ENDINGS) {
             fputs("; and more", out);
             return;
         }
-        phrase fate = fate_of(&outcome->ranks[first]);
-        id_mask alike = {0};
+        phrase ending = ending_text(&outcome->ranks[first]);
+        range_set alike = {.ranges = ranges};
         for (int i = first; i < outcome->rank_count; i++) {
-            if (!mask_has(&told, i) && strcmp(fate_of(&outcome->ranks[i]).text, fate.text) == 0) {
-                mask_add(&alike, i);
-                mask_add(&told, i);
+            if (!is_printed[i] && strcmp(ending_text(&outcome->ranks[i]).text, ending.text) == 0) {
+                range_set_append(&alike, outcome->first_rank + i);
+                is_printed[i] = true;
             }
         }
-        fputs("; ", out);
-        print_ranks(out, outcome, &alike);
-        fprintf(out, " %s", fate.text);
+        fputs(alike.highest_named > outcome->first_rank + first ? "; ranks " : "; rank ", out);
+        range_set_print(&alike, out);
+        fprintf(out, " %s", ending.text);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/scoped.h"
+#include "support/masks.h"
 
 enum {
     MOST_WORDS = 64
@@ -57,7 +58,7 @@ plan_rig *plan_rig_create(const char *tensors)
         .memory_limit_source = {"RAM plus swap"},
         .no_gpu_reason = {"there is no NVIDIA driver"},
     };
-    ck_assert(mask_parse("0-3", &self->host.allowed_cpus));
+    self->host.allowed_cpus = mask_of("0-3");
     if (tensors)
         describe_model(self, tensors);
     return self;

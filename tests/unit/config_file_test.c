@@ -108,9 +108,9 @@ TEST(each_key_reaches_its_field)
     ck_assert_str_eq(settings.env[1].value, "http://h/#a;b");
     ck_assert_str_eq(settings.env[2].value, "it's");
     const rank_setting *own = settings.rank_settings;
-    ck_assert_str_eq(rank_set_text(&own[0].ranks.set).text, "0,2-");
+    ck_assert_str_eq(range_set_text(&own[0].ranks.set).text, "0,2-");
     ck_assert(own[0].kind == RANK_DEVICE && own[0].number == DEVICE_CUDA_IN_TURN && !own[0].ranks.local);
-    ck_assert_str_eq(rank_set_text(&own[1].cpus).text, "4-5");
+    ck_assert_str_eq(range_set_text(&own[1].cpus).text, "4-5");
     ck_assert(own[2].kind == RANK_NUMA_NODE && own[2].number == 1);
     ck_assert_str_eq(own[3].value, " y ");
 }
@@ -288,14 +288,13 @@ TEST(a_flood_of_faults_is_counted_but_not_kept)
     assert_contains(found.messages[FAULTS_KEPT - 1], "job.ini:32: ");
 }
 
-TEST(rank_sets_are_sorted_and_merged)
+TEST(range_sets_are_sorted_and_merged)
 {
-    rank_set set;
-    assert_ok(rank_set_parse("9-, 4,0 ,2-3,12", &set));
-    ck_assert_str_eq(rank_set_text(&set).text, "0,2-4,9-");
+    range_set set;
+    assert_ok(range_set_parse(&settings.arena, "9-, 4,0 ,2-3,12", &set));
+    ck_assert_str_eq(range_set_text(&set).text, "0,2-4,9-");
     ck_assert_int_eq(set.highest_named, 12);
     for (int rank = 0; rank < 14; rank++)
-        ck_assert_int_eq(rank_set_contains(&set, rank), rank != 1 && (rank < 5 || rank > 8));
-    rank_set_free(&set);
-    assert_fails(rank_set_parse("1,", &set), RANKRUN_E_INVALID, "not a list of numbers");
+        ck_assert_int_eq(range_set_contains(&set, rank), rank != 1 && (rank < 5 || rank > 8));
+    assert_fails(range_set_parse(&settings.arena, "1,", &set), RANKRUN_E_INVALID, "not a list of numbers");
 }

@@ -79,10 +79,10 @@ TEST(torchruns_flags_reach_their_fields)
     ck_assert_str_eq(settings.role.value, "r");
     ck_assert_int_eq(settings.grace.value_ms, 5000);
     ck_assert_uint_eq(settings.signals_to_handle.mask, SIGNAL_BIT(SIGUSR1) | SIGNAL_BIT(SIGTERM));
-    ck_assert_str_eq(rank_set_text(&settings.redirects.stderr_ranks).text, "0-");
-    ck_assert_str_eq(rank_set_text(&settings.tee.stdout_ranks).text, "0,2");
-    ck_assert_str_eq(rank_set_text(&settings.tee.stderr_ranks).text, "1-2");
-    ck_assert_str_eq(rank_set_text(&settings.local_ranks_filter.set).text, "0,2");
+    ck_assert_str_eq(range_set_text(&settings.redirects.stderr_ranks).text, "0-");
+    ck_assert_str_eq(range_set_text(&settings.tee.stdout_ranks).text, "0,2");
+    ck_assert_str_eq(range_set_text(&settings.tee.stderr_ranks).text, "1-2");
+    ck_assert_str_eq(range_set_text(&settings.local_ranks_filter.set).text, "0,2");
     ck_assert_int_eq(settings.bind.value, BIND_CORES);
     ck_assert(!origin_given(settings.local_addr.origin));
 }

@@ -2,7 +2,7 @@
 #include "base/size.h"
 #include "placement/binding.h"
 #include "placement/topology.h"
-#include "support/harness.h"
+#include "support/masks.h"
 
 enum {
     MOST_RANKS = 64
@@ -15,6 +15,7 @@ static machine host = {.cpus = cpus, .nodes = nodes};
 static binding_wish wishes[MOST_RANKS];
 static binding results[MOST_RANKS];
 static faults found;
+static arena memory;
 
 /* With `sibling_gap` above 0, each core has a second thread that many ids further on. */
 static void add_node(int id, int first_core, int core_count, int sibling_gap)
@@ -37,7 +38,7 @@ static void make_two_sockets(void)
 
 static void allow_only(const char *list)
 {
-    ck_assert(mask_parse(list, &host.allowed_cpus));
+    host.allowed_cpus = mask_of(list);
     size_t kept = 0;
     for (size_t i = 0; i < host.cpu_count; i++)
         if (mask_has(&host.allowed_cpus, cpus[i].id))
@@ -49,7 +50,7 @@ static void wish_cpus(int rank, const char *list)
 {
     static rank_setting settings[MOST_RANKS];
     settings[rank] = (rank_setting){.origin = {ORIGIN_FILE, 10 + rank, "job.ini"}, .kind = RANK_CPUS};
-    assert_ok(rank_set_parse(list, &settings[rank].cpus));
+    assert_ok(range_set_parse(&memory, list, &settings[rank].cpus));
     wishes[rank].cpus = &settings[rank];
 }
 

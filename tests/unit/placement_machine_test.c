@@ -1,4 +1,4 @@
-/* The probe reads topologies and cgroups as kernels lay them out, and bindings take hold on this machine. */
+/* The probe reads cgroups as kernels lay them out, and bindings take hold on this machine. */
 #include <numaif.h>
 #include <sys/mman.h>
 
@@ -7,40 +7,16 @@
 #include "base/size.h"
 #include "placement/binding.h"
 #include "placement/limits.h"
-#include "support/harness.h"
+#include "support/masks.h"
 
 static machine host;
 
 /* The test's folder stands for the root of the file system. */
 static void probe(const char *allowed_cpus, unsigned parts)
 {
-    id_mask allowed;
-    ck_assert(mask_parse(allowed_cpus, &allowed));
+    id_mask allowed = mask_of(allowed_cpus);
     machine_free(&host);
     assert_ok(machine_probe_under(".", &allowed, parts, GPUS_NONE, &host));
-}
-
-static const char *describe_host(void)
-{
-    FILE *file = fopen("description", "we");
-    ck_assert_ptr_nonnull(file);
-    machine_print(&host, file);
-    ck_assert_int_eq(fclose(file), 0);
-    return test_read_file("description");
-}
-
-static void write_cpu(int id, const char *siblings, const char *package)
-{
-    test_write_file(test_format("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", id), siblings);
-    test_write_file(test_format("sys/devices/system/cpu/cpu%d/topology/physical_package_id", id), package);
-}
-
-static void write_node(int id, const char *cpus, int memory_gib, const char *distances)
-{
-    const char *folder = test_format("sys/devices/system/node/node%d", id);
-    test_write_file(test_format("%s/cpulist", folder), cpus);
-    test_write_file(test_format("%s/distance", folder), distances);
-    test_write_file(test_format("%s/meminfo", folder), test_format("Node %d MemTotal:  %d kB\n", id, memory_gib << 20));
 }
 
 static void write_meminfo(void)
@@ -75,68 +51,15 @@ static void assert_memory_limit(uint64_t gib, const char *source)
     ck_assert_str_eq(host.memory_limit_source.text, source);
 }
 
-TEST(masks_read_and_write_the_kernels_lists)
+TEST(masks_are_printed_as_lists)
 {
-    id_mask mask;
-    ck_assert(mask_parse("0-2,63-64,4095-9000\n", &mask));
+    id_mask mask = mask_of("0-2,63-64,4095-9000");
     ck_assert_str_eq(mask_text(&mask).text, "0-2,63-64,4095");
-    ck_assert(mask_parse("\n", &mask));
+    mask = (id_mask){0};
     ck_assert_int_eq(mask_next(&mask, 0), -1);
-    static const char *const malformed[] = {"-1", "1-", "3-1", "1,", "1 2", "x"};
-    for (size_t i = 0; i < COUNT_OF(malformed); i++)
-        ck_assert_msg(!mask_parse(malformed[i], &mask), "%s", malformed[i]);
     for (int id = 0; id < MASK_BITS; id += 2)
         mask_add(&mask, id);
     assert_contains(mask_text(&mask).text, "...");
-}
-
-TEST(an_odd_topology_is_read_and_described)
-{
-    write_cpu(0, "0,4\n", "0\n");
-    write_cpu(4, "0,4\n", "0\n");
-    write_cpu(5, "1,5\n", "0\n");
-    write_cpu(2, "2,6\n", "1\n");
-    write_cpu(3, "3,7\n", "1\n");
-    test_write_file("sys/devices/system/node/online", "0,2,8-9\n");
-    write_node(0, "0-1,4-5\n", 16, "10 20 30 30\n");
-    write_node(2, "2,6\n", 0, "20 10 11 12\n");
-    write_node(8, "3,7\n", 16, "15 11 10 30\n");
-    write_node(9, "\n", 64, "30 12 30 10\n");
-    test_write_file("proc/self/status", "Name:\ttest\nMems_allowed:\t201\nMems_allowed_list:\t0,9\n");
-    write_meminfo();
-    probe("0,2-5", MACHINE_TOPOLOGY | MACHINE_MEMORY | MACHINE_QUOTA);
-    host.gpus.count = 2;
-    host.gpu_nodes[0] = -1;
-    const char *description = describe_host();
-    ck_assert_str_eq(description, "CPUs allowed: 0,2-5 (4 cores on 2 sockets)\n"
-                                  "CPU quota: none\n"
-                                  "NUMA node 0: CPUs 0,4-5; 16.0 GiB; cuda:1\n"
-                                  "NUMA node 2: CPUs 2; no memory; uses node 9\n"
-                                  "NUMA node 8: CPUs 3; 16.0 GiB, not allowed; uses node 0\n"
-                                  "NUMA node 9: no allowed CPUs; 64.0 GiB\n"
-                                  "memory limit: 72.0 GiB (RAM plus swap)\n");
-}
-
-TEST_EACH(memory_stays_on_the_nodes_that_the_caller_bound_it_to, 3)
-{
-    static const char *const policies[] = {"bind:1", "bind=static:1", "interleave:1"};
-    test_write_file("sys/devices/system/node/online", "0-1\n");
-    write_node(0, "0\n", 16, "10 20\n");
-    write_node(1, "1\n", 16, "20 10\n");
-    test_write_file("proc/self/status", "Mems_allowed_list:\t0-1\n");
-    test_write_file("proc/self/numa_maps", test_format("55b2a2eb3000 %s file=/bin/rankrun N1=2\n", policies[_i]));
-    probe("0-1", MACHINE_TOPOLOGY);
-    ck_assert_int_eq(host.nodes[0].memory_node, _i < 2 ? 1 : 0);
-    ck_assert_int_eq(host.nodes[1].memory_node, 1);
-}
-
-TEST(without_proc_or_sys_there_is_one_node_and_no_limit)
-{
-    probe("1-2", MACHINE_TOPOLOGY | MACHINE_MEMORY | MACHINE_QUOTA);
-    assert_contains(describe_host(), "(2 cores on 1 socket)\nCPU quota: none\nNUMA node 0: CPUs 1-2;");
-    ck_assert_int_eq(host.nodes[0].memory_node, 0);
-    ck_assert_uint_eq(host.memory_limit_bytes, 0);
-    ck_assert_int_eq(limits_count_oom_kills("."), -1);
 }
 
 TEST(the_tightest_v2_limit_of_any_ancestor_counts)

@@ -1,9 +1,9 @@
-/* Fuzzes rank sets: one holds the numbers that its text names, and prints as text that gives it again. */
+/* Fuzzes range sets: one holds the numbers that its text names, and prints as text that gives it again. */
 #include <stdio.h>
 #include <string.h>
 
 #include "base/scoped.h"
-#include "config/rank_set.h"
+#include "config/range_set.h"
 #include "fuzz/fuzz.h"
 
 void fuzz_prime(void)
@@ -23,7 +23,7 @@ static bool text_names(const char *text, long number)
         if (*at == '-') {
             const char *start = ++at;
             last = strtol(start, &at, 10);
-            last = at == start ? RANK_SET_OPEN : last;
+            last = at == start ? RANGE_OPEN : last;
         }
         if (first <= number && number <= last)
             return true;
@@ -33,42 +33,43 @@ static bool text_names(const char *text, long number)
     }
 }
 
-static void require_members(const rank_set *set, const char *text)
+static void require_members(const range_set *set, const char *text)
 {
     for (int number = 0; number < 16; number++)
-        fuzz_require(rank_set_contains(set, number) == text_names(text, number), rank_set_text(set).text);
+        fuzz_require(range_set_contains(set, number) == text_names(text, number), range_set_text(set).text);
     for (size_t i = 0; i < set->count; i++) {
-        rank_range range = set->ranges[i];
-        fuzz_require(text_names(text, range.first) && text_names(text, range.last), rank_set_text(set).text);
+        id_range range = set->ranges[i];
+        fuzz_require(text_names(text, range.first) && text_names(text, range.last), range_set_text(set).text);
         fuzz_require(!text_names(text, range.first - 1L) && !text_names(text, range.last + 1L),
-                     rank_set_text(set).text);
+                     range_set_text(set).text);
     }
 }
 
-static void require_read_back(const rank_set *set)
+static void require_read_back(arena *memory, const range_set *set)
 {
     scoped_free char *text = NULL;
     size_t size_bytes;
     FILE *out = open_memstream(&text, &size_bytes);
     fuzz_require(out, "out of memory");
-    rank_set_print(set, out);
+    range_set_print(set, out);
     fuzz_require(fclose(out) == 0, "out of memory");
-    scoped(rank_set_free) rank_set again;
-    fuzz_require_ok(rank_set_parse(text, &again));
-    fuzz_require(rank_set_compare(set, &again) == 0, text);
-    phrase brief = rank_set_text(set);
+    range_set again;
+    fuzz_require_ok(range_set_parse(memory, text, &again));
+    fuzz_require(range_set_compare(set, &again) == 0, text);
+    phrase brief = range_set_text(set);
     fuzz_require(strncmp(brief.text, text, strcspn(brief.text, ".")) == 0, brief.text);
 }
 
 bool fuzz_try(fuzz_bytes input)
 {
     scoped_free char *text = fuzz_copy(input);
-    scoped(rank_set_free) rank_set set;
-    if (rank_set_parse(text, &set) != RANKRUN_OK) {
+    scoped(arena_free) arena memory = {0};
+    range_set set;
+    if (range_set_parse(&memory, text, &set) != RANKRUN_OK) {
         fuzz_require_text(rankrun_last_error());
         return false;
     }
     require_members(&set, text);
-    require_read_back(&set);
+    require_read_back(&memory, &set);
     return true;
 }

@@ -1,11 +1,9 @@
-/* Sets of small numbers, such as ranks or CPUs. */
-#include "config/rank_set.h"
+/* Parses, builds and prints sets of ranges. */
+#include "config/range_set.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "base/error.h"
 
 typedef struct {
     char text[sizeof ",-2147483648--2147483648"];
@@ -24,14 +22,14 @@ static bool number_take(const char **cursor, int *number)
         return false;
     char *end;
     long long value = strtoll(start, &end, 10);
-    if (value >= RANK_SET_OPEN)
+    if (value >= RANGE_OPEN)
         return false;
     *number = (int)value;
     *cursor = skip_blanks(end);
     return true;
 }
 
-static bool range_take(const char **cursor, rank_range *range)
+static bool range_take(const char **cursor, id_range *range)
 {
     if (!number_take(cursor, &range->first))
         return false;
@@ -39,23 +37,23 @@ static bool range_take(const char **cursor, rank_range *range)
     if (**cursor == '-') {
         *cursor = skip_blanks(*cursor + 1);
         if (!number_take(cursor, &range->last))
-            range->last = RANK_SET_OPEN;
+            range->last = RANGE_OPEN;
     }
     return **cursor == ',' || **cursor == '\0';
 }
 
 static int range_compare(const void *left, const void *right)
 {
-    const rank_range *a = left, *b = right;
+    const id_range *a = left, *b = right;
     return a->first != b->first ? a->first - b->first : a->last - b->last;
 }
 
-static void ranges_merge(rank_set *set)
+static void ranges_merge(range_set *set)
 {
     qsort(set->ranges, set->count, sizeof *set->ranges, range_compare);
     size_t kept = 0;
     for (size_t i = 1; i < set->count; i++) {
-        rank_range next = set->ranges[i];
+        id_range next = set->ranges[i];
         if (next.first - 1 > set->ranges[kept].last)
             set->ranges[++kept] = next;
         else if (next.last > set->ranges[kept].last)
@@ -64,17 +62,17 @@ static void ranges_merge(rank_set *set)
     set->count = kept + 1;
 }
 
-static rankrun_status ranges_read(const char *text, rank_set *set)
+static rankrun_status ranges_read(const char *text, range_set *set)
 {
     for (const char *cursor = text;; cursor++) {
-        rank_range range;
+        id_range range;
         if (!range_take(&cursor, &range))
             return error_set(RANKRUN_E_INVALID, "%s is not a list of numbers; write it like 0 or 1-3 or 0,2 or 2-",
                              text_quote(text).text);
         if (range.last < range.first)
             return error_set(RANKRUN_E_INVALID, "the range %d-%d runs backwards; write %d-%d", range.first, range.last,
                              range.last, range.first);
-        int named = range.last == RANK_SET_OPEN ? range.first : range.last;
+        int named = range.last == RANGE_OPEN ? range.first : range.last;
         if (named > set->highest_named)
             set->highest_named = named;
         set->ranges[set->count++] = range;
@@ -83,29 +81,28 @@ static rankrun_status ranges_read(const char *text, rank_set *set)
     }
 }
 
-rankrun_status rank_set_parse(const char *text, rank_set *set)
+rankrun_status range_set_parse(arena *memory, const char *text, range_set *set)
 {
     size_t most = 1;
     for (const char *comma = strchr(text, ','); comma; comma = strchr(comma + 1, ','))
         most++;
-    *set = (rank_set){.ranges = calloc(most, sizeof *set->ranges)};
-    if (!set->ranges)
-        return error_no_memory();
-    rankrun_status status = ranges_read(text, set);
-    if (status == RANKRUN_OK)
-        ranges_merge(set);
-    else
-        rank_set_free(set);
+    range_set parsed = {.ranges = arena_allocate(memory, most * sizeof *parsed.ranges)};
+    rankrun_status status = parsed.ranges ? ranges_read(text, &parsed) : error_no_memory();
+    if (status == RANKRUN_OK) {
+        ranges_merge(&parsed);
+        *set = parsed;
+    }
     return status;
 }
 
-void rank_set_free(rank_set *set)
+void range_set_append(range_set *set, int number)
 {
-    free(set->ranges);
-    *set = (rank_set){0};
+    if (set->count == 0 || set->ranges[set->count - 1].last != number - 1)
+        set->ranges[set->count++].first = number;
+    set->ranges[set->count - 1].last = set->highest_named = number;
 }
 
-bool rank_set_contains(const rank_set *set, int number)
+bool range_set_contains(const range_set *set, int number)
 {
     size_t low = 0, high = set->count;
     while (low < high) {
@@ -120,7 +117,7 @@ bool rank_set_contains(const rank_set *set, int number)
     return false;
 }
 
-int rank_set_compare(const rank_set *a, const rank_set *b)
+int range_set_compare(const range_set *a, const range_set *b)
 {
     if (a->count != b->count)
         return a->count < b->count ? -1 : 1;
@@ -130,27 +127,27 @@ int rank_set_compare(const rank_set *a, const rank_set *b)
     return order;
 }
 
-static range_text range_format(const rank_set *set, size_t index)
+static range_text range_format(const range_set *set, size_t index)
 {
-    rank_range range = set->ranges[index];
+    id_range range = set->ranges[index];
     const char *comma = index > 0 ? "," : "";
     range_text result;
     if (range.last == range.first)
         snprintf(result.text, sizeof result.text, "%s%d", comma, range.first);
-    else if (range.last == RANK_SET_OPEN)
+    else if (range.last == RANGE_OPEN)
         snprintf(result.text, sizeof result.text, "%s%d-", comma, range.first);
     else
         snprintf(result.text, sizeof result.text, "%s%d-%d", comma, range.first, range.last);
     return result;
 }
 
-void rank_set_print(const rank_set *set, FILE *out)
+void range_set_print(const range_set *set, FILE *out)
 {
     for (size_t i = 0; i < set->count; i++)
         fputs(range_format(set, i).text, out);
 }
 
-phrase rank_set_text(const rank_set *set)
+phrase range_set_text(const range_set *set)
 {
     phrase result = {""};
     char *end = result.text;
