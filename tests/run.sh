@@ -111,7 +111,7 @@ print_totals() {
         $1 == "SKIPPED" && NF > 2 { reasons[substr($0, length($1 $2) + 3)]++ }
         NF && !seen[$2]++ { total[$1]++ } # FAILED sorts before PASSED, and that before SKIPPED
         END {
-            for (reason in reasons) print "Skipped in " reasons[reason] ": " reason
+            for (reason in reasons) print "Skipped in " reasons[reason] " of the tests: " reason
             printf "%d passed, %d failed, %d skipped\n", total["PASSED"], total["FAILED"], total["SKIPPED"]
         }'
 }
@@ -141,8 +141,8 @@ run_c_tests() {
 # shellcheck disable=SC2317 # it is called through repeat
 run_pytest() {
     rm -f build/pytest.xml
-    "${wrapper[@]}" tests/python/run.sh --junit-xml=build/pytest.xml "${pytest_workers[@]}" "${runner_arguments[@]}" 2>&1 |
-        tee build/pytest.log
+    "${wrapper[@]}" tests/python/run.sh --junit-xml=build/pytest.xml "${pytest_workers[@]}" \
+        "${runner_arguments[@]}" 2>&1 | tee build/pytest.log
 }
 
 read_arguments "$@"
