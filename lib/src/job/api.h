@@ -40,7 +40,7 @@ typedef struct api_table {
 
 extern const api_table api_of_this_copy;
 
-/* This copy's own work for each. */
+/* This copy's implementations. */
 void job_set_fork(fork_function fork_ranks);
 __typeof__(rankrun_init) job_init;
 __typeof__(rankrun_finalize) job_finalize;

@@ -9,15 +9,15 @@ arrival *arrival_new(void)
 {
     arrival *self = calloc(1, sizeof *self);
     if (self)
-        self->unopened = MANIFEST_EMPTY;
+        self->parsed = MANIFEST_EMPTY;
     return self;
 }
 
 void arrival_free(arrival *self)
 {
-    rankrun_bundle_release(self->bundle);
-    manifest_close(&self->unopened);
-    message_close(&self->wrapped);
+    bundle_release(self->bundle);
+    manifest_close(&self->parsed);
+    message_close(&self->received);
     free(self);
 }
 
@@ -25,18 +25,18 @@ rankrun_status arrival_open(arrival *self, const device_id *own_device)
 {
     if (self->bundle)
         return RANKRUN_OK;
-    if (self->wrapped.head) {
-        manifest_close(&self->unopened);
-        rankrun_status status = manifest_parse(&self->wrapped, &self->unopened);
+    if (self->received.head) {
+        manifest_close(&self->parsed);
+        rankrun_status status = manifest_parse(&self->received, &self->parsed);
         if (status != RANKRUN_OK)
             return status;
-        message_close(&self->wrapped);
+        message_close(&self->received);
     }
-    const device_id *theirs = &self->unopened.device;
+    const device_id *theirs = &self->parsed.device;
     bool moves = !device_is_host(theirs) && !device_is_host(own_device);
-    rankrun_status status = bundle_unpack(&self->unopened, moves ? own_device : theirs, &self->bundle);
+    rankrun_status status = bundle_unpack(&self->parsed, moves ? own_device : theirs, &self->bundle);
     if (status == RANKRUN_OK)
-        manifest_close(&self->unopened);
+        manifest_close(&self->parsed);
     return status;
 }
 

@@ -9,8 +9,8 @@ typedef struct arrival {
     int local_sender;
     uint8_t number;         /* in its queue */
     bool holds_descriptors; /* as it did when it was put on the list */
-    message wrapped;        /* each of these three is made from the one before, which is then closed */
-    manifest unopened;
+    message received;       /* each of these three is made from the one before, which is then closed */
+    manifest parsed;
     rankrun_bundle *bundle;
 } arrival;
 

@@ -29,15 +29,15 @@ void control_close(control *self)
 
 void control_tell(control *self, message_kind kind)
 {
-    message_head news = message_head_of(kind, 0);
+    message_head notice = message_head_of(kind, 0);
     if (self->has_launcher)
-        socket_send(self->fd, &news, sizeof news, NULL, 0);
+        socket_send(self->fd, &notice, sizeof notice, NULL, 0);
 }
 
 rankrun_status control_try_tell(control *self, message_kind kind, int32_t value, bool *is_sent)
 {
-    message_head news = message_head_of(kind, value);
-    *is_sent = socket_send(self->fd, &news, sizeof news, NULL, MSG_DONTWAIT);
+    message_head notice = message_head_of(kind, value);
+    *is_sent = socket_send(self->fd, &notice, sizeof notice, NULL, MSG_DONTWAIT);
     return *is_sent || errno == EAGAIN ? RANKRUN_OK : error_system("cannot reach the launcher");
 }
 

@@ -1,4 +1,4 @@
-/* A rank's end of its control socket. Any thread may use it. Only control_tell() waits for the launcher, which rings
+/* A rank's end of its control socket. Any thread may use it. Only control_tell() waits for the launcher, which notifies
  * the rank's futex event whenever it has read from the socket or written to it. */
 #pragma once
 

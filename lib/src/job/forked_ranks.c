@@ -28,8 +28,8 @@ static bool report_ended(forked_ranks *self, int socket_fd, pid_t which)
         zombie end;
         if (rank->is_reported || (which != 0 && which != rank->pid) || !zombie_inspect(rank->pid, &end))
             continue;
-        exit_message news = {message_head_of(MESSAGE_EXITED, rank->pid), end.wait_status, end.peak_memory_bytes};
-        if (!socket_send(socket_fd, &news, sizeof news, NULL, 0))
+        exit_message notice = {message_head_of(MESSAGE_EXITED, rank->pid), end.wait_status, end.peak_memory_bytes};
+        if (!socket_send(socket_fd, &notice, sizeof notice, NULL, 0))
             return false;
         rank->is_reported = true;
     }

@@ -17,10 +17,10 @@ enum {
 typedef struct {
     int local_sender; /* or RANKRUN_ANY */
     int64_t deadline_ns;
-    int64_t grace_ns;  /* until when the spool's answer is awaited in any case; 0 if this call has not asked it */
+    int64_t grace_ns;  /* the spool's answer is awaited until then, even past the deadline; 0 if it was not asked */
     fetch_state fetch; /* what the last try found; FETCH_NONE if nothing was queued */
     in_flight_wait stall;
-} receipt;
+} recv_call;
 
 void inbox_open(inbox *self)
 {
@@ -48,7 +48,7 @@ static bool list_is_long(const inbox *self)
     return self->count >= MOST_READ_AHEAD || self->holding_count >= self->most_holding;
 }
 
-/* One that cannot be opened goes on the list too, so that it holds no other sender up. Whoever asks for it is told. */
+/* A bundle that cannot be opened is listed too, so that it blocks no other sender. Its receive reports the error. */
 static void add_arrival(rankrun_job *job, arrival *next)
 {
     next->holds_descriptors = arrival_holds_descriptors(next);
@@ -65,24 +65,24 @@ rankrun_status inbox_add_own(rankrun_job *job, manifest *packed, uint8_t number)
         return error_no_memory();
     next->local_sender = job->local_rank;
     next->number = number;
-    next->unopened = *packed;
+    next->parsed = *packed;
     *packed = MANIFEST_EMPTY;
     pthread_mutex_lock(&job->inbox.lock);
-    if (list_is_long(&job->inbox)) /* which frees its descriptors. Otherwise the receive takes the memory */
+    if (list_is_long(&job->inbox)) /* opening it early closes its descriptors */
         arrival_open(next, own_device(job));
     add_arrival(job, next);
     pthread_mutex_unlock(&job->inbox.lock);
     return RANKRUN_OK;
 }
 
-static rankrun_status pick_up_inbox(rankrun_job *job)
+static rankrun_status receive_inbox_socket(rankrun_job *job)
 {
-    scoped(message_close) message news;
-    rankrun_status status = control_take(&job->control, MESSAGE_INBOX, &news);
-    if (status != RANKRUN_OK || !news.head)
+    scoped(message_close) message received;
+    rankrun_status status = control_take(&job->control, MESSAGE_INBOX, &received);
+    if (status != RANKRUN_OK || !received.head)
         return status;
     control_block_count_in_flight(&job->control_block, job->local_rank, -1);
-    return message_take_fd(&news, &job->inbox.fd);
+    return message_take_fd(&received, &job->inbox.fd);
 }
 
 /* The message has no head if there is none. */
@@ -90,7 +90,7 @@ typedef rankrun_status message_source(rankrun_job *job, message *result);
 
 static rankrun_status from_inbox(rankrun_job *job, message *result)
 {
-    rankrun_status status = job->inbox.fd < 0 ? pick_up_inbox(job) : RANKRUN_OK;
+    rankrun_status status = job->inbox.fd < 0 ? receive_inbox_socket(job) : RANKRUN_OK;
     if (status == RANKRUN_OK && job->inbox.fd >= 0)
         status = message_take(job->inbox.fd, MSG_DONTWAIT, result);
     if (status == RANKRUN_OK)
@@ -110,8 +110,8 @@ static rankrun_status read_next(rankrun_job *job, message_source *source, const 
     arrival *next = arrival_new();
     if (!next)
         return error_no_memory();
-    rankrun_status status = source(job, &next->wrapped);
-    const message_head *head = next->wrapped.head;
+    rankrun_status status = source(job, &next->received);
+    const message_head *head = next->received.head;
     if (status == RANKRUN_OK && head &&
         (head->kind != MESSAGE_BUNDLE || head->value < 0 || head->value >= job->shape.local_size))
         status = protocol_mismatch();
@@ -155,12 +155,12 @@ static arrival **find_on_list(rankrun_job *job, int local_sender)
 }
 
 /* Whether the call should take what is on the list, rather than make it longer to find the sender whose turn it is. */
-static bool should_shorten_list(rankrun_job *job, const receipt *call)
+static bool should_shorten_list(rankrun_job *job, const recv_call *call)
 {
     return list_is_long(&job->inbox) && *find_on_list(job, call->local_sender);
 }
 
-static rankrun_status read_until(rankrun_job *job, message_source *source, int local_sender, const receipt *call)
+static rankrun_status read_until(rankrun_job *job, message_source *source, int local_sender, const recv_call *call)
 {
     if (*find_on_list(job, local_sender))
         return RANKRUN_OK;
@@ -172,7 +172,8 @@ static rankrun_status read_until(rankrun_job *job, message_source *source, int l
     return status;
 }
 
-/* Keeps the inbox from filling, so that those who send to a busy receiver do not have to take the slower way. */
+/* Keeps the inbox from filling, so that those who send to a busy receiver do not have to use the spool, which is
+ * slower. */
 static void read_ahead(rankrun_job *job)
 {
     const arrival *added;
@@ -229,8 +230,9 @@ static rankrun_status error_still_queued(const rankrun_job *job, rankrun_status 
         control_block_global_rank(&job->control_block, job->inbox.first->local_sender));
 }
 
-/* The supervisor hears of it over the control socket, and the spool's holders from their futex event. */
-static rankrun_status ask_spool(rankrun_job *job, int local_sender, receipt *call)
+/* Asks for the sender's next bundle. The supervisor may have it, or a process that holds part of the spool for it: the
+ * first reads the control socket, and the others sleep on a futex event. */
+static rankrun_status ask_spool(rankrun_job *job, int local_sender, recv_call *call)
 {
     bundle_queue *queue = queue_from(job, local_sender);
     fetch_state before = atomic_exchange(&queue->fetch, FETCH_ASKED);
@@ -248,7 +250,7 @@ static rankrun_status ask_spool(rankrun_job *job, int local_sender, receipt *cal
 }
 
 /* Under the inbox's lock. `*bundle` stays NULL if there is none yet. */
-static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundle **bundle)
+static rankrun_status try_receive(rankrun_job *job, recv_call *call, rankrun_bundle **bundle)
 {
     call->fetch = FETCH_NONE;
     int sender = choose_sender(job, call->local_sender);
@@ -264,7 +266,7 @@ static rankrun_status try_receive(rankrun_job *job, receipt *call, rankrun_bundl
     else if (*link && call->local_sender == RANKRUN_ANY)
         job->inbox.next_sender = sender + 1;
 
-    /* A bundle that is not to be had at once keeps its turn, and others go ahead meanwhile. */
+    /* If that sender's bundle is not available yet, it keeps its turn, and another sender's is delivered meanwhile. */
     bool is_on_its_way = status == RANKRUN_OK && call->fetch == FETCH_ASKED && clock_now_ns() < call->grace_ns;
     if (!*link && !is_on_its_way && call->local_sender == RANKRUN_ANY) {
         if (status == RANKRUN_OK)
@@ -292,7 +294,7 @@ static int gone_sender(const rankrun_job *job, int local_sender)
     return gone;
 }
 
-static rankrun_status error_timed_out(const rankrun_job *job, const receipt *call, int timeout_ms)
+static rankrun_status error_timed_out(const rankrun_job *job, const recv_call *call, int timeout_ms)
 {
     if (call->fetch != FETCH_NONE)
         return error_set(RANKRUN_E_TIMEOUT, "timed out: a bundle is queued with the launcher, which does not answer");
@@ -302,7 +304,7 @@ static rankrun_status error_timed_out(const rankrun_job *job, const receipt *cal
                      control_block_global_rank(&job->control_block, call->local_sender), timeout_ms);
 }
 
-static rankrun_status await_news(rankrun_job *job, receipt *call, uint32_t seen, int timeout_ms)
+static rankrun_status wait_for_sender(rankrun_job *job, recv_call *call, uint32_t seen, int timeout_ms)
 {
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     if (call->fetch == FETCH_REFUSED) {
@@ -319,10 +321,10 @@ static rankrun_status await_news(rankrun_job *job, receipt *call, uint32_t seen,
 
 static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms, rankrun_bundle **bundle)
 {
-    receipt call = {.local_sender = local_sender, .deadline_ns = deadline_after_ms(timeout_ms)};
+    recv_call call = {.local_sender = local_sender, .deadline_ns = deadline_after_ms(timeout_ms)};
     request_set_deadline(call.deadline_ns);
     for (;;) {
-        /* Who is gone is read first: whatever they sent is then on the control block already. */
+        /* Departures are read before the queues, so a sender that is seen gone has had all its bundles counted. */
         uint32_t seen = futex_event_read(&job->control_block.slots[job->local_rank].mail);
         int gone = gone_sender(job, local_sender);
         pthread_mutex_lock(&job->inbox.lock);
@@ -336,7 +338,7 @@ static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms
         }
         status = job_check_still_open(job);
         if (status == RANKRUN_OK)
-            status = await_news(job, &call, seen, timeout_ms);
+            status = wait_for_sender(job, &call, seen, timeout_ms);
         if (status != RANKRUN_OK)
             return status;
     }

@@ -7,11 +7,11 @@
 
 typedef struct {
     pthread_mutex_t lock;
-    int fd; /* -1 until it is picked up from the launcher, which sends it before anyone can write to it */
+    int fd;                /* -1 until it is received from the launcher, which sends it before anyone can write to it */
     arrival *first, **end; /* in order of arrival */
     int count;
     int holding_count; /* of those that hold descriptors */
-    int most_holding;  /* past which none is read ahead without need */
+    int most_holding;  /* with this many, reading ahead stops */
     int next_sender;   /* whose turn it is, in a receive from any rank */
 } inbox;
 

@@ -30,6 +30,12 @@ struct rankrun_job {
     rankrun_bundle *model;
 };
 
+/* It is never freed, so a stale pointer to it gets an error and not a crash. */
+extern rankrun_job process_job;
+
+/* Says that `call` is not allowed in a forked child, and returns RANKRUN_E_INVALID. */
+rankrun_status job_error_forked(const char *call);
+
 /* Whether `call` may use the job: it is open, and this is the process that opened it. */
 rankrun_status job_check(const rankrun_job *job, const char *call);
 
@@ -37,12 +43,8 @@ rankrun_status job_check(const rankrun_job *job, const char *call);
 rankrun_status job_enter(rankrun_job *job, const char *call);
 void job_exit(rankrun_job *job);
 
-/* Fails if another thread has finalised meanwhile. A wait asks this each time it has listened to its futex event. */
+/* Fails if another thread has finalised meanwhile. Call it before each sleep, after reading the futex event. */
 rankrun_status job_check_still_open(const rankrun_job *job);
 
 /* Checks that a rank of the job is on this node, and gives its local rank. */
 rankrun_status job_local_peer(const rankrun_job *job, int rank, int *local_rank);
-
-/* Asks the launcher for the model or the GPU owner's allocator socket, and waits out a shortage of descriptors in
- * flight. The message must be closed whatever the result. */
-rankrun_status job_request(rankrun_job *job, message_kind kind, message *answer);

@@ -30,8 +30,9 @@ void lifeline_offer(int control_fd)
         return;
     scoped_fd launchers_end = ends[0];
     own_end = ends[1];
-    message_head news = message_head_of(MESSAGE_LIFELINE, 0);
-    for (in_flight_wait wait = {0}; !socket_send(control_fd, &news, sizeof news, &(fd_list){{launchers_end}, 1}, 0);) {
+    message_head notice = message_head_of(MESSAGE_LIFELINE, 0);
+    for (in_flight_wait wait = {0};
+         !socket_send(control_fd, &notice, sizeof notice, &(fd_list){{launchers_end}, 1}, 0);) {
         if (errno != ETOOMANYREFS || in_flight_sleep(&wait, NO_DEADLINE) != RANKRUN_OK) {
             close_own_end();
             return;

@@ -2,7 +2,7 @@
 #include "base/forks.h"
 #include "base/scoped.h"
 #include "job/bundle.h"
-#include "job/job.h"
+#include "job/request.h"
 
 static rankrun_status wait_for_load(rankrun_job *job)
 {
@@ -29,7 +29,7 @@ static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
 {
     scoped(message_close) message answer;
     scoped(manifest_close) manifest received = MANIFEST_EMPTY;
-    rankrun_status status = job_request(job, MESSAGE_MODEL, &answer);
+    rankrun_status status = request_and_wait(job, MESSAGE_MODEL, &answer);
     if (status == RANKRUN_OK)
         status = manifest_parse(&answer, &received);
     if (status == RANKRUN_OK)

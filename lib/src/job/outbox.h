@@ -9,6 +9,7 @@ enum {
     OUTBOX_ROUTES = 16
 };
 
+/* The socket that leads to one rank's inbox. */
 typedef struct {
     int local_peer;
     int fd; /* -1 if the slot is free */

@@ -15,7 +15,7 @@ rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64
     return in_flight_sleep(wait, deadline_ns);
 }
 
-rankrun_status job_request(rankrun_job *job, message_kind kind, message *answer)
+rankrun_status request_and_wait(rankrun_job *job, message_kind kind, message *answer)
 {
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
     int64_t deadline_ns = own_deadline_ns > grace_ns ? own_deadline_ns : grace_ns;

@@ -1,16 +1,20 @@
-/* Waits for the launcher, and at the cap on descriptors in flight. job_request() is declared in job.h. */
+/* Asks the launcher for something, and waits for its answer. */
 #pragma once
 
 #include "ipc/in_flight.h"
 #include "job/job.h"
 
 enum {
-    /* What a launcher gets to act in, however short the timeout. One that takes longer may be stopped. */
+    /* The launcher gets this long to answer, however short the call's timeout. One that takes longer may be stopped. */
     LAUNCHER_GRACE_MS = 500
 };
 
-/* Sets the deadline of this thread's job_request(), which a timed call may reach through the GPU's back end. */
+/* If the launcher cannot pass descriptors now, it asks again until it can. Close `answer` whatever the result. */
+rankrun_status request_and_wait(rankrun_job *job, message_kind kind, message *answer);
+
+/* Sets the deadline of this thread's request_and_wait(), which a timed call may reach through the GPU's back end. */
 void request_set_deadline(int64_t deadline_ns);
 
-/* As in_flight_sleep(). It has the launcher tell the user of a long wait. */
+/* Sleeps while the kernel's cap on descriptors in flight is reached, as in_flight_sleep() does. After a long wait it
+ * has the launcher tell the user. */
 rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64_t deadline_ns);
