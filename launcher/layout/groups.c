@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/partition.h"
 #include "layout/patterns.h"
-#include "plan/partition.h"
 
 /* For both of the times that a list is resolved. */
 enum {

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/partition.h"
 #include "base/rules.h"
 #include "base/scoped.h"
 #include "layout/matcher.h"
 #include "layout/name_filter.h"
 #include "layout/patterns.h"
-#include "plan/partition.h"
 
 enum {
     STEPS_PER_PATTERN = 500,
@@ -24,20 +24,6 @@ typedef struct {
     name_filter filter;
     size_t scanned_count;
 } search;
-
-/* The end of the names from `first` on that start with the first `prefix_bytes` of the pattern. */
-static size_t end_of_prefix(const checkpoint *model, size_t first, const char *pattern, size_t prefix_bytes)
-{
-    size_t low = first, high = model->tensor_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strncmp(model->tensors[middle].name, pattern, prefix_bytes) == 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
 
 static rankrun_status add_match(search *self, size_t tensor)
 {
@@ -75,16 +61,12 @@ static rankrun_status scan_names(search *self, const char *pattern, size_t first
 static rankrun_status find_matches(search *self, const char *pattern)
 {
     const checkpoint *model = self->builder->model;
-    size_t prefix_bytes = rules_literal_bytes(pattern);
-    const char *rest = pattern + prefix_bytes;
-    size_t first = rules_first_candidate(pattern, model->tensors, model->tensor_count);
-    size_t end =
-        end_of_prefix(model, first, pattern, prefix_bytes + (rest[0] == '\0')); /* a whole name, with its NUL */
+    name_range candidates = rules_candidates(pattern, model->tensors, model->tensor_count);
     steps_spend(&self->builder->steps_left, STEPS_PER_PATTERN);
-    if (rest[0] && strcmp(rest, "*") != 0)
-        return scan_names(self, pattern, first, end);
+    if (!candidates.all_match)
+        return scan_names(self, pattern, candidates.first, candidates.end);
     rankrun_status status = RANKRUN_OK;
-    for (size_t i = first; i < end && status == RANKRUN_OK; i++)
+    for (size_t i = candidates.first; i < candidates.end && status == RANKRUN_OK; i++)
         status = add_match(self, i);
     return status;
 }
@@ -143,23 +125,17 @@ static rankrun_status match_rules(search *self)
     return RANKRUN_OK;
 }
 
-/* Numbers the kinds in order of their first names. Only an owner's part means anything. */
+/* A tied name is of the kind of the tensor that owns its memory. */
 static rankrun_status number_kinds(search *self)
 {
     const checkpoint *model = self->builder->model;
     tensor_kinds *result = self->result;
-    scoped(arena_free) arena scratch = {0};
-    uint32_t *numbers = arena_allocate(&scratch, (self->owners.part_count + 1) * sizeof *numbers); /* from 1 */
     result->kind_of = calloc(model->tensor_count + 1, sizeof *result->kind_of);
-    if (!numbers || !result->kind_of)
+    if (!result->kind_of)
         return error_no_memory();
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        uint32_t *number = &numbers[self->owners.part_of[model->tensors[i].owner]];
-        if (*number == 0)
-            *number = (uint32_t)++result->count;
-        result->kind_of[i] = *number - 1;
-    }
-    return RANKRUN_OK;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        result->kind_of[i] = self->owners.part_of[model->tensors[i].owner];
+    return partition_by_key(result->kind_of, model->tensor_count, self->owners.part_count, &result->count);
 }
 
 /* Replaces the owners in each span with their kinds, each once. */

@@ -88,7 +88,7 @@ static bool repair_ends(suggestion *self, const char *pattern, const char *name,
 static phrase suggest_pattern(layout_builder *self, const char *pattern)
 {
     const checkpoint *model = self->model;
-    size_t middle = rules_first_candidate(pattern, model->tensors, model->tensor_count);
+    size_t middle = rules_candidates(pattern, model->tensors, model->tensor_count).first;
     size_t start = middle - size_min(middle, SUGGESTION_NAMES / 2);
     size_t end = size_min(start + SUGGESTION_NAMES, model->tensor_count);
     suggestion nearest = {.search = {.word = pattern}, .steps_left = &self->suggestion_steps_left};

@@ -6,9 +6,9 @@
 
 #include "base/exit.h"
 #include "base/scoped.h"
-#include "format/read.h"
 #include "io/say.h"
 #include "ipc/in_flight.h"
+#include "job/load.h"
 
 enum {
     PROGRESS_STEP_BYTES = 32 << 20
@@ -20,16 +20,23 @@ typedef struct {
     segment snapshot;
     int socket_fd;
     int allocator_fd;
+    const id_mask *nodes; /* of the segment that is being made */
     _Atomic uint64_t done_bytes;
 } loader;
 
 static void count_progress(uint64_t more_bytes, void *context)
 {
     loader *self = context;
-    message_head news = message_head_of(MESSAGE_PROGRESS, 0);
-    news.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
-    if (news.serial % PROGRESS_STEP_BYTES < more_bytes)
-        socket_send(self->socket_fd, &news, sizeof news, NULL, MSG_DONTWAIT);
+    message_head report = message_head_of(MESSAGE_PROGRESS, 0);
+    report.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
+    if (report.serial % PROGRESS_STEP_BYTES < more_bytes)
+        socket_send(self->socket_fd, &report, sizeof report, NULL, MSG_DONTWAIT);
+}
+
+/* A refusal needs no warning here: the ranks meet the same one, and theirs is reported. */
+static void interleave(void *base, uint64_t size_bytes, void *context)
+{
+    binding_interleave(base, size_bytes, ((loader *)context)->nodes);
 }
 
 static rankrun_status open_allocator(void *context, int *allocator_fd)
@@ -38,7 +45,8 @@ static rankrun_status open_allocator(void *context, int *allocator_fd)
     return *allocator_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
 }
 
-/* Lists the segment's groups that the snapshot has, unless it is the snapshot. The others get an offset. */
+/* Says where each of a segment's groups comes from: a piece of the snapshot if that has it, and otherwise the files, to
+ * be read to its place in `group_offsets`. Returns the number of pieces. */
 static size_t find_sources(const loader *self, int index, piece *pieces, uint64_t *group_offsets)
 {
     const layout *planned = self->layout;
@@ -58,21 +66,6 @@ static size_t find_sources(const loader *self, int index, piece *pieces, uint64_
     return count;
 }
 
-static rankrun_status publish_on_host(const loader *self, const layout_segment *target, const contents *source,
-                                      const uint64_t *group_offsets, segment *made)
-{
-    scoped(host_draft_close) host_draft draft;
-    rankrun_status status = host_draft_open(target->size_bytes, true, &draft);
-    if (status != RANKRUN_OK)
-        return status;
-    /* A refusal needs no warning here: the ranks meet the same one, and theirs is reported. */
-    binding_interleave(draft.base, draft.size_bytes, &target->nodes);
-    status = host_draft_fill(&draft, source);
-    if (status == RANKRUN_OK)
-        status = checkpoint_read(self->model, &self->layout->table, group_offsets, source, &draft);
-    return status == RANKRUN_OK ? host_draft_publish(&draft, target->policy, made) : status;
-}
-
 static rankrun_status make_segment(loader *self, int index, segment *made)
 {
     const layout *planned = self->layout;
@@ -81,21 +74,27 @@ static rankrun_status make_segment(loader *self, int index, segment *made)
     uint64_t *group_offsets = calloc(planned->group_count, sizeof *group_offsets);
     rankrun_status status = pieces && group_offsets ? RANKRUN_OK : error_no_memory();
     if (status == RANKRUN_OK) {
-        contents source = {target->size_bytes, pieces, find_sources(self, index, pieces, group_offsets),
-                           .progress = count_progress, .context = self};
-        status = target->ordinal == RANKRUN_CPU ? publish_on_host(self, target, &source, group_offsets, made)
-                                                : cuda_backend.publish(&source, target->policy, &target->device, made);
+        self->nodes = &target->nodes;
+        load_source source = {
+            .contents = {target->size_bytes, pieces, find_sources(self, index, pieces, group_offsets), count_progress,
+                         self},
+            .files = target->ordinal == RANKRUN_CPU ? self->model : NULL, /* the snapshot has all that a GPU gets */
+            .table = &planned->table,
+            .group_offsets = group_offsets,
+            .place_pages = interleave,
+        };
+        status = load_segment(&source, target->policy, &target->device, made);
     }
     free(group_offsets);
     free(pieces);
     return status;
 }
 
-static rankrun_status hand_over(const loader *self, int index, const segment *made)
+static rankrun_status send_segment(const loader *self, int index, const segment *made)
 {
-    segment_message news = {message_head_of(MESSAGE_SEGMENT, index), made->info};
+    segment_message report = {message_head_of(MESSAGE_SEGMENT, index), made->info};
     in_flight_wait wait = {0};
-    while (!socket_send(self->socket_fd, &news, sizeof news, &(fd_list){{made->fd}, 1}, 0)) {
+    while (!socket_send(self->socket_fd, &report, sizeof report, &(fd_list){{made->fd}, 1}, 0)) {
         if (errno != ETOOMANYREFS)
             return error_system("cannot hand the model over");
         if (in_flight_should_report(&wait))
@@ -107,13 +106,13 @@ static rankrun_status hand_over(const loader *self, int index, const segment *ma
     return RANKRUN_OK;
 }
 
-static rankrun_status load_segment(loader *self, int index)
+static rankrun_status deliver(loader *self, int index)
 {
     segment made;
     rankrun_status status = make_segment(self, index, &made);
     if (status != RANKRUN_OK)
         return status;
-    status = hand_over(self, index, &made);
+    status = send_segment(self, index, &made);
     if (index == self->layout->snapshot_segment)
         self->snapshot = made;
     else
@@ -121,20 +120,20 @@ static rankrun_status load_segment(loader *self, int index)
     return status;
 }
 
-int loader_run(const checkpoint *model, const layout *laid, segment snapshot, int socket_fd, int allocator_fd)
+int loader_run(const checkpoint *model, const layout *memory, segment snapshot, int socket_fd, int allocator_fd)
 {
     loader self = {
-        .model = model, .layout = laid, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
+        .model = model, .layout = memory, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
     cuda_set_allocator(open_allocator, &self);
-    for (size_t i = 0; allocator_fd >= 0 && i < laid->segment_count; i++) {
-        if (laid->segments[i].ordinal != RANKRUN_CPU)
-            cuda_warm_up(&laid->segments[i].device);
+    for (size_t i = 0; allocator_fd >= 0 && i < memory->segment_count; i++) {
+        if (memory->segments[i].ordinal != RANKRUN_CPU)
+            cuda_warm_up(&memory->segments[i].device);
     }
-    int first = laid->snapshot_segment;
-    rankrun_status status = first != LAYOUT_NO_SEGMENT && snapshot.fd < 0 ? load_segment(&self, first) : RANKRUN_OK;
-    for (int index = 0; status == RANKRUN_OK && index < (int)laid->segment_count; index++) {
+    int first = memory->snapshot_segment;
+    rankrun_status status = first != LAYOUT_NO_SEGMENT && snapshot.fd < 0 ? deliver(&self, first) : RANKRUN_OK;
+    for (int index = 0; status == RANKRUN_OK && index < (int)memory->segment_count; index++) {
         if (index != first)
-            status = load_segment(&self, index);
+            status = deliver(&self, index);
     }
     if (status == RANKRUN_OK)
         return EXIT_SUCCESS;

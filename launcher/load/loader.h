@@ -11,4 +11,4 @@ typedef struct {
 } segment_message;
 
 /* Returns the process's exit status. `snapshot` has the last attempt's, or a descriptor of -1. */
-int loader_run(const checkpoint *model, const layout *laid, segment snapshot, int socket_fd, int allocator_fd);
+int loader_run(const checkpoint *model, const layout *memory, segment snapshot, int socket_fd, int allocator_fd);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/partition.h"
+#include "base/partition.h"
 #include "plan/stages.h"
 
 enum {

@@ -19,12 +19,13 @@ size_t rules_literal_bytes(const char *pattern)
     return strcspn(pattern, "*?[\\");
 }
 
-size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count)
+/* The first tensor whose name, compared with the prefix, gives at least `order`. */
+static size_t find_bound(const tensor_info *tensors, size_t count, const char *prefix, size_t prefix_bytes, int order)
 {
-    size_t prefix_bytes = rules_literal_bytes(pattern), low = 0, high = count;
+    size_t low = 0, high = count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (strncmp(tensors[middle].name, pattern, prefix_bytes) < 0)
+        if (strncmp(tensors[middle].name, prefix, prefix_bytes) < order)
             low = middle + 1;
         else
             high = middle;
@@ -32,15 +33,25 @@ size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, si
     return low;
 }
 
+name_range rules_candidates(const char *pattern, const tensor_info *tensors, size_t count)
+{
+    size_t prefix_bytes = rules_literal_bytes(pattern);
+    const char *rest = pattern + prefix_bytes;
+    prefix_bytes += rest[0] == '\0'; /* a whole name is compared with its NUL */
+    return (name_range){
+        .first = find_bound(tensors, count, pattern, prefix_bytes, 0),
+        .end = find_bound(tensors, count, pattern, prefix_bytes, 1),
+        .all_match = rest[0] == '\0' || strcmp(rest, "*") == 0,
+    };
+}
+
 static void apply_rule(const char *rule, const tensor_info *tensors, size_t count, uint8_t *policies)
 {
     const char *pattern = rule + 1;
-    size_t prefix_bytes = rules_literal_bytes(pattern);
-    bool prefix_decides = strcmp(pattern + prefix_bytes, "*") == 0;
-    for (size_t i = rules_first_candidate(pattern, tensors, count);
-         i < count && strncmp(tensors[i].name, pattern, prefix_bytes) == 0; i++) {
+    name_range candidates = rules_candidates(pattern, tensors, count);
+    for (size_t i = candidates.first; i < candidates.end; i++) {
         uint8_t *policy = &policies[tensors[i].owner];
-        if (*policy == RANKRUN_CONFIGURED && (prefix_decides || rules_match(pattern, tensors[i].name)))
+        if (*policy == RANKRUN_CONFIGURED && (candidates.all_match || rules_match(pattern, tensors[i].name)))
             *policy = (uint8_t)rule[0];
     }
 }

@@ -16,8 +16,14 @@ bool rules_match(const char *pattern, const char *name);
 /* The length of what comes before the first wildcard or escape. */
 size_t rules_literal_bytes(const char *pattern);
 
-/* The names that start with a pattern's literal prefix are neighbours in a sorted list: this finds the first. */
-size_t rules_first_candidate(const char *pattern, const tensor_info *tensors, size_t count);
+typedef struct {
+    size_t first;
+    size_t end;
+    bool all_match; /* the pattern is a whole name, or a prefix and "*" */
+} name_range;
+
+/* The tensors whose names start with a pattern's literal prefix. They are neighbours, since names are sorted. */
+name_range rules_candidates(const char *pattern, const tensor_info *tensors, size_t count);
 
 /* Sets policies[i] for each tensor. A rule matches tied memory if it matches any of its names. */
 void rules_resolve(const char *rules, const tensor_info *tensors, size_t count, uint8_t *policies);

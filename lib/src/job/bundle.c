@@ -6,14 +6,9 @@
 
 #include "base/forks.h"
 #include "base/scoped.h"
-#include "cuda/cuda.h"
 #include "job/guard.h"
+#include "job/load.h"
 #include "job/sharing.h"
-
-const backend *backend_for(const device_id *device)
-{
-    return device_is_host(device) ? &host_backend : &cuda_backend;
-}
 
 /* Under process_lock(). */
 static LIST_HEAD(, rankrun_bundle) gpu_bundles;

@@ -34,8 +34,6 @@ struct rankrun_bundle {
     LIST_ENTRY(rankrun_bundle) on_gpu;  /* its place in the list of GPU bundles, or all zeros */
 };
 
-const backend *backend_for(const device_id *device);
-
 /* Both take the table, whatever the result. */
 
 /* Attaches each group as granted. It takes the manifest's live segments, and with `keep_readonly` the readonly ones. */

@@ -1,16 +1,10 @@
 /* Bundles that a process makes for itself, from specs or from a file. They have one group. */
 #include "base/scoped.h"
 #include "cuda/cuda.h"
-#include "format/read.h"
 #include "ipc/link.h"
 #include "job/bundle.h"
+#include "job/load.h"
 #include "job/specs.h"
-
-/* Under these policies a bundle lives in a segment, so that it can be sent with no copy. */
-static bool needs_segment(rankrun_policy policy)
-{
-    return policy == RANKRUN_SHARED || policy == RANKRUN_READONLY;
-}
 
 static rankrun_status check_request(rankrun_policy policy, int ordinal, rankrun_bundle **result, device_id *device)
 {
@@ -21,36 +15,35 @@ static rankrun_status check_request(rankrun_policy policy, int ordinal, rankrun_
         return error_set(RANKRUN_E_INVALID, "a new bundle's policy must be cow, clone, readonly or shared");
     if (ordinal < RANKRUN_CPU)
         return error_set(RANKRUN_E_INVALID, "%d is not a device; give RANKRUN_CPU or a CUDA ordinal", ordinal);
-    /* With no allocator socket the memory would be this process's own, and would vanish from under its receivers when
-     * it ends. */
+    /* Until the process has joined the job it cannot reach the GPU owner. The memory would then be its own, and its
+     * receivers would lose it when it exits. */
     if (ordinal != RANKRUN_CPU && policy == RANKRUN_SHARED && getenv(LINK_VARIABLE) && !cuda_has_allocator())
         return error_set(RANKRUN_E_INVALID, "a shared GPU bundle belongs to the job; call rankrun_init() first");
     return (ordinal == RANKRUN_CPU ? &host_backend : &cuda_backend)->identify(ordinal, device);
 }
 
-/* Takes the table and the segment. */
-static rankrun_status from_segment(table *layout, segment *made, rankrun_policy policy, const device_id *device,
-                                   rankrun_bundle **result)
+/* Takes the table if it succeeds. A shared or readonly bundle lives in a segment, so that it can be sent with no copy.
+ */
+static rankrun_status make_bundle(table *layout, load_source source, rankrun_policy policy, const device_id *device,
+                                  rankrun_bundle **result)
 {
-    manifest_grant whole = {.segment = 0, .policy = policy};
-    manifest own = {.grants = &whole, .grant_count = 1, .segments = made, .segment_count = 1};
-    rankrun_status status = bundle_attach(layout, &own, device, true, result);
-    fd_close(&made->fd);
-    return status;
-}
-
-static rankrun_status from_contents(table *layout, const contents *source, rankrun_policy policy,
-                                    const device_id *device, rankrun_bundle **result)
-{
-    const backend *memory = backend_for(device);
-    if (source->size_bytes > 0 && needs_segment(policy)) {
-        segment made;
-        rankrun_status status = memory->publish(source, policy, device, &made);
-        return status == RANKRUN_OK ? from_segment(layout, &made, policy, device, result) : status;
+    source.contents.size_bytes = layout->group_bytes[0];
+    if (source.contents.size_bytes == 0)
+        return bundle_adopt(layout, (region){0}, policy, device, result);
+    if (policy != RANKRUN_SHARED && policy != RANKRUN_READONLY) {
+        region own;
+        rankrun_status status = load_private(&source, device, &own);
+        return status == RANKRUN_OK ? bundle_adopt(layout, own, policy, device, result) : status;
     }
-    region own = {0};
-    rankrun_status status = source->size_bytes > 0 ? memory->allocate(source, device, &own) : RANKRUN_OK;
-    return status == RANKRUN_OK ? bundle_adopt(layout, own, policy, device, result) : status;
+    segment made;
+    rankrun_status status = load_segment(&source, policy, device, &made);
+    if (status != RANKRUN_OK)
+        return status;
+    manifest_grant whole = {.segment = 0, .policy = policy};
+    manifest own = {.grants = &whole, .grant_count = 1, .segments = &made, .segment_count = 1};
+    status = bundle_attach(layout, &own, device, true, result);
+    fd_close(&made.fd);
+    return status;
 }
 
 rankrun_status bundle_create(const rankrun_spec *specs, size_t count, rankrun_policy policy, int device,
@@ -71,37 +64,10 @@ rankrun_status bundle_create(const rankrun_spec *specs, size_t count, rankrun_po
     scoped(table_free) table layout = {0};
     contents source = {.pieces = pieces};
     status = specs_lay_out(specs, count, &layout, pieces, &source.piece_count);
-    if (status == RANKRUN_OK) {
-        source.size_bytes = layout.group_bytes[0];
-        status = from_contents(&layout, &source, policy, &place, bundle);
-    }
+    if (status == RANKRUN_OK)
+        status = make_bundle(&layout, (load_source){.contents = source}, policy, &place, bundle);
     free(pieces);
     return status;
-}
-
-static rankrun_status from_checkpoint(table *layout, const checkpoint *file, rankrun_policy policy,
-                                      const device_id *device, rankrun_bundle **result)
-{
-    uint64_t size_bytes = layout->group_bytes[0];
-    if (size_bytes == 0)
-        return bundle_adopt(layout, (region){0}, policy, device, result);
-    scoped(host_draft_close) host_draft draft;
-    rankrun_status status = host_draft_open(size_bytes, device_is_host(device) && needs_segment(policy), &draft);
-    if (status == RANKRUN_OK)
-        status = checkpoint_read(file, layout, &(uint64_t){0}, &(contents){0}, &draft);
-    if (status != RANKRUN_OK)
-        return status;
-
-    if (!device_is_host(device)) {
-        piece whole = {.size_bytes = size_bytes, .memory = draft.base};
-        contents upload = {.size_bytes = size_bytes, .pieces = &whole, .piece_count = 1};
-        return from_contents(layout, &upload, policy, device, result);
-    }
-    if (!needs_segment(policy))
-        return bundle_adopt(layout, host_draft_keep(&draft), policy, device, result);
-    segment made;
-    status = host_draft_publish(&draft, policy, &made);
-    return status == RANKRUN_OK ? from_segment(layout, &made, policy, device, result) : status;
 }
 
 rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle)
@@ -111,7 +77,8 @@ rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int de
     rankrun_status status = check_request(policy, device, bundle, &place);
     if (status == RANKRUN_OK)
         status = table_build(file->tensors, file->tensor_count, NULL, 1, &layout);
-    return status == RANKRUN_OK ? from_checkpoint(&layout, file, policy, &place, bundle) : status;
+    load_source source = {.files = file, .table = &layout, .group_offsets = &(uint64_t){0}};
+    return status == RANKRUN_OK ? make_bundle(&layout, source, policy, &place, bundle) : status;
 }
 
 rankrun_status bundle_load(const char *path, rankrun_policy policy, int device, rankrun_bundle **bundle)

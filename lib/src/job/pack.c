@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "base/partition.h"
 #include "base/rules.h"
 
 enum {
@@ -24,7 +25,6 @@ typedef struct {
     uint8_t *policies;
     uint32_t *group_of;
     uint64_t *offsets;
-    uint32_t *group_by_key; /* 1 + the index in `groups`, for each lender or none, and each policy */
     packed_group *groups;
     size_t group_count;
     piece *pieces;
@@ -40,47 +40,49 @@ static bool packing_open(packing *self, const rankrun_bundle *bundle)
         .policies = calloc(tensors, sizeof *self->policies),
         .group_of = calloc(tensors, sizeof *self->group_of),
         .offsets = calloc(tensors, sizeof *self->offsets),
-        .group_by_key = calloc(keys, sizeof *self->group_by_key),
         .groups = calloc(keys, sizeof *self->groups),
         .pieces = calloc(tensors, sizeof *self->pieces),
     };
-    return self->tensors && self->policies && self->group_of && self->offsets && self->group_by_key && self->groups &&
-           self->pieces;
+    return self->tensors && self->policies && self->group_of && self->offsets && self->groups && self->pieces;
 }
 
 static void packing_close(packing *self)
 {
     free(self->pieces);
     free(self->groups);
-    free(self->group_by_key);
     free(self->offsets);
     free(self->group_of);
     free(self->policies);
     free(self->tensors);
 }
 
-static rankrun_status assign_group(packing *self, size_t index)
+/* The bundle's group that the tensor is lent from, or NULL if it is copied. */
+static const bundle_group *lender_of(const packing *self, size_t index)
 {
     const table_entry *entry = &self->bundle->table.entries[index];
     const bundle_group *held = &self->bundle->groups[entry->group];
     rankrun_policy policy = self->policies[index];
-    if (policy == RANKRUN_SHARED && held->grant.policy != RANKRUN_SHARED)
-        return error_set(RANKRUN_E_INVALID,
-                         "tensor %s cannot be sent as shared, because the sender holds it as %s; make the bundle "
-                         "shared, or send it under another policy",
-                         text_quote(self->tensors[index].name).text, rankrun_policy_name(held->grant.policy));
     bool is_lent = held->grant.segment != GRANT_NO_SEGMENT && entry->nbytes > 0 &&
                    (policy == RANKRUN_SHARED || held->grant.policy == RANKRUN_READONLY) &&
                    (policy != RANKRUN_CLONE || self->lends_clones);
-    uint32_t *slot = &self->group_by_key[(is_lent ? entry->group + 1 : 0) * POLICY_SLOTS + policy];
-    if (*slot == 0) {
-        self->groups[self->group_count++] = (packed_group){is_lent ? held : NULL, policy, UINT64_MAX};
-        *slot = (uint32_t)self->group_count;
+    return is_lent ? held : NULL;
+}
+
+/* Tensors are in one group if they have the same policy and the same lender, or none. */
+static rankrun_status find_groups(packing *self)
+{
+    const table *held = &self->bundle->table;
+    for (size_t i = 0; i < held->tensor_count; i++) {
+        rankrun_policy own = self->bundle->tensors[i].policy;
+        if (self->policies[i] == RANKRUN_SHARED && own != RANKRUN_SHARED)
+            return error_set(RANKRUN_E_INVALID,
+                             "tensor %s cannot be sent as shared, because the sender holds it as %s; make the bundle "
+                             "shared, or send it under another policy",
+                             text_quote(self->tensors[i].name).text, rankrun_policy_name(own));
+        self->group_of[i] = (lender_of(self, i) ? held->entries[i].group + 1 : 0) * POLICY_SLOTS + self->policies[i];
     }
-    packed_group *group = &self->groups[*slot - 1];
-    group->skip_bytes = size_min(group->skip_bytes, entry->offset_bytes / LENT_ALIGNMENT * LENT_ALIGNMENT);
-    self->group_of[index] = *slot - 1;
-    return RANKRUN_OK;
+    return partition_by_key(self->group_of, held->tensor_count, (held->group_count + 1) * POLICY_SLOTS,
+                            &self->group_count);
 }
 
 /* The receiver clones a lent group whole, with whatever lies between its tensors. A few scattered ones are cheaper to
@@ -98,10 +100,15 @@ static rankrun_status lay_out(packing *self, const char *rules, table *layout)
     const table *held = &self->bundle->table;
     rules_resolve(rules, self->tensors, held->tensor_count, self->policies);
     self->lends_clones = clones_are_most(self);
-    for (size_t i = 0; i < held->tensor_count; i++) {
-        rankrun_status status = assign_group(self, i);
-        if (status != RANKRUN_OK)
-            return status;
+    rankrun_status status = find_groups(self);
+    if (status != RANKRUN_OK)
+        return status;
+    for (size_t i = 0, met_count = 0; i < held->tensor_count; i++) {
+        packed_group *group = &self->groups[self->group_of[i]];
+        if (self->group_of[i] == met_count) /* its first tensor */
+            self->groups[met_count++] = (packed_group){lender_of(self, i), self->policies[i], UINT64_MAX};
+        group->skip_bytes =
+            size_min(group->skip_bytes, held->entries[i].offset_bytes / LENT_ALIGNMENT * LENT_ALIGNMENT);
     }
     for (size_t i = 0; i < held->tensor_count; i++) {
         const packed_group *group = &self->groups[self->group_of[i]];

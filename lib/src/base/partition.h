@@ -1,4 +1,5 @@
-/* Splits numbered items into ever finer parts, at a cost that follows the items marked rather than all of them. */
+/* Sorts numbered items into parts: tensors into groups, or ranks into classes. Parts are numbered in order of their
+ * first items. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +7,11 @@
 
 #include "rankrun.h"
 
-/* All zeros is one that partition_free() accepts. */
+/* For when one key says which part each item is in. Replaces each key, all below `key_count`, with its part. */
+rankrun_status partition_by_key(uint32_t *keys, size_t item_count, size_t key_count, size_t *part_count);
+
+/* For when the parts come from many splits, each of which costs only as much as the items that it marks.
+ * All zeros is one that partition_free() accepts. */
 typedef struct {
     size_t item_count;
     size_t part_count;
@@ -27,7 +32,7 @@ void partition_mark(partition *self, size_t item);
 /* Divides each part into its marked and its other items, and clears the marks. */
 void partition_split(partition *self);
 
-/* Numbers the parts in order of their first items. No split may follow. */
+/* Numbers the parts. No split may follow. */
 void partition_finish(partition *self);
 
 void partition_free(partition *self);

@@ -1,5 +1,5 @@
-/* Partition refinement. */
-#include "plan/partition.h"
+/* Partitions: by key, and by refinement. */
+#include "base/partition.h"
 
 #include <stdlib.h>
 
@@ -10,6 +10,29 @@ struct part {
     uint32_t marked_count;
     uint32_t successor; /* the part that its items move to */
 };
+
+/* `numbers` has a zero for each key. */
+static size_t number_keys(uint32_t *keys, size_t item_count, uint32_t *numbers)
+{
+    uint32_t count = 0;
+    for (size_t item = 0; item < item_count; item++) {
+        uint32_t *number = &numbers[keys[item]];
+        if (*number == 0)
+            *number = ++count;
+        keys[item] = *number - 1;
+    }
+    return count;
+}
+
+rankrun_status partition_by_key(uint32_t *keys, size_t item_count, size_t key_count, size_t *part_count)
+{
+    uint32_t *numbers = calloc(key_count + 1, sizeof *numbers);
+    if (!numbers)
+        return error_no_memory();
+    *part_count = number_keys(keys, item_count, numbers);
+    free(numbers);
+    return RANKRUN_OK;
+}
 
 rankrun_status partition_create(size_t item_count, partition *result)
 {
@@ -66,17 +89,9 @@ void partition_split(partition *self)
 
 void partition_finish(partition *self)
 {
-    for (size_t i = 0; i < self->part_count; i++)
-        self->parts[i].successor = UINT32_MAX;
-    uint32_t next = 0;
-    for (size_t item = 0; item < self->item_count; item++) {
-        struct part *old = &self->parts[self->part_of[item]];
-        if (old->successor == UINT32_MAX) {
-            self->first_item[next] = (uint32_t)item;
-            old->successor = next++;
-        }
-        self->part_of[item] = old->successor;
-    }
+    number_keys(self->part_of, self->item_count, self->first_item); /* which is still all zeros */
+    for (size_t item = self->item_count; item-- > 0;)
+        self->first_item[self->part_of[item]] = (uint32_t)item;
 }
 
 void partition_free(partition *self)
