@@ -14,14 +14,14 @@
 
 enum {
     SAMPLE_BYTES = 4096,
-    TRIP_LIMIT_S = 120
+    ROUND_TRIP_LIMIT_S = 120
 };
 
 /* What the importer tells the doctor, in memory that they share. */
 typedef struct {
     bool has_worked;
     char failure[1024];
-} verdict;
+} round_trip_result;
 
 static rankrun_status copy_allocator(void *allocator_fd, int *copy_fd)
 {
@@ -66,12 +66,13 @@ static pid_t fork_helper(void)
         sigprocmask(SIG_SETMASK, &none, NULL);
         signal(SIGALRM, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        alarm(TRIP_LIMIT_S);
+        alarm(ROUND_TRIP_LIMIT_S);
     }
     return child;
 }
 
-static void run_trip(const device_id *holder, const device_id *device, rankrun_policy policy, verdict *found)
+static void run_round_trip(const device_id *holder, const device_id *device, rankrun_policy policy,
+                           round_trip_result *found)
 {
     int ends[2] = {-1, -1};
     pid_t owner = socket_pair(ends) ? fork_helper() : -1;
@@ -96,15 +97,16 @@ static void run_trip(const device_id *holder, const device_id *device, rankrun_p
         TEMP_FAILURE_RETRY(waitpid(owner, NULL, 0));
 }
 
-static bool check_trip(const char *label, const device_id *holder, const device_id *device, rankrun_policy policy)
+static bool check_round_trip(const char *label, const device_id *holder, const device_id *device, rankrun_policy policy)
 {
-    verdict *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    round_trip_result *found = mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (found == MAP_FAILED) {
         printf("  %s: FAILED: out of memory\n", label);
         return false;
     }
-    snprintf(found->failure, sizeof found->failure, "the importing process crashed, or took over %d s", TRIP_LIMIT_S);
-    run_trip(holder, device, policy, found);
+    snprintf(found->failure, sizeof found->failure, "the importing process crashed, or took over %d s",
+             ROUND_TRIP_LIMIT_S);
+    run_round_trip(holder, device, policy, found);
     bool has_worked = found->has_worked;
     if (has_worked)
         printf("  %s: ok (a round trip between two processes)\n", label);
@@ -142,7 +144,7 @@ static bool check_first_peer(const gpu_list *list, int ordinal)
     int peer = __builtin_ctzll(peers);
     char label[32];
     snprintf(label, sizeof label, "reading GPU %d", peer);
-    return check_trip(label, &list->gpus[peer].device, &gpu->device, RANKRUN_SHARED);
+    return check_round_trip(label, &list->gpus[peer].device, &gpu->device, RANKRUN_SHARED);
 }
 
 bool doctor_check_gpus(const machine *host)
@@ -158,14 +160,14 @@ bool doctor_check_gpus(const machine *host)
     for (int ordinal = 0; ordinal < list->count; ordinal++) {
         const gpu_info *gpu = &list->gpus[ordinal];
         print_gpu(host, ordinal);
-        if (!check_trip("CUDA IPC", &gpu->device, &gpu->device, RANKRUN_SHARED)) {
+        if (!check_round_trip("CUDA IPC", &gpu->device, &gpu->device, RANKRUN_SHARED)) {
             puts("  CUDA IPC does not work on Tegra, between MIG instances, in exclusive compute mode, or on some "
                  "versions of WSL");
             is_healthy = false;
         }
         is_healthy = check_first_peer(list, ordinal) && is_healthy;
         if (gpu->has_vmm)
-            is_healthy = check_trip("readonly", &gpu->device, &gpu->device, RANKRUN_READONLY) && is_healthy;
+            is_healthy = check_round_trip("readonly", &gpu->device, &gpu->device, RANKRUN_READONLY) && is_healthy;
         else
             puts("  readonly: not available, since the GPU lacks CUDA's virtual memory API");
     }

@@ -1,4 +1,4 @@
-/* The client's side of the owner's allocator socket. */
+/* Asks the GPU owner for memory, over the allocator socket. */
 #include "cuda/toolkit/allocator.h"
 
 #include "base/forks.h"
@@ -39,7 +39,7 @@ static rankrun_status report_owner_gone(void)
     return error_set(RANKRUN_E_CUDA, "the process that owns the job's GPU memory has ended; see rankrun's report");
 }
 
-static rankrun_status knock(allocator_request *request, const fd_list *fds)
+static rankrun_status send_request(allocator_request *request, const fd_list *fds)
 {
     allocator_opener allocator = current_opener();
     scoped_fd allocator_fd = -1;
@@ -49,7 +49,8 @@ static rankrun_status knock(allocator_request *request, const fd_list *fds)
     request->version = PROTOCOL_VERSION;
     if (in_flight_send(allocator_fd, request, sizeof *request, fds, 0))
         return RANKRUN_OK;
-    return errno == EPIPE || errno == ECONNRESET ? report_owner_gone() : error_system("cannot ask for GPU memory");
+    return errno == EPIPE || errno == ECONNRESET ? report_owner_gone()
+                                                 : error_system("cannot call_owner for GPU memory");
 }
 
 static rankrun_status await_reply(int reply_fd, segment *result)
@@ -70,14 +71,14 @@ static rankrun_status await_reply(int reply_fd, segment *result)
 }
 
 /* The first of `fds` is left free for the reply's socket. */
-static rankrun_status ask(allocator_request *request, fd_list *fds, segment *result)
+static rankrun_status call_owner(allocator_request *request, fd_list *fds, segment *result)
 {
     int ends[2];
     if (!socket_pair(ends))
-        return error_system("cannot ask for GPU memory");
+        return error_system("cannot call_owner for GPU memory");
     scoped_fd reply_fd = ends[0];
     fds->fds[0] = ends[1];
-    rankrun_status status = knock(request, fds);
+    rankrun_status status = send_request(request, fds);
     /* With this copy closed, the owner's death ends the wait. */
     fd_close(&fds->fds[0]);
     return status == RANKRUN_OK ? await_reply(reply_fd, result) : status;
@@ -85,14 +86,14 @@ static rankrun_status ask(allocator_request *request, fd_list *fds, segment *res
 
 void cuda_warm_up(const device_id *device)
 {
-    knock(&(allocator_request){.verb = ALLOCATOR_WARM_UP, .device = *device}, NULL);
+    send_request(&(allocator_request){.operation = ALLOCATOR_WARM_UP, .device = *device}, NULL);
 }
 
 rankrun_status allocator_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result)
 {
     allocator_request request = {
-        .verb = ALLOCATOR_ALLOCATE, .policy = policy, .device = *device, .size_bytes = size_bytes};
-    return ask(&request, &(fd_list){.count = 1}, result);
+        .operation = ALLOCATOR_ALLOCATE, .policy = policy, .device = *device, .size_bytes = size_bytes};
+    return call_owner(&request, &(fd_list){.count = 1}, result);
 }
 
 static int write_ranges(const contents *source)
@@ -111,19 +112,19 @@ static int write_ranges(const contents *source)
 
 rankrun_status allocator_upload(const contents *source, rankrun_policy policy, const device_id *device, segment *result)
 {
-    allocator_request request = {.verb = ALLOCATOR_UPLOAD,
+    allocator_request request = {.operation = ALLOCATOR_UPLOAD,
                                  .policy = policy,
                                  .range_count = (uint32_t)source->piece_count,
                                  .device = *device,
                                  .size_bytes = source->size_bytes};
     if (source->piece_count == 0)
-        return ask(&request, &(fd_list){.count = 1}, result);
+        return call_owner(&request, &(fd_list){.count = 1}, result);
 
     scoped_fd ranges_fd = write_ranges(source);
     if (ranges_fd < 0)
         return error_system("cannot describe an upload to the GPU");
     fd_list fds = {.fds = {-1, ranges_fd, source->pieces[0].file_fd}, .count = 3};
-    rankrun_status status = ask(&request, &fds, result);
+    rankrun_status status = call_owner(&request, &fds, result);
     for (size_t i = 0; status == RANKRUN_OK && source->progress && i < source->piece_count; i++)
         source->progress(source->pieces[i].size_bytes, source->context);
     return status;
@@ -132,11 +133,11 @@ rankrun_status allocator_upload(const contents *source, rankrun_policy policy, c
 rankrun_status allocator_copy(const segment *from, uint64_t offset_bytes, uint64_t size_bytes, rankrun_policy policy,
                               const device_id *device, segment *result)
 {
-    allocator_request request = {.verb = ALLOCATOR_COPY,
+    allocator_request request = {.operation = ALLOCATOR_COPY,
                                  .policy = policy,
                                  .device = *device,
                                  .size_bytes = size_bytes,
                                  .offset_bytes = offset_bytes,
                                  .original = from->info};
-    return ask(&request, &(fd_list){.fds = {-1, from->fd}, .count = 2}, result);
+    return call_owner(&request, &(fd_list){.fds = {-1, from->fd}, .count = 2}, result);
 }

@@ -1,12 +1,12 @@
-/* What clients ask of the owner, and how. Each request carries a socket for its reply, so all can share one allocator
- * socket. */
+/* The requests that a client makes of the GPU owner. All clients share one socket, the allocator socket, so each
+ * request brings a socket of its own for the reply. */
 #pragma once
 
 #include "cuda/cuda.h"
 
 typedef enum {
     ALLOCATOR_WARM_UP = 1,  /* create the GPU's context; there is no reply */
-    ALLOCATOR_ALLOCATE = 2, /* a segment of junk, for the client to fill */
+    ALLOCATOR_ALLOCATE = 2, /* an uninitialised segment, for the client to fill */
     ALLOCATOR_UPLOAD = 3,   /* a segment from a file. Descriptors: a memfd of allocator_range, and the file */
     ALLOCATOR_COPY = 4      /* a segment from a part of another. Descriptor: that one's */
 } allocator_operation;
@@ -14,7 +14,7 @@ typedef enum {
 /* The reply's socket is the first descriptor. */
 typedef struct {
     uint32_t version;
-    uint32_t verb;
+    uint32_t operation;
     uint32_t policy;
     uint32_t range_count; /* ALLOCATOR_UPLOAD; with none, there are no further descriptors */
     device_id device;

@@ -12,17 +12,17 @@
 #include "ipc/protocol.h"
 
 /* A region's state. */
-typedef struct holding {
-    LIST_ENTRY(holding) link;
+typedef struct gpu_region {
+    LIST_ENTRY(gpu_region) link;
     view memory;
     const char *start;
     uint64_t size_bytes;
     int ordinal;
     uint32_t generation;
-} holding;
+} gpu_region;
 
 /* Under the process lock. It tells read() which GPU an address was mapped for. */
-static LIST_HEAD(, holding) holdings;
+static LIST_HEAD(, gpu_region) regions;
 
 static rankrun_status enter(const device_id *device, int *ordinal)
 {
@@ -34,21 +34,21 @@ static rankrun_status enter(const device_id *device, int *ordinal)
 }
 
 /* Takes the view, and closes it on failure. */
-static rankrun_status hold(view *memory, uint64_t offset_bytes, uint64_t size_bytes, int ordinal, region *result)
+static rankrun_status make_region(view *memory, uint64_t offset_bytes, uint64_t size_bytes, int ordinal, region *result)
 {
-    holding *held = malloc(sizeof *held);
+    gpu_region *held = malloc(sizeof *held);
     if (!held) {
         view_close(memory);
         return error_no_memory();
     }
     *result = (region){.base = memory->base + offset_bytes, .size_bytes = size_bytes, .state = held};
-    *held = (holding){.memory = *memory,
-                      .start = result->base,
-                      .size_bytes = size_bytes,
-                      .ordinal = ordinal,
-                      .generation = process_generation()};
+    *held = (gpu_region){.memory = *memory,
+                         .start = result->base,
+                         .size_bytes = size_bytes,
+                         .ordinal = ordinal,
+                         .generation = process_generation()};
     process_lock();
-    LIST_INSERT_HEAD(&holdings, held, link);
+    LIST_INSERT_HEAD(&regions, held, link);
     process_unlock();
     return RANKRUN_OK;
 }
@@ -116,8 +116,8 @@ static rankrun_status copy_out(const segment *from, uint64_t offset_bytes, uint6
     return status;
 }
 
-static rankrun_status attach_within_reach(const segment *from, uint64_t offset_bytes, uint64_t size_bytes,
-                                          rankrun_policy policy, int ordinal, region *result)
+static rankrun_status attach_directly(const segment *from, uint64_t offset_bytes, uint64_t size_bytes,
+                                      rankrun_policy policy, int ordinal, region *result)
 {
     bool is_readonly = policy == RANKRUN_READONLY;
     bool is_in_place = policy == RANKRUN_SHARED || (is_readonly && from->info.kind == SEGMENT_GPU_VMM &&
@@ -125,24 +125,25 @@ static rankrun_status attach_within_reach(const segment *from, uint64_t offset_b
     view memory = {0};
     rankrun_status status = is_in_place ? view_open(from, ordinal, !is_readonly, &memory)
                                         : copy_out(from, offset_bytes, size_bytes, !is_readonly, ordinal, &memory);
-    return status == RANKRUN_OK ? hold(&memory, is_in_place ? offset_bytes : 0, size_bytes, ordinal, result) : status;
+    return status == RANKRUN_OK ? make_region(&memory, is_in_place ? offset_bytes : 0, size_bytes, ordinal, result)
+                                : status;
 }
 
-/* The owner sees every GPU and has a context on each that is in use, so it brings the bytes over. */
-static rankrun_status attach_by_relay(const segment *from, uint64_t offset_bytes, uint64_t size_bytes,
-                                      rankrun_policy policy, const device_id *device, int ordinal, region *result)
+/* The owner sees every GPU and has a context on each that is in use, so it can copy between any two. */
+static rankrun_status attach_through_owner(const segment *from, uint64_t offset_bytes, uint64_t size_bytes,
+                                           rankrun_policy policy, const device_id *device, int ordinal, region *result)
 {
     segment near = {.fd = -1};
     rankrun_status status = cuda_has_allocator()
                                 ? allocator_copy(from, offset_bytes, size_bytes, policy, device, &near)
                                 : view_export_copy(from, offset_bytes, size_bytes, policy, device, &near);
     if (status == RANKRUN_OK)
-        status = attach_within_reach(&near, 0, size_bytes, policy, ordinal, result);
+        status = attach_directly(&near, 0, size_bytes, policy, ordinal, result);
     fd_close(&near.fd);
     return status;
 }
 
-static bool is_within_reach(const segment_info *info, int ordinal)
+static bool is_accessible(const segment_info *info, int ordinal)
 {
     int holder = device_find(&info->device);
     return holder == ordinal || (holder >= 0 && cuda_has_allocator() && device_reaches(ordinal, holder));
@@ -168,10 +169,10 @@ static rankrun_status gpu_attach(const segment *from, uint64_t offset_bytes, uin
     rankrun_status status = enter(device, &ordinal);
     if (status != RANKRUN_OK)
         return status;
-    if (policy == RANKRUN_SHARED || is_within_reach(&from->info, ordinal))
-        status = attach_within_reach(from, offset_bytes, size_bytes, policy, ordinal, result);
+    if (policy == RANKRUN_SHARED || is_accessible(&from->info, ordinal))
+        status = attach_directly(from, offset_bytes, size_bytes, policy, ordinal, result);
     else
-        status = attach_by_relay(from, offset_bytes, size_bytes, policy, device, ordinal, result);
+        status = attach_through_owner(from, offset_bytes, size_bytes, policy, device, ordinal, result);
     device_leave();
     return status;
 }
@@ -189,7 +190,7 @@ static rankrun_status gpu_allocate(const contents *source, const device_id *devi
     if (status == RANKRUN_OK)
         status = fill_memory(own.base, ordinal, source);
     if (status == RANKRUN_OK)
-        status = hold(&own, 0, source->size_bytes, ordinal, result);
+        status = make_region(&own, 0, source->size_bytes, ordinal, result);
     else
         view_close(&own);
     device_leave();
@@ -200,7 +201,7 @@ static int ordinal_of(const void *address, size_t size_bytes)
 {
     int ordinal = -1;
     process_lock();
-    for (holding *held = LIST_FIRST(&holdings); held && ordinal < 0; held = LIST_NEXT(held, link))
+    for (gpu_region *held = LIST_FIRST(&regions); held && ordinal < 0; held = LIST_NEXT(held, link))
         if (size_within((uintptr_t)address - (uintptr_t)held->start, size_bytes, held->size_bytes))
             ordinal = held->ordinal;
     process_unlock();
@@ -227,7 +228,7 @@ static rankrun_status gpu_read(void *to, const void *from, size_t size_bytes)
 
 static void gpu_detach(region *self)
 {
-    holding *held = self->state;
+    gpu_region *held = self->state;
     *self = (region){0};
     if (!held)
         return;

@@ -11,7 +11,7 @@ typedef struct {
     bool is_vmm;
 } block;
 
-/* New memory holds junk. */
+/* New memory is uninitialised. */
 rankrun_status block_allocate(int ordinal, uint64_t size_bytes, block *result);
 
 /* The same, for memory that can be made read-only. If `exported_fd` is not NULL it gets a descriptor, which keeps the

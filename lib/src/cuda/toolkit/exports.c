@@ -45,8 +45,8 @@ static rankrun_status watch_lease(leased *entry, int *lease_fd)
     return RANKRUN_OK;
 }
 
-/* On success the store has taken the block. */
-static rankrun_status lease_out(block *memory, segment *result)
+/* On success the block belongs to the list. */
+static rankrun_status export_with_lease(block *memory, segment *result)
 {
     cudaIpcMemHandle_t handle;
     rankrun_status status = runtime_check(cuda.cudaIpcGetMemHandle(&handle, memory->base), "export GPU memory");
@@ -93,7 +93,7 @@ rankrun_status exports_create(uint64_t size_bytes, const contents *source, rankr
     if (status == RANKRUN_OK && is_vmm)
         memcpy(made.info.handle, &memory.size_bytes, sizeof memory.size_bytes);
     else if (status == RANKRUN_OK)
-        status = lease_out(&memory, &made);
+        status = export_with_lease(&memory, &made);
     block_free(&memory);
     device_leave();
 

@@ -1,13 +1,13 @@
 /* The allocations that this process has exported: the owner's, or those of a process that has no owner.
  *
- * An IPC segment's descriptor is a lease: one end of a socket pair, whose other end the store watches. The allocation
- * is freed once the last copy of the lease has closed, wherever it was. A segment of the virtual memory API needs no
- * lease, since its descriptor holds the memory. */
+ * An IPC segment's descriptor is a lease: one end of a socket pair, whose other end this process watches. The
+ * allocation is freed once the last copy of the lease has closed, wherever it was. A segment of the virtual memory API
+ * needs no lease, since its descriptor holds the memory. */
 #pragma once
 
 #include "cuda/toolkit/block.h"
 
-/* Makes a segment on `device`. With no `source` it holds junk, for the caller to overwrite. */
+/* Makes a segment on `device`. With no `source` it is uninitialised, for the caller to overwrite. */
 rankrun_status exports_create(uint64_t size_bytes, const contents *source, rankrun_policy policy,
                               const device_id *device, segment *result);
 
@@ -20,5 +20,5 @@ block exports_find(const segment_info *info);
 /* Frees what has no lease left. Returns how many allocations remain. */
 size_t exports_collect(void);
 
-/* A descriptor that is readable when there is something to collect, or -1 while the store is empty. */
+/* A descriptor that is readable when there is something to collect, or -1 while nothing is exported. */
 int exports_watch_fd(void);

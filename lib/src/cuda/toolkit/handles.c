@@ -16,7 +16,7 @@ struct open_handle {
     cudaIpcMemHandle_t handle;
     int ordinal;
     void *base;
-    bool is_imported; /* otherwise it is in this process's own store */
+    bool is_imported; /* otherwise this process exported it */
     size_t user_count;
     int lease_fd;
 };
@@ -69,7 +69,7 @@ static rankrun_status import(open_handle *entry, const segment_info *info)
     return RANKRUN_OK;
 }
 
-/* The lease goes last: once it has, the owner may free the memory. */
+/* The lease is closed last, since the owner may then free the memory. */
 static void destroy(open_handle *entry)
 {
     if (entry->is_imported)

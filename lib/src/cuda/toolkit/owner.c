@@ -1,4 +1,4 @@
-/* The owner: the one process of a job that allocates GPU memory for others, and that outlives them all. */
+/* The GPU owner: the one process of a job that allocates GPU memory for others, and that outlives them all. */
 #include <poll.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -49,11 +49,11 @@ static rankrun_status fulfil(const allocator_request *request, const fd_list *fd
 {
     if (!policy_is_concrete(request->policy) || request->size_bytes == 0)
         return protocol_mismatch();
-    if (request->verb == ALLOCATOR_ALLOCATE && fds->count == 1)
+    if (request->operation == ALLOCATOR_ALLOCATE && fds->count == 1)
         return exports_create(request->size_bytes, NULL, request->policy, &request->device, result);
-    if (request->verb == ALLOCATOR_UPLOAD && fds->count == (request->range_count > 0 ? 3 : 1))
+    if (request->operation == ALLOCATOR_UPLOAD && fds->count == (request->range_count > 0 ? 3 : 1))
         return upload(request, fds, result);
-    if (request->verb == ALLOCATOR_COPY && fds->count == 2 &&
+    if (request->operation == ALLOCATOR_COPY && fds->count == 2 &&
         size_within(request->offset_bytes, request->size_bytes, request->original.size_bytes))
         return view_export_copy(&(segment){fds->fds[1], request->original}, request->offset_bytes, request->size_bytes,
                                 request->policy, &request->device, result);
@@ -99,7 +99,7 @@ static bool serve_request(int allocator_fd)
     scoped(fd_list_close) fd_list fds = {.count = 0};
     ssize_t size = socket_receive(allocator_fd, &received, sizeof received, &fds, MSG_DONTWAIT);
     bool is_sound = size == sizeof *request && request->version == PROTOCOL_VERSION;
-    if (is_sound && request->verb == ALLOCATOR_WARM_UP)
+    if (is_sound && request->operation == ALLOCATOR_WARM_UP)
         warm_up(&request->device);
     else if (is_sound && fds.count > 0)
         answer(request, &fds);
