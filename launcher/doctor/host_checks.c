@@ -14,7 +14,7 @@
 
 static const char sample[] = "rankrun";
 
-/* Does what a bundle's journey does: fill, seal, pass the descriptor, and map it. */
+/* Takes the steps of sending a bundle: fill, seal, pass the descriptor, and map it. */
 static rankrun_status try_memfd(void)
 {
     piece text = {.size_bytes = sizeof sample, .memory = sample};

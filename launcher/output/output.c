@@ -65,7 +65,7 @@ static bool is_rank_shown(const config *settings, int local_rank, stream_kind ki
     return (filter->count == 0 || range_set_contains(filter, local_rank)) && !is_redirected(settings, local_rank, kind);
 }
 
-/* The template speaks for every rank, so it is shown if any of them is. */
+/* The template's output stands for every rank's, so it is shown if any rank's is. */
 static bool is_shown(const output *self, int local_rank, stream_kind kind)
 {
     if (local_rank != OUTPUT_TEMPLATE)
@@ -192,7 +192,7 @@ void output_resize(output *self)
 
 void output_progress(output *self, uint64_t done_bytes, uint64_t total_bytes)
 {
-    /* Under `raw` there is no telling what the ranks have put on the bar's row. */
+    /* Under `raw` the ranks write to the terminal themselves, and may have written on the progress bar's line. */
     if (self->settings->output.value != OUTPUT_RAW && self->settings->verbosity >= SAY_NOTICE)
         progress_update(&self->load, done_bytes, total_bytes);
 }

@@ -1,4 +1,5 @@
-/* A list of environment variables. It is built from weakest to strongest, and then settled. */
+/* A list of environment variables. It is built from weakest to strongest, and then settled: sorted, with only
+ * the last change to each name left. */
 #pragma once
 
 #include <stdbool.h>

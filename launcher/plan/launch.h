@@ -16,7 +16,7 @@ typedef struct {
     const char **argv;     /* what to execute, for a rank or a template, with ${local_rank} still in it; ends in NULL */
     size_t first_argument; /* the index in `argv` at which the program's own arguments begin */
     bool argv_differs;     /* between ranks: it has a ${local_rank} */
-    env_list common_env;   /* settled. A template starts with it; it has nothing that tells a rank or an attempt */
+    env_list common_env;   /* settled. A template starts with it; it has nothing that depends on the rank or attempt */
     bool threads_given;    /* OMP_NUM_THREADS is the user's */
 } launch;
 

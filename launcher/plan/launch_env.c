@@ -162,7 +162,8 @@ rankrun_status launch_env_prepare(launch *self, char *const *envp)
     for (size_t i = 0; i < settings->env_count; i++)
         env_list_set(env, settings->env[i].name, settings->env[i].value);
     set_job_variables(env, job);
-    /* Lightning looks for the checkpoint of a requeued job only if this is set. A rank's tasks are the ranks. */
+    /* Lightning looks for the checkpoint of a requeued job only if this is set. The job's ranks count as Slurm's tasks.
+     */
     if (environment_get(envp, "SLURM_NTASKS"))
         env_list_set_number(env, "SLURM_NTASKS", job->world_size);
     rankrun_status status = env_list_settle(env);

@@ -1,4 +1,4 @@
-/* The half of launch.h that deals with variables, as the other half calls it. */
+/* What launch.c needs of launch_env.c, which makes the ranks' variables. */
 #pragma once
 
 #include "plan/launch.h"

@@ -10,18 +10,18 @@ enum {
     STEPS_PER_LISTED_RULE = 15
 };
 
-/* The list of some ranks that the same rules apply to. */
+/* The rule list of a group of ranks, as it is written. A first pass only measures it, and a second fills it in. */
 typedef struct {
     char *text; /* NULL while it is only measured */
     uint32_t *rules;
     size_t rule_count;
     size_t size_bytes;
     bool is_complete; /* it has a rule for every tensor, so weaker ones cannot matter */
-    size_t cohort;
+    size_t rank_group;
 } draft;
 
 /* Rules that name the same ranks tend to be neighbours. This finds the first of those that end before `end`. */
-static size_t stretch_start(const policy_rule *rules, size_t end)
+static size_t same_ranks_start(const policy_rule *rules, size_t end)
 {
     const rank_selector *ranks = &rules[end - 1].ranks;
     size_t start = end - 1;
@@ -31,22 +31,22 @@ static size_t stretch_start(const policy_rule *rules, size_t end)
     return start;
 }
 
-static rankrun_status split_ranks(planner *self, partition *cohorts)
+static rankrun_status split_ranks(planner *self, partition *rank_groups)
 {
     const plan *planned = self->plan;
     const policy_rule *rules = planned->settings->rules;
-    for (size_t end = planned->settings->rule_count; end > 0; end = stretch_start(rules, end)) {
+    for (size_t end = planned->settings->rule_count; end > 0; end = same_ranks_start(rules, end)) {
         const rank_selector *ranks = &rules[end - 1].ranks;
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
             id_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++)
-                partition_mark(cohorts, (size_t)rank);
+                partition_mark(rank_groups, (size_t)rank);
         }
-        if (!steps_spend(&self->steps_left, STEPS_PER_NAMED_RANK * cohorts->marked_count))
+        if (!steps_spend(&self->steps_left, STEPS_PER_NAMED_RANK * rank_groups->marked_count))
             return steps_refuse(self->found, ranks->origin);
-        partition_split(cohorts);
+        partition_split(rank_groups);
     }
-    partition_finish(cohorts);
+    partition_finish(rank_groups);
     return RANKRUN_OK;
 }
 
@@ -77,24 +77,24 @@ static void draft_grow(draft *self, const draft *added)
     self->is_complete = added->is_complete;
 }
 
-static void write_drafts(const plan *planned, const partition *cohorts, draft *drafts)
+static void write_drafts(const plan *planned, const partition *rank_groups, draft *drafts)
 {
     const policy_rule *rules = planned->settings->rules;
     for (size_t end = planned->settings->rule_count; end > 0;) {
-        size_t start = stretch_start(rules, end);
+        size_t start = same_ranks_start(rules, end);
         const rank_selector *ranks = &rules[start].ranks;
         draft measure = {0};
         draft_append(&measure, rules, start, end);
         for (size_t index = 0; index < selector_run_count(ranks); index++) {
             id_range run = selector_run(planned, ranks, index);
             for (int rank = run.first; rank <= run.last; rank++) {
-                uint32_t cohort = cohorts->part_of[rank];
-                if (cohorts->first_item[cohort] != (uint32_t)rank)
+                uint32_t rank_group = rank_groups->part_of[rank];
+                if (rank_groups->first_item[rank_group] != (uint32_t)rank)
                     continue;
-                if (drafts[cohort].text)
-                    draft_append(&drafts[cohort], rules, start, end);
+                if (drafts[rank_group].text)
+                    draft_append(&drafts[rank_group], rules, start, end);
                 else
-                    draft_grow(&drafts[cohort], &measure);
+                    draft_grow(&drafts[rank_group], &measure);
             }
         }
         end = start;
@@ -102,11 +102,11 @@ static void write_drafts(const plan *planned, const partition *cohorts, draft *d
 }
 
 /* Fills in the drafts, whose texts then lie in `*block`. Its zeros end each list. */
-static rankrun_status make_drafts(planner *self, const partition *cohorts, draft *drafts, char **block)
+static rankrun_status make_drafts(planner *self, const partition *rank_groups, draft *drafts, char **block)
 {
-    write_drafts(self->plan, cohorts, drafts);
+    write_drafts(self->plan, rank_groups, drafts);
     size_t total_bytes = 0, total_count = 0;
-    for (size_t i = 0; i < cohorts->part_count; i++) {
+    for (size_t i = 0; i < rank_groups->part_count; i++) {
         total_bytes += drafts[i].size_bytes + 1;
         total_count += drafts[i].rule_count;
     }
@@ -114,7 +114,7 @@ static rankrun_status make_drafts(planner *self, const partition *cohorts, draft
         faults_add(self->found, NO_ORIGIN,
                    "too many rules: those of %zu kinds of rank take %s, and the limit is %s; use wider patterns, "
                    "or give more ranks the same rules",
-                   cohorts->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
+                   rank_groups->part_count, text_bytes(total_bytes).text, text_bytes(PLAN_MAX_RULES_BYTES).text);
         return RANKRUN_E_INVALID;
     }
     if (!steps_spend(&self->steps_left, STEPS_PER_LISTED_RULE * total_count))
@@ -123,13 +123,13 @@ static rankrun_status make_drafts(planner *self, const partition *cohorts, draft
     uint32_t *next_rule = self->plan->listed_rules = calloc(total_count + 1, sizeof *next_rule);
     if (!next || !next_rule)
         return error_no_memory();
-    for (size_t i = 0; i < cohorts->part_count; i++) {
+    for (size_t i = 0; i < rank_groups->part_count; i++) {
         draft measure = drafts[i];
-        drafts[i] = (draft){.text = next, .rules = next_rule, .cohort = i};
+        drafts[i] = (draft){.text = next, .rules = next_rule, .rank_group = i};
         next += measure.size_bytes + 1;
         next_rule += measure.rule_count;
     }
-    write_drafts(self->plan, cohorts, drafts);
+    write_drafts(self->plan, rank_groups, drafts);
     return RANKRUN_OK;
 }
 
@@ -146,48 +146,48 @@ static bool repeats_previous(const draft *sorted, size_t index)
     return index > 0 && compare_drafts(&sorted[index - 1], &sorted[index]) == 0;
 }
 
-static rankrun_status keep_distinct(planner *self, const partition *cohorts, draft *drafts)
+static rankrun_status keep_distinct(planner *self, const partition *rank_groups, draft *drafts)
 {
     plan *planned = self->plan;
-    qsort(drafts, cohorts->part_count, sizeof *drafts, compare_drafts);
-    for (size_t i = 0; i < cohorts->part_count; i++)
+    qsort(drafts, rank_groups->part_count, sizeof *drafts, compare_drafts);
+    for (size_t i = 0; i < rank_groups->part_count; i++)
         planned->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
     planned->rules = malloc(planned->rules_bytes + 1);
-    planned->rule_lists = calloc(cohorts->item_count + 1, sizeof *planned->rule_lists);
-    self->rule_list_of = calloc(cohorts->item_count + 1, sizeof *self->rule_list_of);
+    planned->rule_lists = calloc(rank_groups->item_count + 1, sizeof *planned->rule_lists);
+    self->rule_list_of = calloc(rank_groups->item_count + 1, sizeof *self->rule_list_of);
     if (!planned->rules || !planned->rule_lists || !self->rule_list_of)
         return error_no_memory();
 
     char *next = planned->rules;
-    for (size_t i = 0; i < cohorts->part_count; i++) {
+    for (size_t i = 0; i < rank_groups->part_count; i++) {
         if (!repeats_previous(drafts, i)) {
             planned->rule_lists[planned->rule_list_count++] =
                 (rule_list){drafts[i].rules, drafts[i].rule_count, (uint64_t)(next - planned->rules)};
             next = mempcpy(next, drafts[i].text, drafts[i].size_bytes + 1);
         }
-        self->rule_list_of[cohorts->first_item[drafts[i].cohort]] = (uint32_t)planned->rule_list_count - 1;
+        self->rule_list_of[rank_groups->first_item[drafts[i].rank_group]] = (uint32_t)planned->rule_list_count - 1;
     }
-    for (size_t rank = 0; rank < cohorts->item_count; rank++)
-        self->rule_list_of[rank] = self->rule_list_of[cohorts->first_item[cohorts->part_of[rank]]];
+    for (size_t rank = 0; rank < rank_groups->item_count; rank++)
+        self->rule_list_of[rank] = self->rule_list_of[rank_groups->first_item[rank_groups->part_of[rank]]];
     return RANKRUN_OK;
 }
 
 rankrun_status rule_lists_plan(planner *self)
 {
-    partition cohorts;
-    rankrun_status status = partition_create((size_t)self->plan->local_size, &cohorts);
+    partition rank_groups;
+    rankrun_status status = partition_create((size_t)self->plan->local_size, &rank_groups);
     if (status != RANKRUN_OK)
         return status;
-    status = split_ranks(self, &cohorts);
+    status = split_ranks(self, &rank_groups);
 
     char *block = NULL;
-    draft *drafts = calloc(cohorts.part_count, sizeof *drafts);
+    draft *drafts = calloc(rank_groups.part_count, sizeof *drafts);
     if (status == RANKRUN_OK)
-        status = drafts ? make_drafts(self, &cohorts, drafts, &block) : error_no_memory();
+        status = drafts ? make_drafts(self, &rank_groups, drafts, &block) : error_no_memory();
     if (status == RANKRUN_OK)
-        status = keep_distinct(self, &cohorts, drafts);
+        status = keep_distinct(self, &rank_groups, drafts);
     free(block);
     free(drafts);
-    partition_free(&cohorts);
+    partition_free(&rank_groups);
     return status;
 }

@@ -1,6 +1,6 @@
 /* The template process, which forks ranks when the launcher asks.
  *
- * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks a
+ * The ranks must be the supervisor's children, as spawned ones are. So for each attempt the template forks an
  * intermediate process, which forks the ranks and exits; the supervisor, a subreaper, inherits them, and only then lets
  * them run. Where the system allows no subreaper, the intermediate process stays until the attempt is over, and reports
  * the ranks' exits. */
@@ -97,7 +97,7 @@ static long wanted_thread_count(void)
     return value ? strtol(value, NULL, 10) : 0;
 }
 
-/* An OpenMP runtime that the template had loaded read the variable back then. */
+/* An OpenMP runtime reads OMP_NUM_THREADS when it is loaded, which was in the template, before the rank's was set. */
 static void apply_thread_count(long inherited_count)
 {
     long count = wanted_thread_count();

@@ -1,4 +1,5 @@
-/* Lists the GPUs from a child process, since a process that has asked CUDA anything can no longer fork its users. */
+/* Lists the GPUs from a child process, since a process that has asked CUDA anything cannot fork children that use it.
+ */
 #include <ctype.h>
 #include <pthread.h>
 #include <stdio.h>
