@@ -12,7 +12,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
-#include "format/members.h"
+#include "format/json_cursor.h"
 #include "workarounds/workarounds.h"
 
 /* The message comes before the traceback, so the start of a long file will do. */
@@ -52,12 +52,11 @@ phrase exception_read(int error_file_fd)
     struct stat file;
     if (error_file_fd < 0 || fstat(error_file_fd, &file) < 0 || file.st_size == 0)
         return line;
-    size_t size_bytes = size_min((uint64_t)file.st_size, READ_MAX_BYTES);
-    scoped_free char *json = malloc(size_bytes);
     scoped(arena_free) arena strings = {0};
+    scoped(cursor_close) json_cursor cursor = {.strings = &strings};
     search found = {0};
-    if (json && io_read_at(error_file_fd, json, size_bytes, 0))
-        cursor_take_object(&(json_cursor){json, size_bytes, 0, &strings}, find_message, &found);
+    if (cursor_open(&cursor, error_file_fd, 0, size_min((uint64_t)file.st_size, READ_MAX_BYTES)) == RANKRUN_OK)
+        cursor_take_object(&cursor, find_message, &found);
     return found.text ? quote_first_line(found.text) : line;
 }
 

@@ -84,6 +84,7 @@ static const struct {
     {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"quantised_with_scale\":\"}}} \\\" or more\","
      "\"quantised_with_zero\":0}}",
      1, 1},
+    {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"a key with a \\u0000\":0}}", 1, 1},
     {"{" U8("huge", 5000000000, 0, 5000000000) "}", 5000000000, 1},
 };
 
@@ -337,4 +338,29 @@ TEST_EACH(running_out_of_memory_in_the_parser_is_reported_as_that, 24)
     ck_assert(failures > 0 && allocations_left >= 0);
     assert_stored(&(model_tensor){test_format("é%0*d\n", 7 + _i, 0), RANKRUN_F8_E4M3FNUZ, .shape = {2, 3}});
     checkpoint_close(&model);
+}
+
+TEST_EACH(running_out_of_memory_in_a_long_number_is_reported_as_that, 24)
+{
+    model_write_raw(
+        PATH,
+        test_format("{\"a\":{\"dtype\":\"U8\",\"scale\":0.%0*d,\"shape\":[],\"data_offsets\":[0,1]}}", 10 + _i, 1), 1);
+    json_set_alloc_funcs(fail_one_allocation, unmap_block);
+    for (int failures = 0; allocations_left = failures, open_model() != RANKRUN_OK; failures++)
+        assert_contains(rankrun_last_error(), "out of memory");
+    ck_assert_int_ge(allocations_left, 0);
+    checkpoint_close(&model);
+}
+
+TEST(a_name_is_the_same_with_escapes_as_without)
+{
+    model_write_raw(PATH, "{" U8("\\u00e9\\u91cd\\ud83d\\ude00\\/, and a long tail", 1, 0, 1) "}", 1);
+    assert_ok(open_model());
+    ck_assert_str_eq(model.tensors[0].name, "é重😀/, and a long tail");
+    checkpoint_close(&model);
+    const char *const bad[] = {"\\ud800", "\\udc00\\ud800", "\\x", "\\u004", "\n", "\xed\xa0\x80", "\\\xc3"};
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        model_write_raw(PATH, test_format("{" U8("%s", 1, 0, 1) "}", bad[i]), 1);
+        assert_fails(open_model(), RANKRUN_E_INVALID, "bad JSON");
+    }
 }

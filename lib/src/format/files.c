@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
+#include "format/json_cursor.h"
 #include "format/safetensors.h"
 
 static checkpoint_file describe(const char *path, const struct stat *status)

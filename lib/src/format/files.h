@@ -20,9 +20,6 @@ bool file_is_same(const checkpoint_file *a, const checkpoint_file *b);
 /* Whether `fd`, or if that is -1 the file's path, is still the file as described. */
 bool file_is_unchanged(const checkpoint_file *file, int fd);
 
-/* Some editors put this before JSON. */
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 /* The fix for a file that is damaged or cut short, and for weights in another format. */
 #define FIX_DAMAGED "download or copy it again"
 #define FIX_PYTORCH "convert it with safetensors.torch.save_file(torch.load(FILE), \"model.safetensors\")"

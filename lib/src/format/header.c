@@ -2,15 +2,19 @@
 #include "format/header.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/io.h"
 #include "base/scoped.h"
-#include "base/size.h"
 #include "base/text.h"
 #include "format/files.h"
-#include "format/members.h"
+#include "format/json_cursor.h"
 #include "format/safetensors.h"
+
+enum {
+    DTYPE_SHOWN_BYTES = 13 /* of an unknown dtype, in a message */
+};
 
 typedef struct {
     catalog *into;
@@ -25,7 +29,10 @@ static rankrun_status read_dtype(const json_t *field, rankrun_dtype *dtype)
         return error_set(RANKRUN_E_INVALID, "it needs a \"dtype\", such as \"F32\"");
     if (dtype_parse(name, dtype))
         return RANKRUN_OK;
-    return error_set(RANKRUN_E_INVALID, "its dtype %s is unknown to this version of rankrun", text_quote(name).text);
+    phrase shown;
+    snprintf(shown.text, sizeof shown.text, "%s", name);
+    return error_set(RANKRUN_E_INVALID, "its dtype %s is unknown to this version of rankrun",
+                     text_quote(text_cut(shown.text, DTYPE_SHOWN_BYTES)).text);
 }
 
 static rankrun_status read_shape(const json_t *field, arena *memory, tensor_info *tensor)
@@ -63,7 +70,7 @@ static rankrun_status read_offsets(const json_t *field, uint64_t nbytes, uint64_
 static rankrun_status read_tensor(header_reader *self, json_cursor *cursor, const char *name)
 {
     catalog_entry entry = {.tensor.name = name, .place.file = (uint32_t)self->into->files.count};
-    json_t *fields;
+    json_auto_t *fields = NULL;
     rankrun_status status = cursor_take_value(cursor, &fields);
     if (status == RANKRUN_OK)
         status = read_dtype(json_object_get(fields, "dtype"), &entry.tensor.dtype);
@@ -71,7 +78,6 @@ static rankrun_status read_tensor(header_reader *self, json_cursor *cursor, cons
         status = read_shape(json_object_get(fields, "shape"), &self->into->memory, &entry.tensor);
     if (status == RANKRUN_OK)
         status = read_offsets(json_object_get(fields, "data_offsets"), entry.tensor.nbytes, &entry.place.offset_bytes);
-    json_decref(fields);
     if (status != RANKRUN_OK)
         return error_wrap(status, "tensor %s", text_quote(name).text);
     entry.place.offset_bytes += self->data_start_bytes;
@@ -155,14 +161,9 @@ static rankrun_status check_coverage(const header_reader *self, size_t first, ui
 
 static rankrun_status parse(header_reader *self, int fd, size_t header_bytes)
 {
-    scoped(arena_free) arena scratch = {0};
-    char *text = arena_allocate(&scratch, header_bytes);
-    if (!text)
-        return error_no_memory();
-    if (!io_read_at(fd, text, header_bytes, SAFETENSORS_LENGTH_BYTES))
-        return error_system("cannot read its header");
-    json_cursor cursor = {text, header_bytes, 0, &self->into->memory};
-    return cursor_take_document(&cursor, visit_header, self);
+    scoped(cursor_close) json_cursor cursor = {.strings = &self->into->memory};
+    rankrun_status status = cursor_open(&cursor, fd, SAFETENSORS_LENGTH_BYTES, header_bytes);
+    return status == RANKRUN_OK ? cursor_take_document(&cursor, visit_header, self) : status;
 }
 
 rankrun_status header_read(catalog *into, const checkpoint_file *file, int fd)

@@ -2,11 +2,9 @@
  * that does not mention the one key of interest may hold anything. */
 #include "format/model_config.h"
 
-#include "base/io.h"
 #include "base/scoped.h"
-#include "base/text.h"
 #include "format/files.h"
-#include "format/members.h"
+#include "format/json_cursor.h"
 #include "format/safetensors.h"
 
 #define WEIGHTS_KEY "transformers_weights"
@@ -19,7 +17,7 @@ static bool leaves_folder(const char *name)
 static rankrun_status visit_setting(json_cursor *cursor, const char *key, void *context)
 {
     if (strcmp(key, WEIGHTS_KEY) != 0 || cursor_peek(cursor) == 'n') /* null */
-        return cursor_pass_value(cursor);
+        return cursor_skip_unchecked(cursor);
     const char *name = NULL;
     rankrun_status status = cursor_peek(cursor) == '"' ? cursor_take_string(cursor, &name) : RANKRUN_OK;
     if (status != RANKRUN_OK)
@@ -31,15 +29,11 @@ static rankrun_status visit_setting(json_cursor *cursor, const char *key, void *
 
 static rankrun_status parse(int fd, size_t size_bytes, file_path *name)
 {
-    scoped(arena_free) arena memory = {0};
-    char *text = arena_allocate(&memory, size_bytes + 1);
-    if (!text)
-        return error_no_memory();
-    if (!io_read_at(fd, text, size_bytes, 0))
-        return error_system("cannot read it");
-    if (!strstr(text, "\"" WEIGHTS_KEY "\""))
-        return RANKRUN_OK;
-    json_cursor cursor = {text, size_bytes, strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0, &memory};
+    scoped(arena_free) arena strings = {0};
+    scoped(cursor_close) json_cursor cursor = {.strings = &strings};
+    rankrun_status status = cursor_open(&cursor, fd, 0, size_bytes);
+    if (status != RANKRUN_OK || !strstr(cursor.text, "\"" WEIGHTS_KEY "\""))
+        return status;
     return cursor_take_document(&cursor, visit_setting, name);
 }
 

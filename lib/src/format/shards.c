@@ -5,12 +5,11 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "base/io.h"
 #include "base/scoped.h"
 #include "base/text.h"
 #include "format/files.h"
 #include "format/header.h"
-#include "format/members.h"
+#include "format/json_cursor.h"
 #include "format/safetensors.h"
 
 #define WEIGHT_MAP "\"weight_map\""
@@ -69,14 +68,10 @@ static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_byte
     if (size_bytes > SAFETENSORS_MAX_HEADER_BYTES)
         return error_set(RANKRUN_E_LIMIT, "it is %s of JSON, and the limit for a shard index is 100 MB",
                          text_bytes(size_bytes).text);
-    scoped(arena_free) arena memory = {0};
-    char *text = arena_allocate(&memory, size_bytes + 1);
-    if (!text)
-        return error_no_memory();
-    if (!io_read_at(fd, text, size_bytes, 0))
-        return error_system("cannot read it");
-    json_cursor cursor = {text, size_bytes, strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0, &self->scratch};
-    rankrun_status status = cursor_take_document(&cursor, visit_index, self);
+    scoped(cursor_close) json_cursor cursor = {.strings = &self->scratch};
+    rankrun_status status = cursor_open(&cursor, fd, 0, size_bytes);
+    if (status == RANKRUN_OK)
+        status = cursor_take_document(&cursor, visit_index, self);
     if (status == RANKRUN_OK && !self->has_weight_map)
         return error_set(RANKRUN_E_INVALID, "it is JSON with no " WEIGHT_MAP ", so not a shard index; name a "
                                             ".safetensors file, a .safetensors.index.json file or their folder");
@@ -86,10 +81,9 @@ static rankrun_status parse_index(index_reader *self, int fd, uint64_t size_byte
 static rankrun_status read_shard(index_reader *self, const char *name)
 {
     /* The index's path is not resolved: in the hub cache it is a link into a folder where files have other names. */
-    char *path = arena_allocate(&self->into->memory, self->folder_length + strlen(name) + 1);
+    char *path = arena_format(&self->into->memory, "%.*s%s", (int)self->folder_length, self->index_path, name);
     if (!path)
         return error_no_memory();
-    stpcpy(mempcpy(path, self->index_path, self->folder_length), name);
 
     checkpoint_file file;
     file_kind kind;
@@ -190,14 +184,10 @@ static bool warn_of(index_reader *self, const difference *found, const char *bef
     char more[64] = "";
     if (found->count > 1)
         snprintf(more, sizeof more, " (and %zu more like it)", found->count - 1);
-    char *text;
-    int length = asprintf(&text, "%s%smodel %s: tensor %s %s %s%s%s", earlier ? earlier : "", earlier ? "\n" : "",
-                          text_quote(self->index_path).text, text_quote(found->tensor).text, before,
-                          text_quote(found->shard).text, after, more);
-    if (length < 0)
-        return false;
-    self->into->warning = arena_copy(&self->into->memory, text, (size_t)length);
-    free(text);
+    self->into->warning =
+        arena_format(&self->into->memory, "%s%smodel %s: tensor %s %s %s%s%s", earlier ? earlier : "",
+                     earlier ? "\n" : "", text_quote(self->index_path).text, text_quote(found->tensor).text, before,
+                     text_quote(found->shard).text, after, more);
     return self->into->warning != NULL;
 }
 
