@@ -6,9 +6,9 @@
 #include "placement/machine.h"
 
 #include <numa.h>
-#include <numaif.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/size.h"
@@ -40,14 +40,23 @@ static node_info probe_node(const char *root, int id)
     return (node_info){.id = id, .memory_bytes = memory_bytes, .memory_node = id};
 }
 
-/* The nodes whose memory the cpuset allows, less those that "numactl --membind" or "srun --mem-bind" has ruled out.
- * numa_get_membind() would overlook a policy that has flags, and print an error where the call is denied. */
-static id_mask usable_nodes(const machine *self)
+/* The nodes that "numactl --membind" or "srun --mem-bind" has left. A line is "ADDRESS bind[=FLAGS]:NODES ...".
+ * numa_get_membind() would overlook a policy that has flags, and fails where the system call is denied. */
+static bool read_bound_nodes(const char *root, id_mask *nodes)
 {
-    int mode;
+    char policy[256];
+    if (!kernel_file_text(root, "proc/self/numa_maps", " ", policy, sizeof policy))
+        return false;
+    policy[strcspn(policy, " ")] = '\0';
+    const char *list = strchr(policy, ':');
+    return list && strncmp(policy, "bind", strlen("bind")) == 0 && mask_parse(list + 1, nodes);
+}
+
+/* The nodes that have memory which both the cpuset and the inherited memory policy allow. */
+static id_mask usable_nodes(const char *root, const machine *self)
+{
     id_mask bound, usable = {0};
-    bool is_bound = get_mempolicy(&mode, bound.words, MASK_BITS + 1, NULL, 0) == 0 &&
-                    (uint8_t)mode == MPOL_BIND; /* the higher bits are flags */
+    bool is_bound = read_bound_nodes(root, &bound);
     for (const node_info *node = self->nodes; node < self->nodes + self->node_count; node++)
         if (node->memory_bytes > 0 && numa_bitmask_isbitset(numa_all_nodes_ptr, (unsigned)node->id) &&
             (!is_bound || mask_has(&bound, node->id)))
@@ -78,7 +87,7 @@ static rankrun_status probe_topology(const char *root, machine *self)
             self->nodes[self->node_count++] = probe_node(root, id);
     for (int id = mask_next(&self->allowed_cpus, 0); id >= 0; id = mask_next(&self->allowed_cpus, id + 1))
         self->cpus[self->cpu_count++] = probe_cpu(root, id, self->nodes[0].id);
-    id_mask usable = usable_nodes(self);
+    id_mask usable = usable_nodes(root, self);
     for (node_info *node = self->nodes; node < self->nodes + self->node_count; node++)
         if (!mask_has(&usable, node->id))
             node->memory_node = nearest_node(node->id, &usable);

@@ -1,9 +1,7 @@
 /* A bitmap of CPUs or NUMA nodes. */
 #include "placement/mask.h"
 
-#include <ctype.h>
-#include <stdlib.h>
-
+#include "base/scoped.h"
 #include "config/range_set.h"
 
 void mask_add(id_mask *self, int id)
@@ -35,40 +33,17 @@ int mask_next(const id_mask *self, int from)
     return -1;
 }
 
-static bool take_number(const char **text, long *number)
-{
-    if (!isdigit((unsigned char)**text))
-        return false;
-    char *end;
-    *number = strtol(*text, &end, 10);
-    *text = end;
-    return true;
-}
-
-static bool take_character(const char **text, char expected)
-{
-    if (**text != expected)
-        return false;
-    ++*text;
-    return true;
-}
-
 bool mask_parse(const char *text, id_mask *result)
 {
+    scoped(arena_free) arena memory = {0};
+    range_set set;
+    if (range_set_parse(&memory, text, &set) != RANKRUN_OK)
+        return false;
     *result = (id_mask){0};
-    if (*text == '\0' || *text == '\n')
-        return true;
-    do {
-        long first;
-        if (!take_number(&text, &first))
-            return false;
-        long last = first;
-        if (take_character(&text, '-') && (!take_number(&text, &last) || last < first))
-            return false;
-        for (long id = first; id <= last && id < MASK_BITS; id++)
-            mask_add(result, (int)id);
-    } while (take_character(&text, ','));
-    return *text == '\0' || *text == '\n';
+    for (size_t i = 0; i < set.count; i++)
+        for (int id = set.ranges[i].first; id <= set.ranges[i].last && id < MASK_BITS; id++)
+            mask_add(result, id);
+    return true;
 }
 
 phrase mask_text(const id_mask *self)

@@ -23,8 +23,6 @@ int mask_count(const id_mask *self);
 /* The lowest member that is at least `from`, or -1. */
 int mask_next(const id_mask *self, int from);
 
-/* Reads the kernel's list form, "0-3,8", which may be empty and may end in a newline. */
+/* From and to a list such as "0-3,8", as range_set_parse() and range_set_text() have it. */
 bool mask_parse(const char *text, id_mask *result);
-
-/* As range_set_text(): "0-3,8". */
 phrase mask_text(const id_mask *self);

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/scoped.h"
-#include "support/masks.h"
 
 enum {
     MOST_WORDS = 64
@@ -58,7 +57,7 @@ plan_rig *plan_rig_create(const char *tensors)
         .memory_limit_source = {"RAM plus swap"},
         .no_gpu_reason = {"there is no NVIDIA driver"},
     };
-    self->host.allowed_cpus = mask_of("0-3");
+    ck_assert(mask_parse("0-3", &self->host.allowed_cpus));
     if (tensors)
         describe_model(self, tensors);
     return self;

@@ -2,7 +2,7 @@
 #include "base/size.h"
 #include "placement/binding.h"
 #include "placement/topology.h"
-#include "support/masks.h"
+#include "support/harness.h"
 
 enum {
     MOST_RANKS = 64
@@ -38,7 +38,7 @@ static void make_two_sockets(void)
 
 static void allow_only(const char *list)
 {
-    host.allowed_cpus = mask_of(list);
+    ck_assert(mask_parse(list, &host.allowed_cpus));
     size_t kept = 0;
     for (size_t i = 0; i < host.cpu_count; i++)
         if (mask_has(&host.allowed_cpus, cpus[i].id))

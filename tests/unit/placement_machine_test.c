@@ -7,14 +7,15 @@
 #include "base/size.h"
 #include "placement/binding.h"
 #include "placement/limits.h"
-#include "support/masks.h"
+#include "support/harness.h"
 
 static machine host;
 
 /* The test's folder stands for the root of the file system. */
 static void probe(const char *allowed_cpus, unsigned parts)
 {
-    id_mask allowed = mask_of(allowed_cpus);
+    id_mask allowed;
+    ck_assert(mask_parse(allowed_cpus, &allowed));
     machine_free(&host);
     assert_ok(machine_probe_under(".", &allowed, parts, GPUS_NONE, &host));
 }
@@ -51,9 +52,11 @@ static void assert_memory_limit(uint64_t gib, const char *source)
     ck_assert_str_eq(host.memory_limit_source.text, source);
 }
 
-TEST(masks_are_printed_as_lists)
+TEST(masks_are_read_and_written_as_lists)
 {
-    id_mask mask = mask_of("0-2,63-64,4095-9000");
+    id_mask mask;
+    ck_assert(!mask_parse("3-1", &mask));
+    ck_assert(mask_parse("0-2,63-64,4095-9000", &mask));
     ck_assert_str_eq(mask_text(&mask).text, "0-2,63-64,4095");
     mask = (id_mask){0};
     ck_assert_int_eq(mask_next(&mask, 0), -1);

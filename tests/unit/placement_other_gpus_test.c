@@ -3,7 +3,7 @@
 
 #include "base/scoped.h"
 #include "placement/binding.h"
-#include "support/masks.h"
+#include "support/harness.h"
 
 static int next_minor = 128;
 
@@ -101,7 +101,7 @@ TEST_EACH(ranks_are_counted_from_any_vendors_gpus_but_auto_passes_over_a_laptops
 {
     static machine host;
     static faults found;
-    host.allowed_cpus = mask_of("0-2");
+    ck_assert(mask_parse("0-2", &host.allowed_cpus));
     host.gpus.count = counts[_i].nvidia;
     host.amd_gpus = counts[_i].amd;
     host.intel_gpus = counts[_i].intel;

@@ -1,15 +1,13 @@
 /* The probe makes out machines of several nodes. libnuma can read only the real one, so this program replaces the calls
  * that the probe makes. tests/cluster/numa_guest.sh runs the real ones on two nodes. */
 #include <numa.h>
-#include <numaif.h>
 
 #include "base/size.h"
 #include "placement/limits.h"
-#include "support/masks.h"
+#include "support/harness.h"
 
 enum {
-    MOST_NODES = 10,
-    STATIC_NODES_FLAG = 1 << 15
+    MOST_NODES = 10
 };
 
 typedef struct {
@@ -20,7 +18,6 @@ typedef struct {
 
 /* Each test has a process of its own, and so its own of these. */
 static described_node nodes[MOST_NODES];
-static int mode_on_node_1; /* the caller's memory policy; 0 if asking for it is denied */
 static machine host;
 
 int numa_max_node(void)
@@ -34,8 +31,8 @@ int numa_max_node(void)
 int numa_node_of_cpu(int cpu)
 {
     for (int id = 0; id < MOST_NODES; id++) {
-        id_mask cpus = mask_of(nodes[id].cpus ? nodes[id].cpus : "");
-        if (mask_has(&cpus, cpu))
+        id_mask cpus;
+        if (nodes[id].cpus && mask_parse(nodes[id].cpus, &cpus) && mask_has(&cpus, cpu))
             return id;
     }
     return -1;
@@ -52,18 +49,11 @@ int numa_distance(int node1, int node2)
     return nodes[node1].distances[node2];
 }
 
-long get_mempolicy(int *mode, unsigned long *nmask, unsigned long maxnode, void *addr, unsigned flags)
-{
-    (void)maxnode, (void)addr, (void)flags;
-    *mode = mode_on_node_1;
-    *nmask = 1 << 1;
-    return mode_on_node_1 ? 0 : -1;
-}
-
 /* The test's folder stands for the root of the file system. */
 static void probe(const char *allowed_cpus, const char *allowed_nodes, unsigned parts)
 {
-    id_mask cpus = mask_of(allowed_cpus), allowed = mask_of(allowed_nodes);
+    id_mask cpus, allowed;
+    ck_assert(mask_parse(allowed_cpus, &cpus) && mask_parse(allowed_nodes, &allowed));
     numa_bitmask_free(numa_nodes_ptr);
     numa_bitmask_free(numa_all_nodes_ptr);
     numa_nodes_ptr = numa_bitmask_alloc(MOST_NODES);
@@ -119,10 +109,10 @@ TEST(an_odd_topology_is_read_and_described)
 
 TEST_EACH(memory_stays_on_the_nodes_that_the_caller_bound_it_to, 3)
 {
-    static const int modes[] = {MPOL_BIND, MPOL_BIND | STATIC_NODES_FLAG, MPOL_INTERLEAVE};
+    static const char *const policies[] = {"bind:1", "bind=static:1", "interleave:1"};
     nodes[0] = (described_node){"0", 16, {10, 20}};
     nodes[1] = (described_node){"1", 16, {20, 10}};
-    mode_on_node_1 = modes[_i];
+    test_write_file("proc/self/numa_maps", test_format("55b2a2eb3000 %s file=/bin/rankrun N1=2\n", policies[_i]));
     probe("0-1", "0-1", MACHINE_TOPOLOGY);
     ck_assert_int_eq(host.nodes[0].memory_node, _i < 2 ? 1 : 0);
     ck_assert_int_eq(host.nodes[1].memory_node, 1);
