@@ -1,4 +1,4 @@
-/* Reads a config from its three sources, and checks what no one setting can show. */
+/* Reads the flags, the variables and the file into one config, and checks the settings against each other. */
 #include "config/config.h"
 
 #include <string.h>
@@ -27,7 +27,7 @@ static bool describes_job(config_action action)
            action == ACTION_DRY_RUN_JSON || action == ACTION_PRINT_CONFIG;
 }
 
-static void json_take(reader *self)
+static void json_flag_apply(reader *self)
 {
     config *result = self->config;
     if (result->json.value && result->action == ACTION_DRY_RUN)
@@ -38,7 +38,7 @@ static void json_take(reader *self)
                    "use --report FILE");
 }
 
-/* A config or a model whose flag was forgotten stands where the program does, and --check would pass it unread. */
+/* Catches "rankrun job.ini" and the like: without its flag, a config or a model is taken for the program. */
 static void misplaced_file_check(reader *self)
 {
     const config *result = self->config;
@@ -72,8 +72,9 @@ static void command_check(reader *self)
         faults_add(self->faults, NO_ORIGIN, "no program to run; try \"rankrun -n 4 PROGRAM\" or \"rankrun --help\"");
 }
 
-/* Without this, a mistyped number of ranks would also put every rank that is named outside the job. */
-static void ranks_assume(config *result)
+/* Replaces an invalid `ranks` with a count that covers every rank that the config names, so that those are not also
+ * reported as outside the job. */
+static void ranks_guess(config *result)
 {
     int highest = result->stdin_rank.value > 0 ? result->stdin_rank.value : 0;
     for (size_t i = 0; i < result->selector_count; i++) {
@@ -90,9 +91,9 @@ static void job_read(reader *self)
     if (result->file.value)
         file_read(self, result->file.value);
     command_check(self);
-    if (self->ranks_refused)
-        ranks_assume(result);
-    reader_check(self, NO_ORIGIN, precedence_settle(result));
+    if (self->ranks_is_invalid)
+        ranks_guess(result);
+    reader_check(self, NO_ORIGIN, precedence_resolve(result));
 }
 
 rankrun_status config_read(int argc, char **argv, char **envp, config *result, faults *found)
@@ -105,7 +106,7 @@ rankrun_status config_read(int argc, char **argv, char **envp, config *result, f
         found->count = faults_before;
         return RANKRUN_OK;
     }
-    json_take(&self);
+    json_flag_apply(&self);
     if (describes_job(result->action))
         job_read(&self);
     if (self.out_of_memory)

@@ -66,7 +66,7 @@ typedef enum {
     BIND_CORES
 } bind_mode;
 
-/* Every kind of setting starts with its origin. */
+/* Each *_setting type starts with its origin, so that generic code can reach it through the field's offset. */
 
 typedef struct {
     origin origin;
@@ -118,7 +118,7 @@ typedef struct {
     range_set set; /* empty if not given */
 } range_set_setting;
 
-/* Which local ranks have each of their streams chosen. */
+/* --redirects or --tee: the local ranks whose stdout, and whose stderr, it applies to. */
 typedef struct {
     origin origin;
     const char *text; /* "3" or "0:1,1:2"; NULL if not given */
@@ -181,7 +181,7 @@ typedef struct config {
     int verbosity;       /* a say_level */
     text_setting file;   /* --config */
     text_setting report; /* --report */
-    bool_setting json;   /* --json, which `action` has taken in */
+    bool_setting json;   /* --json; `action` already reflects it */
 
     /* [job] */
     command_setting command;
@@ -199,7 +199,8 @@ typedef struct config {
     int_setting stdin_rank; /* or CONFIG_NONE */
     int_setting bind;       /* a bind_mode */
 
-    /* [job], as torchrun has them. Where one was not given, an engine's value comes before its default. */
+    /* [job]: torchrun's settings. For one that was not given, a value from the engine (Slurm, mpirun or an outer
+     * torchrun) overrides the default. */
     nodes_setting nnodes;  /* default 1 */
     int_setting node_rank; /* default 0 */
     text_setting master_addr;
@@ -209,7 +210,7 @@ typedef struct config {
     text_setting rdzv_backend;
     endpoint_setting rdzv_endpoint;
     text_setting rdzv_conf;
-    duration_setting exit_barrier_timeout; /* has no default of ours */
+    duration_setting exit_barrier_timeout; /* if not given, torchrun's default applies */
     text_setting role;                     /* default "default" */
     text_setting local_addr;
     signals_setting signals_to_handle; /* default TERM, INT, HUP and QUIT */
@@ -220,7 +221,7 @@ typedef struct config {
     range_set_setting local_ranks_filter;
 
     /* [model] */
-    text_setting model; /* a path that is good from the caller's directory, or "hf:org/name" */
+    text_setting model; /* a path, absolute or from the caller's directory, or "hf:org/name" */
     int_setting device; /* a CUDA ordinal, DEVICE_CPU or DEVICE_CUDA_IN_TURN */
     tensor_tie *ties;
     size_t tie_count;
@@ -242,7 +243,7 @@ typedef struct config {
     rank_selector *selectors;
     size_t selector_count;
 
-    /* What was given but will not be obeyed, each as a message for the user. */
+    /* Messages for the user about settings that will be ignored. */
     const char **warnings;
     size_t warning_count;
 
@@ -250,7 +251,7 @@ typedef struct config {
 } config;
 
 /* Reads the command line (argv[0] is skipped), the variables in `envp` and the file that --config names. What is wrong
- * with them is added to `found`, and gives RANKRUN_E_INVALID; `result` then has every setting that was sound, so later
+ * with them is added to `found`, and gives RANKRUN_E_INVALID; `result` then has every setting that was valid, so later
  * stages can look for their own faults. RANKRUN_E_LIMIT means that memory ran out. Call config_free() in every case. */
 rankrun_status config_read(int argc, char **argv, char **envp, config *result, faults *found);
 void config_free(config *self);
@@ -264,5 +265,5 @@ rankrun_status config_print(const config *self, FILE *out);
 void config_print_starter(FILE *out);
 void config_print_help(FILE *out);
 
-/* As a config spells them. */
+/* "spawn", "fork" or "forkserver" */
 const char *start_method_name(start_method method);

@@ -12,7 +12,8 @@ phrase origin_text(origin where)
     phrase result = {""};
     if (!origin_given(where))
         return result;
-    /* Editors follow a bare FILE:LINE, so a name keeps its quotes only if it needs escapes or is cut short. */
+    /* Editors can jump to an unquoted FILE:LINE, so a name keeps its quotes only if it needs escapes or is cut short.
+     */
     result = text_quote(where.name);
     size_t length = strlen(where.name);
     if (strlen(result.text) == length + 2 && memcmp(result.text + 1, where.name, length) == 0)

@@ -8,7 +8,7 @@
 
 /* Weakest first: a flag beats a variable, which beats the file. */
 typedef enum {
-    ORIGIN_NONE, /* not given: a default, or a fault that has no one place */
+    ORIGIN_NONE, /* not given: a default, or a fault that belongs to no single setting */
     ORIGIN_FILE,
     ORIGIN_VARIABLE,
     ORIGIN_FLAG

@@ -12,7 +12,7 @@
 
 typedef struct {
     const char *name;
-    unsigned place; /* of its keys; 0 for [env] */
+    unsigned place; /* the IN_* bit of the settings that it takes; 0 for [env] */
     bool local;
 } section;
 
@@ -22,9 +22,9 @@ static const section sections[] = {
     {"local_ranks", IN_RANK, true},
 };
 
-/* A key that takes one value, and has been given it. */
+/* Where a key was first given, for detecting a repeat. */
 typedef struct {
-    int scope; /* tells sections apart */
+    int scope; /* the header's line for a rank section, else minus the section's `place` */
     const char *key;
     int line;
 } key_use;
@@ -32,10 +32,10 @@ typedef struct {
 typedef struct {
     reader *reader;
     const char *folder;
-    const section *section; /* NULL before the first, and in one that cannot be made out */
+    const section *section; /* NULL before the first, and in an unknown one */
     bool has_header;
     bool has_command;
-    bool discards; /* the header is at fault, so its keys are only checked */
+    bool discards_keys; /* the header is invalid, so its keys are checked but not kept */
     rank_selector ranks;
     void *uses; /* a tsearch() tree of key_use */
 } file_reader;
@@ -100,10 +100,10 @@ static void header_take(file_reader *self, const ini_entry *entry)
     self->has_header = true;
     self->section = NULL;
     self->ranks = (rank_selector){0};
-    bool is_sound = entry->name && reader_check(self->reader, entry->origin, section_open(self, entry));
+    bool is_valid = entry->name && reader_check(self->reader, entry->origin, section_open(self, entry));
     /* A misspelt [job] or [model] is taken for what it was meant to be, but which ranks were meant is unknown. */
-    self->discards = !is_sound && self->section && self->section->place == IN_RANK;
-    if (self->discards)
+    self->discards_keys = !is_valid && self->section && self->section->place == IN_RANK;
+    if (self->discards_keys)
         self->ranks.origin = entry->origin;
 }
 
@@ -113,8 +113,9 @@ static int key_use_compare(const void *left, const void *right)
     return a->scope != b->scope ? a->scope - b->scope : strcmp(a->key, b->key);
 }
 
-/* [job], [model] and [env] may each come in parts. Sections for ranks may overlap, so each stands alone. */
-static rankrun_status key_claim(file_reader *self, const char *key, origin where)
+/* Fails if the key is a repeat. All [job] sections count as one, as do all [model] and all [env] sections. Each rank
+ * section counts apart, since a later one may override an earlier. */
+static rankrun_status key_record_use(file_reader *self, const char *key, origin where)
 {
     key_use *use = arena_allocate(&self->reader->config->arena, sizeof *use);
     if (!use)
@@ -157,7 +158,8 @@ static rankrun_status key_unknown(const file_reader *self, const ini_entry *entr
         return error_set(RANKRUN_E_INVALID, "unknown key %s; did you mean \"%s\" under %s?", key.text, other->name,
                          setting_section(other));
     spelling search = {.word = entry->name};
-    bool will_be_shown = self->reader->faults->count < FAULTS_KEPT; /* the search is slow for a file of nothing else */
+    /* Searching for every key of a huge, wrong file would be slow. */
+    bool will_be_shown = self->reader->faults->count < FAULTS_KEPT;
     for (size_t i = 0; setting_at(i) && will_be_shown; i++) {
         if (setting_at(i)->places & place)
             spelling_offer(&search, setting_at(i)->name);
@@ -184,7 +186,7 @@ static assignment entry_assignment(file_reader *self, const setting *key, const 
 
 static rankrun_status variable_take(file_reader *self, const ini_entry *entry, const char *name)
 {
-    rankrun_status status = key_claim(self, entry->name, entry->origin);
+    rankrun_status status = key_record_use(self, entry->name, entry->origin);
     if (status != RANKRUN_OK)
         return status;
     assignment given = entry_assignment(self, NULL, entry);
@@ -204,7 +206,7 @@ static rankrun_status key_take(file_reader *self, const ini_entry *entry)
     const setting *key = setting_find(entry->name, place);
     if (!key)
         return key_unknown(self, entry);
-    rankrun_status status = key->type->repeatable ? RANKRUN_OK : key_claim(self, key->name, entry->origin);
+    rankrun_status status = key->type->repeatable ? RANKRUN_OK : key_record_use(self, key->name, entry->origin);
     if (status == RANKRUN_OK) {
         assignment given = entry_assignment(self, key, entry);
         reader_assign(self->reader, &given);
@@ -222,7 +224,7 @@ static void entry_take(void *context, const ini_entry *entry)
         config *result = self->reader->config;
         size_t rule_count = result->rule_count, rank_setting_count = result->rank_setting_count;
         reader_check(self->reader, entry->origin, key_take(self, entry));
-        if (self->discards) {
+        if (self->discards_keys) {
             result->rule_count = rule_count;
             result->rank_setting_count = rank_setting_count;
         }
@@ -233,7 +235,7 @@ static void entry_take(void *context, const ini_entry *entry)
     }
 }
 
-/* A config that comes down a pipe has no folder, so its paths start from the caller's directory. */
+/* The length of the folder in the config's path. It is 0 for a pipe, whose paths start from the caller's directory. */
 static size_t folder_bytes(const char *path)
 {
     static const char *const streams[] = {"/dev/stdin", "/dev/fd/", "/proc/self/fd/"};
@@ -245,8 +247,8 @@ static size_t folder_bytes(const char *path)
     return slash ? (size_t)(slash - path) + 1 : 0;
 }
 
-/* The file's switches say how to run the file's command, not the PROGRAM that took its place. */
-static void switches_forget(config *result)
+/* These switches describe the file's `command`, so they do not apply to a PROGRAM that overrides it. */
+static void file_switches_clear(config *result)
 {
     bool_setting *switches[] = {&result->module, &result->no_python, &result->run_path};
     for (size_t i = 0; i < COUNT_OF(switches); i++) {
@@ -255,7 +257,7 @@ static void switches_forget(config *result)
     }
 }
 
-static void arena_node_keep(void *node)
+static void free_nothing(void *node)
 {
     (void)node;
 }
@@ -269,8 +271,8 @@ void file_read(reader *self, const char *path)
     if (status == RANKRUN_OK)
         ini_lines_parse(text, path, self->faults, entry_take, &file);
     reader_check(self, NO_ORIGIN, status);
-    tdestroy(file.uses, arena_node_keep);
+    tdestroy(file.uses, free_nothing);
     if (file.has_command && self->config->command.origin.kind == ORIGIN_FLAG)
-        switches_forget(self->config);
+        file_switches_clear(self->config);
     self->may_lack_command |= self->faults->count > faults_before;
 }

@@ -4,13 +4,13 @@
 #include "config/reader.h"
 #include "config/words.h"
 
-/* The words that are left. */
+/* The part of the command line that is not yet read. */
 typedef struct {
     char **next;
     char **end;
 } arguments;
 
-/* The flag's own origin: in full, since a short or shortened one says less. Each --policy and --tie has its value. */
+/* How messages name the flag: its long form, however it was typed. A repeatable flag also shows its value. */
 static const char *origin_name(reader *self, const setting *flag, const char *value)
 {
     if (flag->type->repeatable && value && *value)
@@ -18,7 +18,7 @@ static const char *origin_name(reader *self, const setting *flag, const char *va
     return arena_format(&self->config->arena, "%s", setting_flag(flag).text);
 }
 
-/* As with any option the last wins, but two models are likely a teacher and a student, and both wanted. */
+/* The last --model wins, like any flag. But someone who gives two probably expects both to be loaded. */
 static void replaced_model_warn(reader *self, const char *earlier)
 {
     const char *later = self->config->model.value;
@@ -53,8 +53,9 @@ static void flag_apply(reader *self, const setting *flag, const char *value, arg
     }
 }
 
-/* Only torchrun's flags may be cut short, and only they compete: a new flag of ours breaks no command line. */
-static size_t shortened_find(const char *name, const setting *matches[2])
+/* Finds up to two flags that `name` abbreviates. Only torchrun's are candidates, so that adding a flag to rankrun
+ * cannot make an abbreviation ambiguous. */
+static size_t abbreviation_find(const char *name, const setting *matches[2])
 {
     size_t length = strlen(name), count = 0;
     for (size_t i = 0; setting_at(i) && length > 0 && count < 2; i++) {
@@ -70,7 +71,7 @@ static size_t shortened_find(const char *name, const setting *matches[2])
 static const setting *nearest_flag(const char *name)
 {
     const setting *nearest = setting_find(name, IN_FILE);
-    if (nearest) /* a key, spelt right: its flag is another word, or it has none */
+    if (nearest) /* it is a key of the file, whose flag has another name or does not exist */
         return nearest->places & AS_FLAG ? nearest : NULL;
     spelling search = {.word = name};
     for (size_t i = 0; setting_at(i); i++) {
@@ -95,7 +96,7 @@ static phrase word_name(const char *word)
     return name;
 }
 
-/* For an option that is near no flag. It may be named like something that only the file has. */
+/* Advice for an unknown option that resembles no flag. It may be something that only the config file has. */
 static phrase unknown_advice(const char *name)
 {
     phrase advice = {"; see rankrun --help. The program's own options go after its name"};
@@ -111,7 +112,7 @@ static phrase unknown_advice(const char *name)
     return advice;
 }
 
-/* Passes over what was likely meant as its value, so that the options after it are checked too. */
+/* Also skips the word that was probably the option's value, so that the options after it are checked too. */
 static void unknown_report(reader *self, const char *typed, const setting *meant, bool has_value, arguments *rest)
 {
     phrase flag = meant ? setting_flag(meant) : (phrase){""};
@@ -128,7 +129,7 @@ static void long_flag_read(reader *self, const char *word, arguments *rest)
     const char *equals = strchr(word, '=');
     phrase name = word_name(word);
     const setting *matches[2] = {setting_find(name.text, AS_FLAG)};
-    size_t count = matches[0] ? 1 : shortened_find(name.text, matches);
+    size_t count = matches[0] ? 1 : abbreviation_find(name.text, matches);
     if (count == 1) {
         flag_apply(self, matches[0], equals ? equals + 1 : NULL, rest);
     } else if (count == 2) {

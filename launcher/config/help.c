@@ -78,7 +78,7 @@ void config_print_help(FILE *out)
           out);
 }
 
-/* Keys with a default are live, and the rest are examples in comments. */
+/* A key with a default is printed with it. Any other is commented out, with an example. */
 static void starter_keys_print(setting_group group, FILE *out)
 {
     for (size_t i = 0; setting_at(i); i++) {

@@ -1,4 +1,4 @@
-/* Which of several policy rules or ties wins. */
+/* Decides which of several policy rules or ties wins. */
 #include "config/precedence.h"
 
 #include <string.h>
@@ -37,7 +37,7 @@ static rankrun_status rules_sort(config *self)
 }
 
 /* The flags' ties come first in the list. */
-static bool tie_is_beaten(const config *self, const tensor_tie *tie)
+static bool tie_is_overridden(const config *self, const tensor_tie *tie)
 {
     for (const tensor_tie *other = self->ties; other < tie && other->origin.kind > tie->origin.kind; other++) {
         if (strcmp(other->name, tie->name) == 0)
@@ -46,11 +46,11 @@ static bool tie_is_beaten(const config *self, const tensor_tie *tie)
     return false;
 }
 
-rankrun_status precedence_settle(config *self)
+rankrun_status precedence_resolve(config *self)
 {
     size_t kept = 0;
     for (size_t i = 0; i < self->tie_count; i++) {
-        if (!tie_is_beaten(self, &self->ties[i]))
+        if (!tie_is_overridden(self, &self->ties[i]))
             self->ties[kept++] = self->ties[i];
     }
     self->tie_count = kept;

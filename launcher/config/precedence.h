@@ -13,5 +13,5 @@ typedef enum {
 
 specificity rule_specificity(const policy_rule *rule);
 
-/* Sorts the rules weakest first, and drops each tie of the file whose name a flag ties. */
-rankrun_status precedence_settle(config *self);
+/* Sorts the rules weakest first, and drops each of the file's ties that a --tie for the same name overrides. */
+rankrun_status precedence_resolve(config *self);

@@ -24,7 +24,7 @@ static rankrun_status path_print(const setting *key, const char *path, FILE *out
     return RANKRUN_OK;
 }
 
-/* The defaults of torchrun's settings are left out: written down, they would override what an engine says. */
+/* The defaults of torchrun's settings are left out: written down, they would override Slurm's or mpirun's. */
 static rankrun_status fields_print(const config *self, unsigned place, FILE *out)
 {
     rankrun_status status = RANKRUN_OK;
@@ -59,9 +59,10 @@ static bool is_same_section(const rank_selector *a, const rank_selector *b)
     return a->set.ranges == b->set.ranges;
 }
 
-/* A file has no "flags beat the file". So a rule that must beat a more specific one is made as specific, with the
- * pattern "*" or the ranks "0-", and comes later. `reached` is how specific the rules before it were made. */
-static specificity rule_raise(const policy_rule *rule, specificity reached)
+/* In the printed file, a rule that came from a flag loses its priority over the file's rules. To still win, it is
+ * printed after them and made as specific as they are, with the pattern "*" or the ranks "0-". `reached` is the
+ * specificity of the previous printed rule. */
+static specificity printed_specificity(const policy_rule *rule, specificity reached)
 {
     specificity own = rule_specificity(rule);
     return own >= reached ? own : own | reached;
@@ -82,7 +83,7 @@ static void rule_print(const policy_rule *rule, specificity printed, FILE *out)
 /* Ends the [model] section, and goes on to the sections that the stronger rules need. */
 static void rules_print(const config *self, FILE *out)
 {
-    /* A flag's plain policy leaves nothing for weaker rules to decide. */
+    /* A rule for all ranks and tensors overrides every weaker rule, so printing starts at the last such rule. */
     policy_rule plain = {.policy = RANKRUN_COW};
     size_t first = 0;
     for (size_t i = 0; i < self->rule_count; i++) {
@@ -97,7 +98,7 @@ static void rules_print(const config *self, FILE *out)
     const rank_selector *open = NULL;
     for (size_t i = first; i < self->rule_count; i++) {
         const policy_rule *rule = &self->rules[i];
-        reached = rule_raise(rule, reached);
+        reached = printed_specificity(rule, reached);
         if (reached >= NAMES_RANKS && (!open || !is_same_section(open, &rule->ranks))) {
             open = &rule->ranks;
             header_print(open, out);

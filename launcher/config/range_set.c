@@ -14,7 +14,7 @@ static const char *skip_blanks(const char *text)
     return text + strspn(text, " \t");
 }
 
-/* Moves past the number and the blanks around it. */
+/* Parses a number, and moves the cursor past it and the blanks around it. */
 static bool number_take(const char **cursor, int *number)
 {
     const char *start = skip_blanks(*cursor);

@@ -1,4 +1,4 @@
-/* Takes one value, from any source, into the config. */
+/* Checks one value from a flag, a variable or the file, and stores it in the config. */
 #include "config/reader.h"
 
 #include <string.h>
@@ -57,12 +57,12 @@ void reader_assign(reader *self, const assignment *given)
 {
     size_t offset = given->setting->offset;
     origin *field = offset ? (origin *)((char *)self->config + offset) : NULL;
-    bool is_beaten = field && field->kind > given->origin.kind;
+    bool is_overridden = field && field->kind > given->origin.kind;
     config discarded;
-    rankrun_status status = value_read(given, is_beaten ? (origin *)((char *)&discarded + offset) : field);
+    rankrun_status status = value_read(given, is_overridden ? (origin *)((char *)&discarded + offset) : field);
 
-    if (!reader_check(self, given->origin, status) && !is_beaten) {
-        self->ranks_refused |= offset == offsetof(config, ranks);
+    if (!reader_check(self, given->origin, status) && !is_overridden) {
+        self->ranks_is_invalid |= offset == offsetof(config, ranks);
         self->may_lack_command |= offset == offsetof(config, command) || offset == offsetof(config, file) ||
                                   given->setting->group == GROUP_REFUSED;
     }

@@ -1,4 +1,4 @@
-/* What the three sources of settings share while a config is read. */
+/* The state that flags.c, variables.c and file.c share while a config is read. */
 #pragma once
 
 #include "config/settings.h"
@@ -7,8 +7,8 @@ typedef struct {
     config *config;
     faults *faults;
     char **envp;
-    bool ranks_refused;
-    bool may_lack_command; /* a fault may have hidden it, so its absence is no news */
+    bool ranks_is_invalid;
+    bool may_lack_command; /* an earlier fault may explain a missing command, which is then not reported */
     bool out_of_memory;
 } reader;
 

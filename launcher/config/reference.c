@@ -107,7 +107,7 @@ void reference_print_man_keys(FILE *out)
     }
 }
 
-/* What may follow a flag: words, or one of the marks that the script knows. */
+/* What bash offers after a flag: its keywords, or <nothing> or <path>, which docs/rankrun.bash interprets. */
 static void choices_print(const setting *flag, FILE *out)
 {
     fputc('\'', out);

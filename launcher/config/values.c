@@ -1,4 +1,4 @@
-/* Reads and prints the values that fill one field of the config. */
+/* Parses and prints the general types of value: numbers, switches, times, paths, commands and the like. */
 #include "config/values.h"
 
 #include <ctype.h>
@@ -227,7 +227,7 @@ static rankrun_status path_read(const assignment *given, void *field)
 
 const value_type type_path = {.read = path_read, .print = text_print};
 
-/* Quotes around all of a command enclose its words, unless they enclose the name of a file. */
+/* Removes quotes that enclose the whole command, so that it is split into words, unless they enclose a file's name. */
 static const char *command_unquote(arena *memory, const char *text)
 {
     if (!words_are_quoted(text))

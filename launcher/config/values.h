@@ -10,19 +10,19 @@ typedef struct {
     config *config;
     const setting *setting;
     origin origin;
-    char *text;          /* in the config's arena; reading may cut it up */
+    char *text;          /* in the config's arena; parsing may modify it */
     rank_selector ranks; /* of the section that it is in */
     const char *folder;  /* ends in "/", or is empty: what a relative path starts from */
     const char *home;    /* NULL if unknown */
 } assignment;
 
 typedef struct {
-    /* `field` starts with an origin, which the caller sets. A type that adds to one of the config's lists has none. */
+    /* Parses the text into `field`, whose origin the caller sets. `field` is NULL for a setting with no offset. */
     rankrun_status (*read)(const assignment *given, void *field);
     /* NULL for a type that has no field. */
     void (*print)(const setting *self, const void *field, FILE *out);
     bool repeatable;
-    bool keeps_quotes;   /* it deals with the file's quotes itself */
+    bool keeps_quotes;   /* `read` gets the file's value with its quotes still on */
     bool empty_is_unset; /* else an empty value is a fault */
 } value_type;
 
@@ -35,7 +35,7 @@ typedef struct {
 /* Where a setting may be given. */
 enum {
     AS_FLAG = 1 << 0,
-    AS_TORCHRUN = 1 << 1, /* as torchrun takes it: its flag may be cut short, and it has a PET_ variable */
+    AS_TORCHRUN = 1 << 1, /* torchrun has it too: its flag may be abbreviated, and it has a PET_ variable */
     IN_JOB = 1 << 2,
     IN_MODEL = 1 << 3,
     IN_RANK = 1 << 4,
@@ -55,19 +55,19 @@ typedef enum {
 
 struct setting {
     const char *name; /* its key, and its flag with "-" for "_" */
-    const char *flag; /* only if that is another word */
+    const char *flag; /* the flag's name, if it differs from the key */
     const value_type *type;
     size_t offset;           /* of its field in a config, or 0 */
-    const keyword *keywords; /* the words that a number may be instead */
+    const keyword *keywords; /* the words that it accepts, besides or in place of numbers */
     const char *argument;    /* what stands for the value in the help; NULL for a flag that takes none */
     const char *fallback;    /* the default, as a user would write it */
     const char *example;     /* for the starter config */
-    const char *help;        /* for one that is refused, what to do instead */
+    const char *help;        /* what it does; for GROUP_REFUSED, what to use instead */
     setting_group group;
     unsigned places;
     int least, most; /* the range of a number; `most` is 0 if only keywords will do */
     int constant;    /* the action, verbosity or policy that it stands for */
-    char letter;
+    char letter;     /* its short flag, or 0 */
 };
 
 /* In values.c: the general types. */
@@ -94,7 +94,7 @@ rankrun_status value_read_keyword(const char *text, const char *what, const keyw
 /* A whole number in the setting's range, or one of its keywords. */
 rankrun_status value_read_number(const char *text, const setting *self, int *value);
 
-/* Whether a path that is this setting's value starts from some folder. */
+/* False for an absolute path, and for a model's "hf:" name. */
 bool value_is_relative_path(const setting *self, const char *path);
 
 /* One of `value_devices`, or cuda:N. */

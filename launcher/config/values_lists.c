@@ -147,8 +147,8 @@ static rankrun_status rank_device_read(const assignment *given, void *field)
     (void)field;
     rank_setting added = {.kind = RANK_DEVICE};
     rankrun_status status = value_read_device(given->text, &added.number);
-    bool beaten_by_flag = given->config->device.origin.kind > given->origin.kind;
-    return status != RANKRUN_OK || beaten_by_flag ? status : rank_setting_add(given, added);
+    bool is_overridden = given->config->device.origin.kind > given->origin.kind;
+    return status != RANKRUN_OK || is_overridden ? status : rank_setting_add(given, added);
 }
 
 const value_type type_rank_device = {.read = rank_device_read};

@@ -85,7 +85,8 @@ static void endpoint_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_endpoint = {.read = endpoint_read, .print = endpoint_print, .empty_is_unset = true};
 
-/* The rest cannot be caught, mean that the launcher has crashed, or are needed for job control and reaping. */
+/* The signals that may stop a job. The others cannot be caught, mean that the launcher has crashed, or are needed for
+ * job control and reaping. */
 static const keyword signal_names[] = {{"SIGTERM", SIGTERM}, {"SIGINT", SIGINT},   {"SIGHUP", SIGHUP},
                                        {"SIGQUIT", SIGQUIT}, {"SIGUSR1", SIGUSR1}, {"SIGUSR2", SIGUSR2},
                                        {"SIGABRT", SIGABRT}, {"SIGALRM", SIGALRM}, {"SIGURG", SIGURG},
@@ -202,7 +203,7 @@ static void line_prefix_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_line_prefix = {.read = line_prefix_read, .print = line_prefix_print, .empty_is_unset = true};
 
-/* With keywords, only those values have nothing to tune. */
+/* Accepts any value, or if the setting has a keyword, only that. */
 static rankrun_status ignored_read(const assignment *given, void *field)
 {
     (void)field;

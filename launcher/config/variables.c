@@ -45,7 +45,7 @@ static void agent_variables_warn(reader *self)
 
 void variables_read(reader *self)
 {
-    /* Under another launcher, such as an elastic torchrun, the variables were its own, and it has obeyed them. */
+    /* Under another launcher, such as torchrun, these variables were meant for it, and it has already applied them. */
     if (!environment_get(self->envp, "TORCHELASTIC_RUN_ID")) {
         for (size_t i = 0; setting_at(i); i++) {
             const setting *each = setting_at(i);

@@ -1,4 +1,4 @@
-/* Blanks, quotes and lists within a value. */
+/* Parses and prints the blanks, quotes and lists within a value. */
 #include "config/words.h"
 
 #include <ctype.h>

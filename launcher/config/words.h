@@ -27,7 +27,7 @@ bool words_are_quoted(const char *text);
 /* Splits a command as a shell would, into a vector that ends in NULL. `home`, unless NULL, stands for a leading "~". */
 rankrun_status words_split(arena *memory, const char *text, const char *home, char ***argv, size_t *argc);
 
-/* Whether two names are the same but for letter case and "-" against "_". */
+/* Whether two names are equal, ignoring letter case and treating "-" as "_". */
 bool words_match(const char *typed, const char *name);
 
 /* Print with the quotes needed in an INI value, in one item of a list there, and in a command. */

@@ -1,7 +1,7 @@
 /* Decides which CPUs and NUMA node each rank gets.
  *
  * Ranks with `cpus` get those. Each other rank that is to be bound gets a home node: the one it names, else its GPU's,
- * else the one with the most cores to spare. Then each node's cores are divided among the ranks at home there. */
+ * else the one with the most cores to spare. Then each node's cores are divided among its ranks. */
 #include "placement/binding.h"
 
 #include <stdlib.h>
@@ -13,14 +13,14 @@ enum {
     HOME_ANY = -2   /* any node will do, and none is chosen yet */
 };
 
-/* What one node has to give. */
+/* One node's CPUs and cores, and the ranks that they are divided among. */
 typedef struct {
     id_mask cpus;
     id_mask cores;
     int core_count;
     int rank_count;
-    int unclaimed_count; /* of rank_count, the places that are kept for HOME_ANY ranks */
-    int served_count;    /* of rank_count, those that have their CPUs */
+    int reserved_count; /* of rank_count, the places for HOME_ANY ranks that are not yet filled */
+    int assigned_count; /* of rank_count, those that have their CPUs */
 } node_pool;
 
 typedef struct {
@@ -82,7 +82,7 @@ uint64_t binding_gpus_to_measure(const config *settings)
     return gpus;
 }
 
-/* Only someone who asks for GPUs by name means the integrated ones too. */
+/* Integrated GPUs count only for ranks = gpu or xpu, and only if there is no discrete one. */
 static int count_gpus(const machine *host, int ranks)
 {
     const gpu_tally amd = ranks == RANKS_XPU ? (gpu_tally){0} : host->amd_gpus, intel = host->intel_gpus;
@@ -145,7 +145,7 @@ static bool take_named_cpus(const machine *host, const rank_setting *setting, id
     return true;
 }
 
-/* A node with no memory at all is good for its CPUs; one whose memory is forbidden is not. */
+/* `numa_node` may name a node whose memory is allowed, or one that has allowed CPUs and no memory at all. */
 static bool node_is_available(const machine *host, const node_info *node)
 {
     id_mask cpus = topology_node_cpus(host, node->id);
@@ -174,27 +174,27 @@ static int memory_node_of(const machine *host, int node)
     return found ? found->memory_node : -1;
 }
 
-/* Binds a rank as far as its own settings say, and adds the cores that it names to `named_cores`. */
-static bool take_wish(const machine *host, const binding_wish *wish, binding *result, id_mask *named_cores,
-                      faults *found)
+/* Applies a rank's `cpus` and `numa_node` to its binding, and adds the cores of those CPUs to `named_cores`. */
+static bool apply_request(const machine *host, const binding_request *request, binding *result, id_mask *named_cores,
+                          faults *found)
 {
     *result = (binding){.node = -1};
-    bool is_sound = true;
-    if (wish->cpus) {
-        is_sound = take_named_cpus(host, wish->cpus, &result->cpus, found);
+    bool is_valid = true;
+    if (request->cpus) {
+        is_valid = take_named_cpus(host, request->cpus, &result->cpus, found);
         id_mask cores = topology_cores_of(host, &result->cpus);
         for (int core = mask_next(&cores, 0); core >= 0; core = mask_next(&cores, core + 1))
             mask_add(named_cores, core);
         result->core_count = mask_count(&cores);
         result->node = memory_node_of(host, topology_common_node(host, &result->cpus));
     }
-    if (wish->numa_node && !take_named_node(host, wish->numa_node, &result->node, found))
-        is_sound = false;
-    return is_sound;
+    if (request->numa_node && !take_named_node(host, request->numa_node, &result->node, found))
+        is_valid = false;
+    return is_valid;
 }
 
 /* Returns the number of cores in all pools. */
-static int fill_pools(planner *self, const id_mask *withheld_cores)
+static int fill_pools(planner *self, const id_mask *excluded_cores)
 {
     int total = 0;
     for (size_t i = 0; i < self->host->node_count; i++) {
@@ -202,7 +202,7 @@ static int fill_pools(planner *self, const id_mask *withheld_cores)
         *pool = (node_pool){.cpus = topology_node_cpus(self->host, self->host->nodes[i].id)};
         id_mask cores = topology_cores_of(self->host, &pool->cpus);
         for (int core = mask_next(&cores, 0); core >= 0; core = mask_next(&cores, core + 1))
-            if (!mask_has(withheld_cores, core))
+            if (!mask_has(excluded_cores, core))
                 mask_add(&pool->cores, core);
         pool->core_count = mask_count(&pool->cores);
         total += pool->core_count;
@@ -219,18 +219,18 @@ static int find_pool(const planner *self, int node, int otherwise)
     return otherwise;
 }
 
-static int wished_home(const planner *self, const binding_wish *wish)
+static int requested_home(const planner *self, const binding_request *request)
 {
-    if (wish->cpus)
+    if (request->cpus)
         return HOME_NONE;
     int home = self->mode == BIND_NONE ? HOME_NONE : HOME_ANY;
-    if (home == HOME_ANY && wish->gpu >= 0 && wish->gpu < self->host->gpus.count)
-        home = find_pool(self, self->host->gpu_nodes[wish->gpu], home);
-    return wish->numa_node ? find_pool(self, wish->numa_node->number, home) : home;
+    if (home == HOME_ANY && request->gpu >= 0 && request->gpu < self->host->gpus.count)
+        home = find_pool(self, self->host->gpu_nodes[request->gpu], home);
+    return request->numa_node ? find_pool(self, request->numa_node->number, home) : home;
 }
 
 /* The pool where one more rank would have the most cores. */
-static node_pool *roomiest_pool(const planner *self)
+static node_pool *least_loaded_pool(const planner *self)
 {
     node_pool *best = &self->pools[0];
     for (size_t i = 1; i < self->host->node_count; i++) {
@@ -241,42 +241,42 @@ static node_pool *roomiest_pool(const planner *self)
     return best;
 }
 
-/* Counts the places first and hands them out in order, so that neighbouring ranks share a node. */
-static void choose_homes(planner *self, const binding_wish *wishes)
+/* Decides how many ranks each node gets, and then assigns ranks in order, so that neighbouring ones share a node. */
+static void choose_homes(planner *self, const binding_request *requests)
 {
     size_t undecided_count = 0;
     for (size_t rank = 0; rank < self->rank_count; rank++) {
-        int home = self->homes[rank] = wished_home(self, &wishes[rank]);
+        int home = self->homes[rank] = requested_home(self, &requests[rank]);
         if (home >= 0)
             self->pools[home].rank_count++;
         undecided_count += home == HOME_ANY;
     }
     for (size_t i = 0; i < undecided_count; i++) {
-        node_pool *pool = roomiest_pool(self);
+        node_pool *pool = least_loaded_pool(self);
         pool->rank_count++;
-        pool->unclaimed_count++;
+        pool->reserved_count++;
     }
     int next = 0;
     for (size_t rank = 0; rank < self->rank_count; rank++) {
         if (self->homes[rank] != HOME_ANY)
             continue;
-        while (self->pools[next].unclaimed_count == 0)
+        while (self->pools[next].reserved_count == 0)
             next++;
-        self->pools[next].unclaimed_count--;
+        self->pools[next].reserved_count--;
         self->homes[rank] = next;
     }
 }
 
 /* Gives the pool's next rank its run of cores. With more ranks than cores, neighbours share one. */
-static void serve_rank(const planner *self, node_pool *pool, binding *result)
+static void assign_cores(const planner *self, node_pool *pool, binding *result)
 {
-    if (pool->core_count == 0) { /* other ranks named them all, and this one must be here */
+    if (pool->core_count == 0) { /* other ranks' `cpus` took them all, so they are shared */
         pool->cores = topology_cores_of(self->host, &pool->cpus);
         pool->core_count = mask_count(&pool->cores);
     }
-    int first = pool->served_count * pool->core_count / pool->rank_count;
-    pool->served_count++;
-    int end = pool->served_count * pool->core_count / pool->rank_count;
+    int first = pool->assigned_count * pool->core_count / pool->rank_count;
+    pool->assigned_count++;
+    int end = pool->assigned_count * pool->core_count / pool->rank_count;
     result->core_count = end > first ? end - first : 1;
 
     id_mask share = {0};
@@ -289,17 +289,17 @@ static void serve_rank(const planner *self, node_pool *pool, binding *result)
     result->cpus = self->mode == BIND_CORES ? topology_cpus_of(self->host, &share) : pool->cpus;
 }
 
-static void divide_nodes(planner *self, const binding_wish *wishes, const id_mask *named_cores, binding *results)
+static void divide_nodes(planner *self, const binding_request *requests, const id_mask *named_cores, binding *results)
 {
     if (fill_pools(self, named_cores) == 0)
         fill_pools(self, &(id_mask){0});
-    choose_homes(self, wishes);
+    choose_homes(self, requests);
     for (size_t rank = 0; rank < self->rank_count; rank++) {
         int home = self->homes[rank];
         if (home == HOME_NONE)
             continue;
-        serve_rank(self, &self->pools[home], &results[rank]);
-        if (!wishes[rank].numa_node)
+        assign_cores(self, &self->pools[home], &results[rank]);
+        if (!requests[rank].numa_node)
             results[rank].node = self->host->nodes[home].memory_node;
     }
 }
@@ -317,15 +317,15 @@ static void fit_shares_to_quota(int quota_cpus, binding *results, size_t count)
     }
 }
 
-rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_wish *wishes, size_t count,
+rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_request *requests, size_t count,
                             binding *results, faults *found)
 {
-    bool is_sound = true;
+    bool is_valid = true;
     id_mask named_cores = {0};
     for (size_t rank = 0; rank < count; rank++)
-        if (!take_wish(host, &wishes[rank], &results[rank], &named_cores, found))
-            is_sound = false;
-    if (!is_sound)
+        if (!apply_request(host, &requests[rank], &results[rank], &named_cores, found))
+            is_valid = false;
+    if (!is_valid)
         return error_set(RANKRUN_E_INVALID, "a rank asks for a CPU or NUMA node that is not available");
     if (host->node_count == 0 || count == 0)
         return RANKRUN_OK;
@@ -335,7 +335,7 @@ rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_w
     self.homes = calloc(count, sizeof *self.homes);
     rankrun_status status = self.pools && self.homes ? RANKRUN_OK : error_no_memory();
     if (status == RANKRUN_OK) {
-        divide_nodes(&self, wishes, &named_cores, results);
+        divide_nodes(&self, requests, &named_cores, results);
         fit_shares_to_quota(host->quota_cpus, results, count);
     }
     free(self.pools);

@@ -18,9 +18,7 @@ typedef struct {
     const rank_setting *cpus;      /* the RANK_CPUS setting that wins for it, or NULL */
     const rank_setting *numa_node; /* the same for RANK_NUMA_NODE */
     int gpu;                       /* its CUDA ordinal, or -1 */
-} binding_wish;
-
-/* Deciding. */
+} binding_request;
 
 /* The union of machine_part that planning this config needs. */
 unsigned binding_parts_needed(const config *settings);
@@ -33,7 +31,7 @@ int binding_count_ranks(const config *settings, const machine *host, faults *fou
 
 /* Fills in results[i] for each local rank. A CPU or node that is not available is added to `found`, and gives
  * RANKRUN_E_INVALID. */
-rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_wish *wishes, size_t count,
+rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_request *requests, size_t count,
                             binding *results, faults *found);
 
 /* Whether binding_plan() would bind any rank. If not, no bindings need be kept. */
@@ -42,7 +40,7 @@ bool binding_is_wanted(const config *settings);
 /* "CPUs 0-3, node 0", or "not bound". */
 phrase binding_text(const binding *self);
 
-/* Acting. */
+/* The rest is in apply.c, and makes system calls. */
 
 /* The errno of each step that the system refused, else 0. */
 typedef struct {
@@ -53,7 +51,7 @@ typedef struct {
 /* Binds the calling thread, and what it starts or executes. Only makes system calls, so it is safe after vfork(). */
 binding_refusal binding_apply(const binding *self);
 
-/* The part that one process can do for another. Only a process itself can choose the node of its memory. */
+/* Sets only the CPUs, of another process: a memory policy can be set only by the process itself. */
 binding_refusal binding_apply_cpus(const binding *self, pid_t pid);
 
 /* The warning for a refusal; empty if nothing was refused. */

@@ -1,4 +1,5 @@
-/* Settles this node's place in the job. A setting beats what the engine says, which beats the default. */
+/* Works out the number of nodes, this node's rank, the master's address and the run's id. A setting overrides the
+ * engine's variables, which override the default. */
 #include "placement/cluster.h"
 
 #include <stdlib.h>
@@ -17,16 +18,16 @@ typedef struct {
     char *const *envp;
     engine_view outer;
     faults *found;
-} inquiry;
+} cluster_inputs;
 
 static bool backend_is(const config *settings, const char *name)
 {
     return strcmp(settings->rdzv_backend.value ? settings->rdzv_backend.value : "static", name) == 0;
 }
 
-/* Under a rendezvous torchrun ignores the node rank, so job scripts pass 0 on every node. The engine then knows better,
- * unless the nodes were numbered so that node 0 is this one, which has the endpoint. */
-static bool obeys_node_rank(const inquiry *self, bool counts_agree)
+/* With a rendezvous backend torchrun ignores --node-rank, so job scripts often pass 0 on every node. Such a 0 yields to
+ * the engine's rank, unless it looks deliberate: this host is the endpoint, and is not Slurm's first. */
+static bool uses_given_node_rank(const cluster_inputs *self, bool counts_agree)
 {
     const config *settings = self->settings;
     if (!origin_given(settings->node_rank.origin) || settings->standalone.value)
@@ -38,7 +39,7 @@ static bool obeys_node_rank(const inquiry *self, bool counts_agree)
 }
 
 /* An outer torchrun has already chosen among a range of nodes, and a standalone job never grows. */
-static void settle_count(const inquiry *self, cluster *place)
+static void resolve_count(const cluster_inputs *self, cluster *place)
 {
     const nodes_setting *nnodes = &self->settings->nnodes;
     int task_count = self->outer.task_count;
@@ -50,7 +51,7 @@ static void settle_count(const inquiry *self, cluster *place)
     }
 }
 
-static void settle_rendezvous(const inquiry *self, cluster *place, bool has_rank)
+static void resolve_rendezvous(const cluster_inputs *self, cluster *place, bool has_rank)
 {
     const config *settings = self->settings;
     bool is_static = backend_is(settings, "static"), is_elastic = place->max_node_count > place->node_count;
@@ -58,7 +59,7 @@ static void settle_rendezvous(const inquiry *self, cluster *place, bool has_rank
     if (place->max_node_count == 1 || place->engine == ENGINE_TORCHRUN)
         return;
     if (is_elastic || is_unplaced || settings->max_restarts.value > 0) {
-        /* torchrun's static backend would hand each attempt the last one's store, and tell no node of a failure. */
+        /* torchrun's static backend would reuse one store across attempts, and not tell other nodes of a failure. */
         place->rendezvous.backend = is_static ? "c10d" : settings->rdzv_backend.value;
         place->rendezvous.keeps_place = is_static && !is_elastic;
     } else if (has_rank && place->node_rank == 0 && place->engine == ENGINE_NONE &&
@@ -69,23 +70,23 @@ static void settle_rendezvous(const inquiry *self, cluster *place, bool has_rank
 }
 
 /* Whether the nodes get their ranks from a rendezvous that is yet to be held. */
-static bool awaits_place(const cluster *place)
+static bool rank_is_pending(const cluster *place)
 {
     return place->rendezvous.backend && !place->rendezvous.keeps_place;
 }
 
 /* The engine's tasks are the job's nodes, unless the settings give another count or another rank. */
-static void settle_nodes(const inquiry *self, cluster *place)
+static void resolve_nodes(const cluster_inputs *self, cluster *place)
 {
     const nodes_setting *nnodes = &self->settings->nnodes;
     const int_setting *node_rank = &self->settings->node_rank;
     const engine_view *outer = &self->outer;
-    settle_count(self, place);
-    bool counts_agree = place->node_count == outer->task_count, has_rank = obeys_node_rank(self, counts_agree);
+    resolve_count(self, place);
+    bool counts_agree = place->node_count == outer->task_count, has_rank = uses_given_node_rank(self, counts_agree);
     place->node_rank = has_rank ? node_rank->value : counts_agree ? outer->task_rank : 0;
     place->engine = counts_agree && place->node_rank == outer->task_rank ? outer->engine : ENGINE_NONE;
-    settle_rendezvous(self, place, has_rank);
-    if (awaits_place(place))
+    resolve_rendezvous(self, place, has_rank);
+    if (rank_is_pending(place))
         place->node_rank = 0;
 
     if (place->node_rank >= place->node_count) {
@@ -93,7 +94,7 @@ static void settle_nodes(const inquiry *self, cluster *place)
                    place->node_rank, place->node_count, place->node_count == 1 ? "" : "s");
         place->node_rank = 0;
     }
-    if (!counts_agree && !has_rank && !awaits_place(place) && place->node_count > 1 && outer->task_count > 1)
+    if (!counts_agree && !has_rank && !rank_is_pending(place) && place->node_count > 1 && outer->task_count > 1)
         faults_add(self->found, nnodes->origin,
                    "the job has %d nodes, but %s started %d tasks; start one task on each node, or give --node-rank",
                    place->node_count, engine_title(outer->engine), outer->task_count);
@@ -108,22 +109,23 @@ static void settle_nodes(const inquiry *self, cluster *place)
                    "a standalone job has one node, not %d; leave out --standalone or --nnodes", place->node_count);
 }
 
-/* Under etcd the endpoint is another server, of use only to a rendezvous. Under --standalone torchrun ignores it. */
+/* --rdzv-endpoint, if it gives the master's address, else NULL. Under etcd it names a separate server, which matters
+ * only if a rendezvous is held. Under --standalone torchrun ignores it. */
 static const endpoint_setting *master_endpoint(const config *settings, const cluster *place)
 {
     bool is_master = backend_is(settings, "static") || backend_is(settings, "c10d") || place->rendezvous.backend;
     return settings->rdzv_endpoint.host && is_master && !settings->standalone.value ? &settings->rdzv_endpoint : NULL;
 }
 
-/* A job script often exports MASTER_ADDR and MASTER_PORT for all its nodes. One node has no use for them, and inside a
- * rank they are the outer job's. */
-static bool inherits_master(const inquiry *self, const cluster *place)
+/* A job script often exports MASTER_ADDR and MASTER_PORT for all its nodes. A job of one node ignores them, as does
+ * a rankrun that a rank started, where they belong to the outer job. */
+static bool inherits_master(const cluster_inputs *self, const cluster *place)
 {
     return place->engine == ENGINE_TORCHRUN ||
            (place->max_node_count > 1 && !environment_get(self->envp, "TORCHELASTIC_RUN_ID"));
 }
 
-static const char *choose_address(const inquiry *self, const cluster *place)
+static const char *choose_address(const cluster_inputs *self, const cluster *place)
 {
     const config *settings = self->settings;
     const endpoint_setting *endpoint = master_endpoint(settings, place);
@@ -134,11 +136,11 @@ static const char *choose_address(const inquiry *self, const cluster *place)
         return settings->master_addr.value;
     if (inherited && inherits_master(self, place))
         return inherited;
-    if (place->node_rank == 0 && settings->local_addr.value && !awaits_place(place))
+    if (place->node_rank == 0 && settings->local_addr.value && !rank_is_pending(place))
         return settings->local_addr.value;
     if (place->max_node_count == 1 || settings->standalone.value)
         return "127.0.0.1";
-    bool asks_engine = place->engine != ENGINE_NONE || awaits_place(place);
+    bool asks_engine = place->engine != ENGINE_NONE || rank_is_pending(place);
     return asks_engine && self->outer.first_host[0] ? self->outer.first_host : NULL;
 }
 
@@ -149,10 +151,10 @@ static void copy_without_brackets(const char *address, char *to, size_t capacity
     snprintf(to, capacity_bytes, "%.*s", length - 2 * margin, address + margin);
 }
 
-static void settle_address(const inquiry *self, cluster *place)
+static void resolve_address(const cluster_inputs *self, cluster *place)
 {
     const char *address = choose_address(self, place);
-    if (!address && awaits_place(place))
+    if (!address && rank_is_pending(place))
         faults_add(self->found, NO_ORIGIN,
                    "the nodes must meet at a rendezvous, and nothing tells where; give --rdzv-endpoint HOST:PORT");
     else if (!address)
@@ -166,7 +168,7 @@ static void settle_address(const inquiry *self, cluster *place)
         copy_without_brackets(address, place->master_addr, sizeof place->master_addr);
 }
 
-static void settle_port(const inquiry *self, cluster *place)
+static void resolve_port(const cluster_inputs *self, cluster *place)
 {
     const endpoint_setting *endpoint = master_endpoint(self->settings, place);
     int_setting port = self->settings->master_port;
@@ -183,8 +185,8 @@ static void settle_port(const inquiry *self, cluster *place)
         place->master_port = engine_number(self->envp, "MASTER_PORT", 1, MAX_PORT, place->master_port, self->found);
 }
 
-/* The rendezvous is where the master would be. A backend has its own default for an endpoint with no port. */
-static void settle_endpoint(const inquiry *self, cluster *place)
+/* The rendezvous is held at the master's address. A backend has its own default for an endpoint with no port. */
+static void resolve_endpoint(const cluster_inputs *self, cluster *place)
 {
     const endpoint_setting *given = &self->settings->rdzv_endpoint;
     char port[16] = "";
@@ -195,12 +197,12 @@ static void settle_endpoint(const inquiry *self, cluster *place)
              place->master_addr, port);
 }
 
-/* Nodes cannot agree on a fresh id, so with none given they have torchrun's default. */
-static void settle_run_id(const inquiry *self, cluster *place)
+/* Several nodes cannot agree on a random id, so by default they use torchrun's "none". */
+static void resolve_run_id(const cluster_inputs *self, cluster *place)
 {
     const text_setting *given = &self->settings->rdzv_id;
     const char *id = place->max_node_count > 1 ? "none" : "";
-    /* Nodes that several job steps start can meet at a rendezvous only if the id is not their step's. */
+    /* The nodes of a rendezvous need the same id, so Slurm's step id will do only if one step started them all. */
     bool is_one_step = !place->rendezvous.backend || self->outer.task_count == place->max_node_count;
     if (given->value)
         id = given->value;
@@ -212,7 +214,7 @@ static void settle_run_id(const inquiry *self, cluster *place)
         snprintf(place->run_id, sizeof place->run_id, "%s", id);
 }
 
-static void defer_to_torchrun(const inquiry *self, cluster *place)
+static void inherit_from_torchrun(const cluster_inputs *self, cluster *place)
 {
     if (self->settings->max_restarts.value > 0)
         faults_add(self->found, self->settings->max_restarts.origin,
@@ -220,7 +222,7 @@ static void defer_to_torchrun(const inquiry *self, cluster *place)
     place->first_restart_count = engine_number(self->envp, "TORCHELASTIC_RESTART_COUNT", 0, INT_MAX, 0, self->found);
     place->max_restarts = engine_number(self->envp, "TORCHELASTIC_MAX_RESTARTS", 0, INT_MAX, 0, self->found);
 
-    /* The agent's store is at the agent's port. At any other, rank 0 must host one. */
+    /* The ranks can use torchrun's store only at torchrun's port. At any other, rank 0 must host one. */
     const char *use_agent_store = environment_get(self->envp, "TORCHELASTIC_USE_AGENT_STORE");
     if (use_agent_store && place->master_port == engine_number(self->envp, "MASTER_PORT", 1, MAX_PORT, -1, self->found))
         place->use_agent_store = use_agent_store;
@@ -230,23 +232,23 @@ rankrun_status cluster_read(const config *settings, char *const *envp, cluster *
 {
     size_t earlier_fault_count = found->count;
     *result = (cluster){.use_agent_store = "False", .max_restarts = settings->max_restarts.value};
-    inquiry self = {.settings = settings, .envp = envp, .outer = {.task_count = 1}, .found = found};
-    /* The other tasks of a step that is someone's shell run no rankrun. With --nnodes, the user starts those by hand.
-     */
+    cluster_inputs self = {.settings = settings, .envp = envp, .outer = {.task_count = 1}, .found = found};
+    /* In an interactive Slurm shell the step's other tasks run no rankrun, so the step is ignored, unless --nnodes says
+     * that the user starts the other nodes by hand. */
     bool is_placed_by_hand = origin_given(settings->nnodes.origin) && backend_is(settings, "static");
     if (!settings->standalone.value)
         self.outer = engine_read(envp, found);
     if (self.outer.is_interactive && !is_placed_by_hand)
         self.outer = (engine_view){.task_count = 1};
 
-    settle_nodes(&self, result);
-    settle_address(&self, result);
-    settle_port(&self, result);
-    settle_run_id(&self, result);
+    resolve_nodes(&self, result);
+    resolve_address(&self, result);
+    resolve_port(&self, result);
+    resolve_run_id(&self, result);
     if (result->engine == ENGINE_TORCHRUN)
-        defer_to_torchrun(&self, result);
+        inherit_from_torchrun(&self, result);
     if (result->rendezvous.backend) {
-        settle_endpoint(&self, result);
+        resolve_endpoint(&self, result);
         result->engine = ENGINE_TORCHRUN;
     }
 
@@ -258,7 +260,7 @@ rankrun_status cluster_read(const config *settings, char *const *envp, cluster *
 
 void cluster_join(cluster *self, const cluster_round *round)
 {
-    if (awaits_place(self)) {
+    if (rank_is_pending(self)) {
         self->node_count = self->max_node_count = round->node_count;
         self->node_rank = round->node_rank;
         snprintf(self->master_addr, sizeof self->master_addr, "%s", round->master_addr);

@@ -1,4 +1,5 @@
-/* This node's place in the job, from the settings and from the engine that started rankrun. */
+/* This node's place in the job, from the settings and from the engine. The engine is the program that started one
+ * rankrun on each node: Slurm, mpirun or an outer torchrun. */
 #pragma once
 
 #include "config/config.h"
@@ -21,7 +22,7 @@ typedef struct {
 typedef struct {
     const char *backend; /* NULL if none is needed */
     phrase endpoint;     /* HOST or HOST:PORT */
-    bool keeps_place;    /* it only restarts the nodes, whose ranks and master are settled already */
+    bool keeps_place;    /* it only coordinates restarts: the nodes' ranks and the master are known */
 } cluster_rendezvous;
 
 /* What one round of that rendezvous gives this node. */
@@ -46,7 +47,7 @@ typedef struct {
     int max_restarts;            /* TORCHELASTIC_MAX_RESTARTS: the config's, or an outer torchrun's */
     const char *warning;         /* for the user, or NULL */
 
-    /* Until a rendezvous has been held, the place above is one to plan for: of the fewest nodes that are allowed. */
+    /* Until a rendezvous has been held, the fields above are provisional, and assume the fewest nodes allowed. */
     cluster_rendezvous rendezvous;
     int max_node_count;
 
@@ -59,12 +60,12 @@ typedef struct {
     size_t leader_edit_count;
 } cluster;
 
-/* What is wrong is added to `found`, and gives RANKRUN_E_INVALID; `result` is then still a place that can be planned
- * for. Call cluster_free() in every case. */
+/* What is wrong is added to `found`, and gives RANKRUN_E_INVALID; `result` can then still be used for
+ * planning. Call cluster_free() in every case. */
 rankrun_status cluster_read(const config *settings, char *const *envp, cluster *result, faults *found);
 void cluster_free(cluster *self);
 
-/* Takes the place that the rendezvous has given, after which none is needed. */
+/* Applies the result of a rendezvous, and clears `rendezvous`. */
 void cluster_join(cluster *self, const cluster_round *round);
 
 /* node 1 of 2, placed by Slurm; master "gpu01" port 29500 */

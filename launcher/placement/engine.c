@@ -1,4 +1,4 @@
-/* What Slurm, Open MPI, MPICH and torchrun say in the environment. */
+/* Reads the variables that Slurm, Open MPI, MPICH and torchrun set for a task. */
 #include "placement/engine.h"
 
 #include <ctype.h>
@@ -120,9 +120,10 @@ static bool variable_is(char *const *envp, const char *name, const char *wanted)
     return value && strcmp(value, wanted) == 0;
 }
 
-/* "srun --pty bash". SLURM_PTY_PORT alone does not tell: the steps and jobs that are started from that shell inherit
- * it, and "srun --pty rankrun" has it too. Those have no job control. Neither has a process that left the shell's
- * terminal, but Slurm names a job after its command, and that command is step 0. */
+/* Whether rankrun was started from the shell of "srun --pty bash". SLURM_PTY_PORT is not enough: "srun --pty rankrun"
+ * has it too, and steps and jobs that are started from that shell inherit it. Job control tells those apart. A command
+ * that was detached from the terminal has none either, so it is recognised by being in step 0 of a job that Slurm
+ * named after a shell. */
 static bool is_slurm_shell(char *const *envp)
 {
     if (!environment_get(envp, "SLURM_PTY_PORT") || !variable_is(envp, "SLURM_PROCID", "0"))
@@ -180,7 +181,7 @@ static bool has_both(char *const *envp, const char *name, const char *other_name
     return environment_get(envp, name) && environment_get(envp, other_name);
 }
 
-/* Our own ranks have torchrun's variables too. They have no other engine's, so any of those that are here are newer. */
+/* rankrun gives its ranks torchrun's variables too. RUN_ID_VARIABLE tells those from a real torchrun's. */
 static bool is_torchrun_worker(char *const *envp)
 {
     const char *run_id = environment_get(envp, "TORCHELASTIC_RUN_ID"), *ours = environment_get(envp, RUN_ID_VARIABLE);

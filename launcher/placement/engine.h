@@ -1,10 +1,10 @@
-/* What the engine that started rankrun says in the environment. */
+/* Reads the variables of the engine that started rankrun: Slurm, mpirun or an outer torchrun. */
 #pragma once
 
 #include "placement/cluster.h"
 
-/* Set for every rank. The second repeats TORCHELASTIC_RUN_ID, so that a rankrun which a rank starts can tell that
- * rank's variables, which do not place it, from those of a torchrun in between, which do. */
+/* Set for every rank. The second repeats TORCHELASTIC_RUN_ID, so that a nested rankrun can tell whether a rankrun
+ * or a torchrun set that variable. Only a torchrun counts as its engine. */
 #define ENGINE_VARIABLE "RANKRUN_ENGINE"
 #define RUN_ID_VARIABLE "RANKRUN_RUN_ID"
 
@@ -21,18 +21,19 @@ typedef struct {
 /* The innermost engine wins: torchrun may be started by mpirun, and mpirun by Slurm. With none, it is task 0 of 1. */
 engine_view engine_read(char *const *envp, faults *found);
 
-/* What torchrun tells a worker that stands for a whole node. */
+/* Reads a rendezvous's result from the variables that torchrun gives its one worker on this node. */
 rankrun_status engine_read_round(char *const *envp, cluster_round *round);
 
 /* For messages: "Slurm". For variables: "slurm". */
 const char *engine_title(cluster_engine engine);
 const char *engine_name(cluster_engine engine);
 
-/* A variable as a number from `least` to `most`. If it is unset, or anything else, which is a fault, `otherwise`. */
+/* A variable as a number from `least` to `most`. Returns `otherwise` if it is unset or invalid; the latter is a fault.
+ */
 int engine_number(char *const *envp, const char *name, int least, int most, int otherwise, faults *found);
 
 /* The first name of a Slurm host list, such as "gpu08" of "gpu[08-11,14],cpu1". False if the list is malformed. */
 bool engine_first_host(const char *list, char *host, size_t capacity_bytes);
 
-/* Fills in the edits of a cluster whose place is settled. */
+/* Fills in `edits` and `leader_edits`, once the cluster's other fields are set. */
 rankrun_status engine_plan_edits(char *const *envp, cluster *place);

@@ -12,7 +12,7 @@
 #define OUTER_PREFIX "RANKRUN_OUTER_"
 #define MPI_VARIABLE "RANKRUN_MPI"
 
-/* Those of the job and the node, such as SLURM_JOB_ID and SLURM_NODEID, are as true of a rank, and stay. */
+/* Slurm's variables about the task. Those about the job and the node, such as SLURM_JOB_ID, hold for a rank too. */
 static const char *const slurm_task_prefixes[] = {
     "SLURM_PROCID=",         "SLURM_LOCALID=",         "SLURM_GTIDS=",
     "SLURM_TASK_PID=",       "SLURM_NTASKS=",          "SLURM_NPROCS=",

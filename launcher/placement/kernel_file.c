@@ -13,7 +13,7 @@ kernel_path kernel_path_format(const char *format, ...)
     va_start(arguments, format);
     int length = vsnprintf(path.text, sizeof path.text, format, arguments);
     va_end(arguments);
-    /* A path that was cut could name another file. This one names none, whatever is appended to it. */
+    /* A truncated path could name another file, so return one that cannot be opened, whatever is appended to it. */
     if (length < 0 || (size_t)length >= sizeof path.text)
         return (kernel_path){"/dev/null/"};
     return path;

@@ -1,4 +1,4 @@
-/* What this process's cgroups let it use. A limit may be set on any ancestor. */
+/* Reads the CPU and memory limits of this process's cgroups. A limit may be set on any ancestor. */
 #include "placement/limits.h"
 
 #include <stdlib.h>
@@ -32,13 +32,13 @@ int limits_quota_cpus(const char *root)
 typedef struct {
     uint64_t bytes;
     phrase set_by; /* the cgroup's name in quotes; empty if it is what the machine has */
-} ceiling;
+} memory_limit;
 
-static void ceiling_lower(ceiling *self, const cgroup *group, const char *file_name)
+static void limit_tighten(memory_limit *self, const cgroup *group, const char *file_name)
 {
     uint64_t bytes;
     if (kernel_file_number(group->folder.text, file_name, "", &bytes) && bytes < self->bytes)
-        *self = (ceiling){bytes, text_quote(group->name.text)};
+        *self = (memory_limit){bytes, text_quote(group->name.text)};
 }
 
 uint64_t limits_meminfo_bytes(const char *root, const char *key)
@@ -50,18 +50,18 @@ uint64_t limits_meminfo_bytes(const char *root, const char *key)
 
 void limits_probe_memory(const char *root, machine *result)
 {
-    ceiling ram = {.bytes = limits_meminfo_bytes(root, "MemTotal:")};
-    ceiling swap = {.bytes = limits_meminfo_bytes(root, "SwapTotal:")};
-    ceiling both = {.bytes = UINT64_MAX};
+    memory_limit ram = {.bytes = limits_meminfo_bytes(root, "MemTotal:")};
+    memory_limit swap = {.bytes = limits_meminfo_bytes(root, "SwapTotal:")};
+    memory_limit both = {.bytes = UINT64_MAX};
     if (ram.bytes == 0)
         return;
     cgroup group;
     for (bool more = cgroup_find(root, "memory", &group); more; more = cgroup_climb(&group)) {
-        ceiling_lower(&ram, &group, group.is_v2 ? "memory.max" : "memory.limit_in_bytes");
+        limit_tighten(&ram, &group, group.is_v2 ? "memory.max" : "memory.limit_in_bytes");
         if (group.is_v2)
-            ceiling_lower(&swap, &group, "memory.swap.max");
+            limit_tighten(&swap, &group, "memory.swap.max");
         else
-            ceiling_lower(&both, &group, "memory.memsw.limit_in_bytes");
+            limit_tighten(&both, &group, "memory.memsw.limit_in_bytes");
     }
 
     char *source = result->memory_limit_source.text;

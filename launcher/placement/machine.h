@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     int id;
-    int memory_node; /* itself if the job may use its memory, else the nearest node of which that is true */
+    int memory_node; /* itself if the job may use its memory, else the nearest node whose memory it may use */
     uint64_t memory_bytes;
 } node_info;
 
@@ -45,8 +45,8 @@ typedef struct {
 
     gpu_list gpus;
     int gpu_nodes[GPU_MAX_COUNT]; /* -1 if unknown */
-    phrase no_gpu_reason;         /* why there are none */
-    bool is_cuda_broken;          /* there may be GPUs all the same, so no_gpu_reason is a fault */
+    phrase no_gpu_reason;         /* why `gpus` is empty */
+    bool is_cuda_broken;          /* the machine seems to have GPUs, but CUDA failed to list them */
     gpu_tally amd_gpus;
     gpu_tally intel_gpus;
 } machine;

@@ -131,7 +131,7 @@ gpu_tally other_gpus_count_intel(const char *root, char *const *envp)
         kernel_file_text(device.text, "uevent", "PCI_SLOT_NAME=", slot, sizeof slot);
         if (strcmp(vendor, "0x8086") != 0)
             continue;
-        bool is_integrated = strcmp(slot, "0000:00:02.0") == 0; /* it is always there */
+        bool is_integrated = strcmp(slot, "0000:00:02.0") == 0; /* Intel's integrated GPU has this slot */
         has_integrated |= is_integrated;
         for (size_t left = is_integrated ? 0 : tiles_are_devices ? count_tiles(device.text) : 1; left > 0; left--)
             device_add(&found, false);

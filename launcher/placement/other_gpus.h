@@ -1,5 +1,4 @@
-/* Counts the AMD and Intel GPUs that a rank would see, from sysfs. They decide the number of ranks, and nothing else.
- */
+/* Counts the AMD and Intel GPUs that a rank would see, from sysfs. They decide only the number of ranks. */
 #pragma once
 
 /* A laptop's graphics are no reason to start one rank in place of many, so those are counted apart. */

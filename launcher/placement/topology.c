@@ -1,4 +1,4 @@
-/* Questions about a machine's topology, and its description for people. */
+/* Looks up CPUs, cores and nodes in a probed machine, and prints them for --doctor. */
 #include "placement/topology.h"
 
 const node_info *topology_find_node(const machine *host, int id)

@@ -1,4 +1,4 @@
-/* Questions about a machine whose topology was probed. Pure. */
+/* Looks up CPUs, cores and nodes in a machine that was probed with MACHINE_TOPOLOGY. It makes no system calls. */
 #pragma once
 
 #include "placement/machine.h"

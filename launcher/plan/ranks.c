@@ -122,19 +122,19 @@ static rankrun_status choose_bindings(planner *self, const rank_setting **winner
     plan *planned = self->plan;
     size_t count = (size_t)planned->local_size;
     planned->bindings = calloc(count, sizeof *planned->bindings);
-    binding_wish *wishes = planned->bindings ? calloc(count, sizeof *wishes) : NULL;
-    if (!wishes)
+    binding_request *requests = planned->bindings ? calloc(count, sizeof *requests) : NULL;
+    if (!requests)
         return error_no_memory();
     find_winners(planned, RANK_CPUS, winners);
     for (size_t rank = 0; rank < count; rank++)
-        wishes[rank] = (binding_wish){.cpus = winners[rank], .gpu = self->ordinal_of[rank]};
+        requests[rank] = (binding_request){.cpus = winners[rank], .gpu = self->ordinal_of[rank]};
     find_winners(planned, RANK_NUMA_NODE, winners);
     for (size_t rank = 0; rank < count; rank++)
-        wishes[rank].numa_node = winners[rank];
+        requests[rank].numa_node = winners[rank];
 
-    rankrun_status status = binding_plan(self->host, (bind_mode)planned->settings->bind.value, wishes, count,
+    rankrun_status status = binding_plan(self->host, (bind_mode)planned->settings->bind.value, requests, count,
                                          planned->bindings, self->found);
-    free(wishes);
+    free(requests);
     return status == RANKRUN_E_INVALID ? RANKRUN_OK : status;
 }
 

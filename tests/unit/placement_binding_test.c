@@ -12,7 +12,7 @@ enum {
 static cpu_info cpus[256];
 static node_info nodes[8];
 static machine host = {.cpus = cpus, .nodes = nodes};
-static binding_wish wishes[MOST_RANKS];
+static binding_request requests[MOST_RANKS];
 static binding results[MOST_RANKS];
 static faults found;
 static arena memory;
@@ -46,26 +46,26 @@ static void allow_only(const char *list)
     host.cpu_count = kept;
 }
 
-static void wish_cpus(int rank, const char *list)
+static void request_cpus(int rank, const char *list)
 {
     static rank_setting settings[MOST_RANKS];
     settings[rank] = (rank_setting){.origin = {ORIGIN_FILE, 10 + rank, "job.ini"}, .kind = RANK_CPUS};
     assert_ok(range_set_parse(&memory, list, &settings[rank].cpus));
-    wishes[rank].cpus = &settings[rank];
+    requests[rank].cpus = &settings[rank];
 }
 
-static void wish_node(int rank, int node)
+static void request_node(int rank, int node)
 {
     static rank_setting settings[MOST_RANKS];
     settings[rank] =
         (rank_setting){.origin = {ORIGIN_FILE, 20 + rank, "job.ini"}, .kind = RANK_NUMA_NODE, .number = node};
-    wishes[rank].numa_node = &settings[rank];
+    requests[rank].numa_node = &settings[rank];
 }
 
 /* Each rank's binding, joined by " | ". */
 static const char *plan(bind_mode mode, int count)
 {
-    assert_ok(binding_plan(&host, mode, wishes, (size_t)count, results, &found));
+    assert_ok(binding_plan(&host, mode, requests, (size_t)count, results, &found));
     const char *all = "";
     for (int rank = 0; rank < count; rank++)
         all = test_format("%s%s%s", all, rank > 0 ? " | " : "", binding_text(&results[rank]).text);
@@ -78,7 +78,7 @@ static void assert_plan(bind_mode mode, int count, const char *expected)
     ck_assert_str_eq(actual, expected);
 }
 
-TEST(without_wishes_nothing_is_bound_and_no_topology_is_needed)
+TEST(without_requests_nothing_is_bound_and_no_topology_is_needed)
 {
     assert_plan(BIND_NONE, 2, "not bound | not bound");
     ck_assert_int_eq(results[0].core_count, 0);
@@ -117,7 +117,7 @@ TEST(each_of_eight_ranks_is_next_to_its_gpu)
     host.gpus.count = 8;
     for (int gpu = 0; gpu < 8; gpu++) {
         host.gpu_nodes[gpu] = gpu_nodes[gpu];
-        wishes[gpu].gpu = gpu;
+        requests[gpu].gpu = gpu;
     }
     assert_plan(
         BIND_CORES, 8,
@@ -136,9 +136,9 @@ TEST(a_rank_whose_gpu_has_no_usable_node_goes_where_there_is_room)
     host.gpu_nodes[0] = -1;
     host.gpu_nodes[1] = 0;
     host.gpu_nodes[2] = 2;
-    wishes[1].gpu = 1;
+    requests[1].gpu = 1;
     assert_plan(BIND_CORES, 2, "CPUs 2-3, node 1 | CPUs 0-1, node 0");
-    wishes[0].gpu = 2;
+    requests[0].gpu = 2;
     assert_plan(BIND_CORES, 2, "CPUs 2-3, node 1 | CPUs 0-1, node 0");
 }
 
@@ -156,8 +156,8 @@ TEST(nodes_without_memory_or_cpus_and_gaps_in_the_numbering_are_handled)
     add_node(250, 0, 0, 0);
     nodes[0] = (node_info){.id = 0, .memory_bytes = 0, .memory_node = 8};
     assert_plan(BIND_CORES, 2, "CPUs 0-1, node 8 | CPUs 64-65, node 8");
-    wish_node(0, 250);
-    wish_node(1, 0);
+    request_node(0, 250);
+    request_node(1, 0);
     assert_plan(BIND_NONE, 2, "node 250 | CPUs 0-1, node 8");
     assert_plan(BIND_CORES, 2, "CPUs 64-65, node 250 | CPUs 0-1, node 8");
 }
@@ -172,7 +172,7 @@ TEST(with_more_ranks_than_cores_neighbours_share_a_core)
 TEST(named_cpus_are_given_as_named_and_their_cores_kept_from_other_ranks)
 {
     add_node(0, 0, 4, 4);
-    wish_cpus(1, "0,5");
+    request_cpus(1, "0,5");
     assert_plan(BIND_CORES, 3, "CPUs 2,6, node 0 | CPUs 0,5, node 0 | CPUs 3,7, node 0");
     ck_assert_int_eq(results[1].core_count, 2);
     assert_plan(BIND_NONE, 2, "not bound | CPUs 0,5, node 0");
@@ -182,19 +182,19 @@ TEST(other_ranks_still_get_cpus_when_all_were_named)
 {
     add_node(0, 0, 2, 0);
     add_node(1, 2, 2, 0);
-    wish_cpus(0, "0-");
-    wish_cpus(3, "2-3");
+    request_cpus(0, "0-");
+    request_cpus(3, "2-3");
     assert_plan(BIND_CORES, 3, "CPUs 0-3 | CPUs 0-1, node 0 | CPUs 2-3, node 1");
-    wishes[0].cpus = NULL;
-    wish_node(0, 1);
+    requests[0].cpus = NULL;
+    request_node(0, 1);
     assert_plan(BIND_CORES, 4, "CPUs 2-3, node 1 | CPU 0, node 0 | CPU 1, node 0 | CPUs 2-3, node 1");
 }
 
 TEST(a_named_node_beats_the_node_of_the_named_cpus)
 {
     make_two_sockets();
-    wish_cpus(0, "0");
-    wish_node(0, 1);
+    request_cpus(0, "0");
+    request_node(0, 1);
     assert_plan(BIND_NUMA, 1, "CPU 0, node 1");
 }
 
@@ -203,11 +203,11 @@ TEST(each_cpu_or_node_that_is_not_available_is_refused_with_its_line)
     make_two_sockets();
     allow_only("0-11");
     nodes[1].memory_node = 0;
-    wish_cpus(0, "10-12");
-    wish_cpus(1, "5000-");
-    wish_node(2, 1);
-    wish_node(3, 7);
-    ck_assert_int_eq(binding_plan(&host, BIND_NONE, wishes, 4, results, &found), RANKRUN_E_INVALID);
+    request_cpus(0, "10-12");
+    request_cpus(1, "5000-");
+    request_node(2, 1);
+    request_node(3, 7);
+    ck_assert_int_eq(binding_plan(&host, BIND_NONE, requests, 4, results, &found), RANKRUN_E_INVALID);
     ck_assert_uint_eq(found.count, 4);
     ck_assert_str_eq(found.messages[0], "job.ini:10: CPU 12 is not available; this job may use CPUs 0-11");
     assert_contains(found.messages[1], "job.ini:11: CPU 5000 is not available");
@@ -225,7 +225,7 @@ TEST_EACH(on_random_machines_every_rank_has_cores_of_one_node_and_shares_none_wh
         core_count += cores;
     }
     for (int count = 1; count <= MOST_RANKS; count++) {
-        assert_ok(binding_plan(&host, BIND_CORES, wishes, (size_t)count, results, &found));
+        assert_ok(binding_plan(&host, BIND_CORES, requests, (size_t)count, results, &found));
         int users[256] = {0}, most_users = 0;
         bool all_on_their_node = true;
         for (int rank = 0; rank < count; rank++) {
