@@ -68,13 +68,16 @@ static rankrun_status bytes_decode(arena *memory, char *bytes, size_t size_bytes
 
 rankrun_status ini_text_load(arena *memory, const char *path, char **text)
 {
-    scoped_free char *bytes = malloc(CONFIG_MAX_BYTES + 1);
+    char *bytes = malloc(CONFIG_MAX_BYTES + 1);
+    if (!bytes)
+        return error_no_memory();
     size_t size_bytes = 0;
-    rankrun_status status = bytes ? bytes_read(path, bytes, &size_bytes) : error_no_memory();
-    if (status != RANKRUN_OK)
-        return status;
-    status = bytes_decode(memory, bytes, size_bytes, text);
-    if (status != RANKRUN_OK)
-        error_prefix("cannot read the config %s", text_quote(path).text);
+    rankrun_status status = bytes_read(path, bytes, &size_bytes);
+    if (status == RANKRUN_OK) {
+        status = bytes_decode(memory, bytes, size_bytes, text);
+        if (status != RANKRUN_OK)
+            error_prefix("cannot read the config %s", text_quote(path).text);
+    }
+    free(bytes);
     return status;
 }

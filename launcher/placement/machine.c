@@ -16,10 +16,10 @@
 #include "placement/limits.h"
 
 /* Replaces libnuma's own, which prints to stderr when a sandbox hides part of /sys. */
-__attribute__((visibility("default"))) void numa_warn(int number, char *format, ...)
+__attribute__((visibility("default"))) void numa_warn(int num, char *fmt, ...)
 {
-    (void)number;
-    (void)format;
+    (void)num;
+    (void)fmt;
 }
 
 static cpu_info probe_cpu(const char *root, int id, int default_node)
