@@ -1,4 +1,4 @@
-/* Puts text from outside into JSON. */
+/* Makes a JSON string from bytes that need not be UTF-8. */
 #include "io/json_text.h"
 
 #include <stdlib.h>
@@ -9,15 +9,15 @@
 json_t *json_text(const char *text)
 {
     static const char replacement[] = "\xef\xbf\xbd";
-    char *sound = malloc(strlen(text) * strlen(replacement) + 1), *next = sound;
-    if (!sound)
+    char *utf8 = malloc(strlen(text) * strlen(replacement) + 1), *next = utf8;
+    if (!utf8)
         return NULL;
     while (*text) {
         size_t length = text_character_bytes(text);
         next = length > 0 ? mempcpy(next, text, length) : stpcpy(next, replacement);
         text += length > 0 ? length : 1;
     }
-    json_t *result = json_stringn(sound, (size_t)(next - sound));
-    free(sound);
+    json_t *result = json_stringn(utf8, (size_t)(next - utf8));
+    free(utf8);
     return result;
 }

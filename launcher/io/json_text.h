@@ -1,4 +1,4 @@
-/* Puts text from outside into JSON, which is UTF-8 though a name or a path need not be. */
+/* Makes a JSON string from a name or a path, which unlike JSON need not be UTF-8. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,6 @@
-/* An error file is JSON, as torch's @record writes it: "message" is the text, or an object with a "message".
+/* Reads the exceptions that Python ranks record.
+ *
+ * An error file is JSON, as torch's @record writes it: "message" is the text, or an object with a "message".
  *
  * The exception log is a memfd of records of one size, each appended in one write: "SESSION PID MONOTONIC_NS TEXT",
  * padded with NULs. TEXT is the exception, and then those that led to it. */
@@ -26,11 +28,11 @@ enum {
 typedef struct {
     const char *text;
     int depth;
-} search;
+} message_search;
 
 static rankrun_status find_message(json_cursor *cursor, const char *key, void *context)
 {
-    search *self = context;
+    message_search *self = context;
     bool is_message = strcmp(key, "message") == 0;
     if (is_message && cursor_peek(cursor) == '"')
         return cursor_take_string(cursor, &self->text);
@@ -54,7 +56,7 @@ phrase exception_read(int error_file_fd)
         return line;
     scoped(arena_free) arena strings = {0};
     scoped(cursor_close) json_cursor cursor = {.strings = &strings};
-    search found = {0};
+    message_search found = {0};
     if (cursor_open(&cursor, error_file_fd, 0, size_min((uint64_t)file.st_size, READ_MAX_BYTES)) == RANKRUN_OK)
         cursor_take_object(&cursor, find_message, &found);
     return found.text ? quote_first_line(found.text) : line;

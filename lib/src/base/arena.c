@@ -1,4 +1,4 @@
-/* Arenas, on anonymous mappings. */
+/* Hands out blocks from anonymous mappings, and frees them all together. */
 #include "base/arena.h"
 
 #include <stdarg.h>
@@ -55,7 +55,7 @@ char *arena_format(arena *self, const char *format, ...)
 
 void *arena_grow(arena *self, void *items, size_t count, size_t item_bytes)
 {
-    /* Room doubles, so an array is full exactly when its count is a power of two. */
+    /* The capacity doubles, so an array is full exactly when its count is a power of two. */
     if (count == 0)
         return arena_allocate(self, item_bytes);
     if ((count & (count - 1)) != 0)

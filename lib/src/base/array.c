@@ -3,8 +3,10 @@
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "base/error.h"
 #include "base/size.h"
 
 #define STEP_BYTES (256 * KIB)
@@ -26,6 +28,15 @@ void *array_extend(array *self, size_t count, size_t item_bytes)
     return (char *)self->items + used_bytes;
 }
 
+rankrun_status array_append(array *self, const void *item, size_t item_bytes)
+{
+    void *added = array_extend(self, 1, item_bytes);
+    if (!added)
+        return error_no_memory();
+    memcpy(added, item, item_bytes);
+    return RANKRUN_OK;
+}
+
 void array_free(array *self)
 {
     if (self->items)
@@ -40,7 +51,7 @@ void sort_items(void *items, size_t count, size_t item_bytes, int (*compare)(con
         if (compare(item - item_bytes, item) > 0) {
             qsort(items, count, item_bytes, compare);
             if (count * item_bytes > 16 * STEP_BYTES)
-                malloc_trim(0); /* glibc would keep the sort's work space */
+                malloc_trim(0); /* or glibc keeps qsort()'s temporary buffer */
             return;
         }
     }

@@ -1,4 +1,4 @@
-/* What describes a tensor apart from where its bytes are, and the limits on it. */
+/* A tensor's name, dtype and shape, and the limits on them. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,10 +17,10 @@ typedef struct {
     uint64_t nbytes;
     rankrun_dtype dtype;
     int ndim;
-    uint32_t owner; /* the index of the tensor whose memory this is: its own, unless it is tied. Owners are untied */
+    uint32_t owner; /* the index of the tensor whose memory it uses: its own, unless it is tied. Ties do not chain */
 } tensor_info;
 
-/* Checks a dtype and shape from outside, and gives their size. The message does not name the tensor. */
+/* Checks an untrusted dtype and shape, and computes the size in bytes. The message does not name the tensor. */
 rankrun_status tensor_measure(rankrun_dtype dtype, int ndim, const int64_t *shape, uint64_t *nbytes);
 
 /* The index of `name` in a sorted list, or -1. */
@@ -30,7 +30,7 @@ long tensor_find(const tensor_info *tensors, size_t count, const char *name);
 bool dtype_parse(const char *name, rankrun_dtype *dtype);
 bool policy_parse(const char *name, rankrun_policy *policy);
 
-/* Whether it is one of the four policies that a tensor can have. */
+/* Whether it is one of the four policies that a tensor can have, and so not RANKRUN_CONFIGURED. */
 static inline bool policy_is_concrete(uint32_t policy)
 {
     return policy >= RANKRUN_COW && policy <= RANKRUN_SHARED;

@@ -1,4 +1,4 @@
-/* Short texts for messages. */
+/* Quotes and formats short texts for messages, and suggests spellings. */
 #include "base/text.h"
 
 #include <ctype.h>
@@ -30,16 +30,6 @@ bool text_is_printable(const char *text)
     const unsigned char *bytes = (const unsigned char *)text;
     bool is_control = bytes[0] < 0x20 || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
     return !is_control && text_character_bytes(text) > 0;
-}
-
-char *text_put_character(char *to, uint32_t code)
-{
-    static const uint8_t first_marks[] = {0x00, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *to++ = (char)(first_marks[more] | code >> (6 * more));
-    while (more-- > 0)
-        *to++ = (char)(0x80 | (code >> (6 * more) & 0x3f));
-    return to;
 }
 
 char *text_cut(char *text, size_t most_bytes)
@@ -92,12 +82,12 @@ enum {
     SPELLING_MAX_BYTES = 128
 };
 
-static bool same_letter(char a, char b)
+static bool is_same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-/* Insertions, deletions, replacements and swaps of neighbours each count one. */
+/* Each insertion, deletion, replacement or swap of two adjacent letters counts as one edit. Case is ignored. */
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
     uint8_t cost[SPELLING_MAX_BYTES + 1][SPELLING_MAX_BYTES + 1];
@@ -106,9 +96,9 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
             uint64_t best = i + j;
             if (i > 0 && j > 0) {
                 best = size_min(cost[i - 1][j], cost[i][j - 1]) + 1;
-                best = size_min(best, cost[i - 1][j - 1] + (same_letter(a[i - 1], b[j - 1]) ? 0U : 1U));
+                best = size_min(best, cost[i - 1][j - 1] + (is_same_letter(a[i - 1], b[j - 1]) ? 0U : 1U));
             }
-            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]))
+            if (i > 1 && j > 1 && is_same_letter(a[i - 1], b[j - 2]) && is_same_letter(a[i - 2], b[j - 1]))
                 best = size_min(best, cost[i - 2][j - 2] + 1U);
             cost[i][j] = (uint8_t)best;
         }

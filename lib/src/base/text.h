@@ -1,31 +1,29 @@
-/* Short texts for messages. They are returned by value, so a call can stand in a printf's arguments. */
+/* Quotes and formats short texts for messages, and suggests spellings. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+/* A short string that is returned by value, so a call can be an argument of printf(). */
 typedef struct {
     char text[400];
 } phrase;
 
-/* A name or path from outside in double quotes, with control characters and bytes that are not UTF-8 escaped, and
- * its end left out if it is long. Safe in a signal handler. */
+/* Puts an untrusted name or path in double quotes. Control characters and bytes that are not UTF-8 are escaped, and a
+ * long one is truncated. Safe in a signal handler. */
 phrase text_quote(const char *raw);
 
-/* "475.0 MiB", "12 B" */
+/* A size with its unit, such as "475.0 MiB" or "12 B". */
 phrase text_bytes(uint64_t bytes);
 
 /* The length of the well-formed UTF-8 character that `text` starts with, or 0. */
 size_t text_character_bytes(const char *text);
 
-/* Whether `text` starts with a well-formed character that is no control character. */
+/* Whether `text` starts with a well-formed character other than a control character. */
 bool text_is_printable(const char *text);
 
-/* Writes a code point as UTF-8, and returns the end of that. */
-char *text_put_character(char *to, uint32_t code);
-
-/* Ends a text that is longer than that with "...", between two characters. Returns `text`. */
+/* Truncates `text` in place to `most_bytes`, ending in "..." and never splitting a character. Returns `text`. */
 char *text_cut(char *text, size_t most_bytes);
 
 /* Finds the nearest valid spelling of a mistyped word: offer each candidate, then read `best`, which stays NULL if

@@ -1,4 +1,4 @@
-/* The lists that are gathered from a model's headers. */
+/* Adds to, sorts and searches the lists that are read from a model's headers. */
 #include "format/catalog.h"
 
 #include <stdlib.h>
@@ -11,20 +11,7 @@ rankrun_status catalog_add_entry(catalog *self, const catalog_entry *entry)
 {
     if (self->entries.count == TENSOR_MAX_COUNT)
         return error_set(RANKRUN_E_LIMIT, "the model has more tensors than the limit of %d", TENSOR_MAX_COUNT);
-    catalog_entry *added = array_extend(&self->entries, 1, sizeof *added);
-    if (!added)
-        return error_no_memory();
-    *added = *entry;
-    return RANKRUN_OK;
-}
-
-rankrun_status catalog_add_file(catalog *self, const checkpoint_file *file)
-{
-    checkpoint_file *added = array_extend(&self->files, 1, sizeof *added);
-    if (!added)
-        return error_no_memory();
-    *added = *file;
-    return RANKRUN_OK;
+    return array_append(&self->entries, entry, sizeof *entry);
 }
 
 static int compare_entries(const void *a, const void *b)
@@ -61,11 +48,7 @@ rankrun_status pairs_add(array *pairs, const char *key, const char *value, const
 {
     if (pairs->count == TENSOR_MAX_COUNT)
         return error_set(RANKRUN_E_LIMIT, "%s has more entries than the limit of %d", what, TENSOR_MAX_COUNT);
-    text_pair *added = array_extend(pairs, 1, sizeof *added);
-    if (!added)
-        return error_no_memory();
-    *added = (text_pair){key, value};
-    return RANKRUN_OK;
+    return array_append(pairs, &(text_pair){key, value}, sizeof(text_pair));
 }
 
 static int compare_keys(const void *a, const void *b)

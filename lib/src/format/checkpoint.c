@@ -42,7 +42,7 @@ static rankrun_status fill_catalog(catalog *into, const char *request)
     return status == RANKRUN_OK ? status : error_wrap(status, "model %s", text_quote(path).text);
 }
 
-static rankrun_status publish(catalog *from, checkpoint *result)
+static rankrun_status build_checkpoint(catalog *from, checkpoint *result)
 {
     const catalog_entry *entries = from->entries.items;
     size_t count = from->entries.count;
@@ -67,18 +67,18 @@ rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, siz
     *result = (checkpoint){.failed_tie = -1};
     if (!path || !path[0])
         return error_set(RANKRUN_E_INVALID, "the model's path is empty");
-    catalog *gathered = result->catalog = calloc(1, sizeof *gathered);
-    if (!gathered)
+    catalog *contents = result->catalog = calloc(1, sizeof *contents);
+    if (!contents)
         return error_no_memory();
 
     long failed_tie = -1;
-    rankrun_status status = fill_catalog(gathered, path);
+    rankrun_status status = fill_catalog(contents, path);
     if (status == RANKRUN_OK)
-        status = ties_resolve(gathered, ties, tie_count, &failed_tie);
+        status = ties_resolve(contents, ties, tie_count, &failed_tie);
     if (status == RANKRUN_OK)
-        status = publish(gathered, result);
-    array_free(&gathered->entries);
-    array_free(&gathered->metadata);
+        status = build_checkpoint(contents, result);
+    array_free(&contents->entries);
+    array_free(&contents->metadata);
     if (status != RANKRUN_OK)
         checkpoint_close(result);
     result->failed_tie = failed_tie;

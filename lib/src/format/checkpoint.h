@@ -1,10 +1,10 @@
-/* A model on disk: which tensors it has, and where their bytes are. Only headers are read, and no descriptor is kept.
- */
+/* A model on disk: its tensors, and where their bytes are. Only headers are read, and no descriptor stays open. */
 #pragma once
 
 #include "base/tensor.h"
 
-/* "tie = name = existing". If the model stores `name` too, its dtype and shape must match, and its bytes go unread. */
+/* Makes `name` another name for the tensor `existing`. If the model stores `name` too, its dtype and shape must match,
+ * and its bytes are not read. */
 typedef struct {
     const char *name;
     const char *existing;
@@ -44,7 +44,7 @@ rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, siz
 /* Opens files[index] for the caller to read and close. It fails if that is no longer the file whose header was read. */
 rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *fd);
 
-/* After reading from `fd`: fails if the file was written to meanwhile, so that what was read may be torn. */
+/* Call after reading from `fd`. Fails if the file changed meanwhile, since old and new bytes may be mixed. */
 rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int fd);
 
 /* Whether the path that was opened still names the same, unchanged files. */

@@ -1,4 +1,5 @@
-/* Expands a path from the environment as Python programs do. */
+/* Expands a path from the environment as Python programs do. wordexp() differs: it splits words, matches wildcards and
+ * drops unset variables. */
 #include "format/expand.h"
 
 #include <pwd.h>

@@ -59,7 +59,7 @@ rankrun_status file_open(const char *path, checkpoint_file *file, int *fd)
     if (!S_ISREG(status.st_mode))
         return require_regular(&status);
 
-    /* The path may name something else by now. */
+    /* The path may have been replaced since stat(), so the descriptor is checked too. */
     scoped_fd opened = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
     if (opened < 0 || fstat(opened, &status) < 0)
         return error_system("cannot open it");
@@ -70,10 +70,11 @@ rankrun_status file_open(const char *path, checkpoint_file *file, int *fd)
     return RANKRUN_OK;
 }
 
+/* Files that are often mistaken for safetensors, by their first bytes. */
 static const struct {
-    const char *start;
+    const char *signature;
     const char *explanation;
-} impostors[] = {
+} other_formats[] = {
     {"version https://git-lfs", "it is a Git LFS pointer, not the weights; run \"git lfs pull\" in its repository"},
     {"<", "it is an HTML page, as a failed download leaves; download the file itself, logging in if need be"},
     {"PK\x03\x04", "it is a zip archive, as torch.save() writes for .pt and .bin; " FIX_PYTORCH},
@@ -96,7 +97,7 @@ rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kin
     if (!io_read_at(fd, start, size_min(file->size_bytes, sizeof start - 1), 0))
         return error_system("cannot read it");
 
-    /* A header's length can begin with any of the marks below, so a likely header is looked for first. */
+    /* The bytes of a header's length can look like another format's signature, so a plausible header wins. */
     uint64_t header_bytes;
     memcpy(&header_bytes, start, sizeof header_bytes);
     char first = *skip_space(start + SAFETENSORS_LENGTH_BYTES);
@@ -106,11 +107,11 @@ rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kin
         return RANKRUN_OK;
 
     const char *text = skip_space(start + (strncmp(start, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0));
-    for (size_t i = 0; i < COUNT_OF(impostors); i++) {
-        /* Of these only zip and GGUF have zeros where a length does. The others may start a damaged header. */
-        bool can_match = !has_length || strlen(impostors[i].start) >= 4;
-        if (can_match && strncmp(text, impostors[i].start, strlen(impostors[i].start)) == 0)
-            return error_set(RANKRUN_E_INVALID, "%s", impostors[i].explanation);
+    for (size_t i = 0; i < COUNT_OF(other_formats); i++) {
+        /* After a plausible length, a short signature is more likely a coincidence in a damaged header. */
+        bool can_match = !has_length || strlen(other_formats[i].signature) >= 4;
+        if (can_match && strncmp(text, other_formats[i].signature, strlen(other_formats[i].signature)) == 0)
+            return error_set(RANKRUN_E_INVALID, "%s", other_formats[i].explanation);
     }
     if (has_length)
         return RANKRUN_OK;

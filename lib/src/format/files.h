@@ -12,15 +12,15 @@ typedef enum {
  * file. */
 rankrun_status file_open(const char *path, checkpoint_file *file, int *fd);
 
-/* Looks at how the file starts. What is often taken for a model is refused as what it is, with the fix. */
+/* Tells the kind from the file's first bytes. A zip archive, an HTML page and the like are refused by name. */
 rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kind);
 
 bool file_is_same(const checkpoint_file *a, const checkpoint_file *b);
 
-/* Whether `fd`, or if that is -1 the file's path, is still the file as described. */
+/* Whether `fd` still matches `file`. If `fd` is -1, the file's path is checked instead. */
 bool file_is_unchanged(const checkpoint_file *file, int fd);
 
-/* The fix for a file that is damaged or cut short, and for weights in another format. */
+/* Advice in messages, for a file that is damaged or cut short, and for weights in another format. */
 #define FIX_DAMAGED "download or copy it again"
 #define FIX_PYTORCH "convert it with safetensors.torch.save_file(torch.load(FILE), \"model.safetensors\")"
 #define FIX_GGUF "use the model's safetensors release"

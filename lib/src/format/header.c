@@ -183,5 +183,5 @@ rankrun_status header_read(catalog *into, const checkpoint_file *file, int fd)
     rankrun_status status = parse(&self, fd, header_bytes);
     if (status == RANKRUN_OK)
         status = check_coverage(&self, first, file->size_bytes);
-    return status == RANKRUN_OK ? catalog_add_file(into, file) : status;
+    return status == RANKRUN_OK ? array_append(&into->files, file, sizeof *file) : status;
 }

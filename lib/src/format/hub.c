@@ -11,11 +11,11 @@
 
 #define HUB_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 
-/* The ways to read the environment, in the order in which they are tried. Mostly all give one folder. */
+/* The ways to read the environment, in the order in which they are tried. They usually agree. */
 typedef enum {
     CACHE_OF_HUB,           /* as in huggingface_hub's constants.py, where an empty variable is the current folder */
-    CACHE_IGNORING_EMPTY,   /* as one who empties a variable means it */
-    CACHE_OF_TRANSFORMERS_4 /* which had variables of its own */
+    CACHE_IGNORING_EMPTY,   /* the same, but an empty variable counts as unset */
+    CACHE_OF_TRANSFORMERS_4 /* the same again, but transformers 4's own variables come first */
 } cache_rule;
 
 static const struct {
@@ -37,14 +37,14 @@ static rankrun_status find_cache(cache_rule rule, file_path *cache)
     const char *base = NULL, *rest = "";
     for (size_t i = 0; i < COUNT_OF(cache_places) && !base; i++) {
         const char *value = getenv(cache_places[i].variable);
-        bool counts = rule == CACHE_OF_TRANSFORMERS_4 || !cache_places[i].is_for_transformers_4;
-        if (counts && value && (value[0] || rule == CACHE_OF_HUB)) {
+        bool applies = rule == CACHE_OF_TRANSFORMERS_4 || !cache_places[i].is_for_transformers_4;
+        if (applies && value && (value[0] || rule == CACHE_OF_HUB)) {
             base = value[0] ? value : ".";
             rest = cache_places[i].rest;
         }
     }
     rankrun_status status = path_format(cache, "%s%s", base ? base : "~/.cache/huggingface/hub", rest);
-    if (status == RANKRUN_OK && rest[0]) /* once as HF_HOME, and again as the cache */
+    if (status == RANKRUN_OK && rest[0]) /* huggingface_hub expands it twice: as HF_HOME, then as the cache */
         status = path_expand(cache);
     return status == RANKRUN_OK ? path_expand(cache) : status;
 }
@@ -52,9 +52,9 @@ static rankrun_status find_cache(cache_rule rule, file_path *cache)
 /* The parts of org/name[/path][@revision]. */
 typedef struct {
     const char *id;
-    int org_length;       /* or that of the bare name that the oldest models have */
+    int org_length;       /* of "org", or of the whole id if it has none, as "gpt2" */
     int id_length;        /* of "org/name" */
-    int path_length;      /* of what follows, with its slash */
+    int path_length;      /* of "/path", or 0 */
     const char *revision; /* a branch, a tag or a commit */
 } hub_model;
 
@@ -84,7 +84,7 @@ static rankrun_status find_repository(const hub_model *model, cache_rule rule, f
                        model->id_length - model->org_length - 1, model->id + model->org_length + 1);
 }
 
-/* A branch or tag is a file that holds a commit. Any other revision is taken for a commit itself. */
+/* A branch or tag is a file under refs/ that holds a commit hash. Any other revision is used as the hash itself. */
 static rankrun_status find_in_snapshot(const hub_model *model, cache_rule rule, file_path *found)
 {
     file_path folder, reference;

@@ -1,4 +1,4 @@
-/* Finds the file that a model's path stands for. */
+/* Finds the file that a model's path refers to. */
 #include "format/locate.h"
 
 #include <dirent.h>
@@ -11,9 +11,9 @@
 #include "format/hub.h"
 #include "format/model_config.h"
 
-/* What a folder may hold, best first. */
+/* The kinds of file in a model's folder, in order of preference. */
 typedef enum {
-    KIND_USUAL_FILE, /* transformers looks for this, and then the next */
+    KIND_USUAL_FILE, /* transformers tries this first, and then the usual index */
     KIND_USUAL_INDEX,
     KIND_OTHER_INDEX,
     KIND_DIFFUSERS_FILE,
@@ -50,8 +50,8 @@ static const struct {
 /* A folder's files of one kind. */
 typedef struct {
     size_t count;
-    char name[NAME_MAX + 1]; /* the first in order */
-} file_tally;
+    char name[NAME_MAX + 1]; /* the one that sorts first */
+} file_count;
 
 /* As in "model-00001-of-00004.safetensors", which by itself would load as part of a model. */
 static bool is_one_of_several_shards(const char *name)
@@ -60,20 +60,20 @@ static bool is_one_of_several_shards(const char *name)
     return total && strtoul(total + strlen("-of-"), NULL, 10) > 1;
 }
 
-static void tally_name(file_tally tallies[KIND_COUNT], const char *name)
+static void count_name(file_count counts[KIND_COUNT], const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(name_kinds); i++) {
-        if (fnmatch(name_kinds[i].pattern, name, FNM_PERIOD) != 0) /* macOS leaves a "._NAME" beside what it copies */
+        if (fnmatch(name_kinds[i].pattern, name, FNM_PERIOD) != 0) /* skips the "._NAME" files that macOS adds */
             continue;
         name_kind kind = name_kinds[i].kind;
-        file_tally *tally = &tallies[kind == KIND_OTHER_FILE && is_one_of_several_shards(name) ? KIND_SHARD : kind];
-        if (tally->count++ == 0 || strcmp(name, tally->name) < 0)
-            snprintf(tally->name, sizeof tally->name, "%s", name);
+        file_count *same_kind = &counts[kind == KIND_OTHER_FILE && is_one_of_several_shards(name) ? KIND_SHARD : kind];
+        if (same_kind->count++ == 0 || strcmp(name, same_kind->name) < 0)
+            snprintf(same_kind->name, sizeof same_kind->name, "%s", name);
         return;
     }
 }
 
-static rankrun_status tally_folder(const char *folder, file_tally tallies[KIND_COUNT])
+static rankrun_status count_files(const char *folder, file_count counts[KIND_COUNT])
 {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -83,22 +83,22 @@ static rankrun_status tally_folder(const char *folder, file_tally tallies[KIND_C
         const struct dirent *entry = readdir(listing);
         if (!entry)
             break;
-        tally_name(tallies, entry->d_name);
+        count_name(counts, entry->d_name);
     }
     rankrun_status status = errno ? error_system("cannot list the folder") : RANKRUN_OK;
     closedir(listing);
     return status;
 }
 
-static rankrun_status choose_file(const file_tally tallies[KIND_COUNT], file_path *chosen)
+static rankrun_status choose_file(const file_count counts[KIND_COUNT], file_path *chosen)
 {
-    /* A download of "*.json" and one variant's weights brings the indexes of the other variants too. */
+    /* A variant's index counts only if there are shards: downloading "*.json" brings every variant's index. */
     name_kind kind = KIND_USUAL_FILE;
-    while (kind < KIND_COUNT && (!tallies[kind].count || (kind == KIND_VARIANT_INDEX && !tallies[KIND_SHARD].count)))
+    while (kind < KIND_COUNT && (!counts[kind].count || (kind == KIND_VARIANT_INDEX && !counts[KIND_SHARD].count)))
         kind++;
     if (kind == KIND_COUNT)
         return error_set(RANKRUN_E_INVALID, "the folder has no .safetensors file; download the weights into it");
-    phrase name = text_quote(tallies[kind].name);
+    phrase name = text_quote(counts[kind].name);
     if (kind == KIND_PYTORCH || kind == KIND_GGUF)
         return error_set(RANKRUN_E_INVALID, "the folder has %s but no .safetensors file; %s", name.text,
                          kind == KIND_GGUF ? FIX_GGUF : FIX_PYTORCH);
@@ -108,17 +108,17 @@ static rankrun_status choose_file(const file_tally tallies[KIND_COUNT], file_pat
     if (kind == KIND_SHARD)
         return error_set(RANKRUN_E_INVALID, "the folder has shard %s but no index; download its .index.json file too",
                          name.text);
-    if (kind == KIND_RANK_SLICES && tallies[kind].count > 1)
+    if (kind == KIND_RANK_SLICES && counts[kind].count > 1)
         return error_set(RANKRUN_E_INVALID,
                          "the folder is a distributed checkpoint, where %s has one rank's parts of the tensors; join "
                          "them with transformers' from_pretrained() and save_pretrained()",
                          name.text);
-    bool has_rivals = kind == KIND_VARIANT_INDEX || kind == KIND_RANK_SLICES;
-    size_t count = tallies[kind].count + (has_rivals ? tallies[KIND_OTHER_FILE].count : 0);
+    bool competes_with_files = kind == KIND_VARIANT_INDEX || kind == KIND_RANK_SLICES;
+    size_t count = counts[kind].count + (competes_with_files ? counts[KIND_OTHER_FILE].count : 0);
     if (count > 1)
         return error_set(RANKRUN_E_INVALID, "the folder has %zu models, such as %s; name the file of one", count,
                          name.text);
-    return path_format(chosen, "%s", tallies[kind].name);
+    return path_format(chosen, "%s", counts[kind].name);
 }
 
 static rankrun_status locate_in_folder(const char *folder, model_location *found)
@@ -127,10 +127,10 @@ static rankrun_status locate_in_folder(const char *folder, model_location *found
     rankrun_status status = model_config_find_weights(folder, &name);
     bool is_configured = name.text[0] != '\0';
     if (status == RANKRUN_OK && !is_configured) {
-        file_tally tallies[KIND_COUNT] = {0};
-        status = tally_folder(folder, tallies);
+        file_count counts[KIND_COUNT] = {0};
+        status = count_files(folder, counts);
         if (status == RANKRUN_OK)
-            status = choose_file(tallies, &name);
+            status = choose_file(counts, &name);
     }
     if (status == RANKRUN_OK)
         status = path_join(&found->path, folder, name.text);

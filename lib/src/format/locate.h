@@ -1,4 +1,4 @@
-/* Finds the file that a model's path stands for. */
+/* Finds the file that a model's path refers to. */
 #pragma once
 
 #include <stddef.h>
@@ -7,9 +7,9 @@
 
 typedef struct {
     file_path path;
-    size_t folder_length; /* of the start of `path`, with its slash, that the names of shards are relative to */
+    size_t folder_length; /* shard names are relative to this many bytes of `path`, which end in a slash */
 } model_location;
 
-/* For a folder, here or in the hub cache, gives its safetensors file or shard index; for a file, the file itself. A
+/* For a folder, local or in the hub cache, gives its safetensors file or shard index; for a file, the file itself. A
  * message does not repeat `request`. */
 rankrun_status locate_model(const char *request, model_location *found);

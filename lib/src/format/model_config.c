@@ -1,5 +1,5 @@
 /* Reads the config.json that transformers keeps beside a model's weights. Other programs use that name too, so a file
- * that does not mention the one key of interest may hold anything. */
+ * that does not mention "transformers_weights" may hold anything. */
 #include "format/model_config.h"
 
 #include "base/scoped.h"

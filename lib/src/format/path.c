@@ -1,4 +1,4 @@
-/* Paths of a fixed size. */
+/* Builds paths in buffers of PATH_MAX bytes. */
 #include "format/path.h"
 
 #include <stdarg.h>

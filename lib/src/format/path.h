@@ -1,4 +1,4 @@
-/* Paths of a fixed size. */
+/* Builds paths in buffers of PATH_MAX bytes. A longer one is an error. */
 #pragma once
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* Replaces a file in one step. The new file has no name while it is written (O_TMPFILE), so a killed process leaves
- * nothing behind. Where the file system cannot do that, as NFS cannot, it has a hidden name. */
+ * nothing behind. On a file system without O_TMPFILE, such as NFS, it has a hidden temporary name. */
 #include "format/replace.h"
 
 #include <fcntl.h>
@@ -11,13 +11,14 @@
 #include "base/error.h"
 #include "base/scoped.h"
 #include "base/wait.h"
+#include "format/path.h"
 
 enum {
-    MAX_LINKS = 40, /* as the kernel has it */
+    MAX_LINKS = 40, /* the kernel's own limit */
     MAX_NAME_TRIES = 100
 };
 
-/* Moves `folder_fd` to the folder of `path`, which is relative to it, and sets `name`. Changes `path`. */
+/* Opens the folder of `path` as the new `folder_fd`, relative to the old one, and sets `name`. Overwrites `path`. */
 static rankrun_status enter_folder(replacement *self, char *path)
 {
     char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -41,11 +42,11 @@ static rankrun_status enter_folder(replacement *self, char *path)
 /* Follows links to the real file, which need not exist: then `old` is all zeros. */
 static rankrun_status find_target(replacement *self, const char *path, struct stat *old)
 {
-    char next[PATH_MAX];
-    if (snprintf(next, sizeof next, "%s", path) >= PATH_MAX)
-        return error_set(RANKRUN_E_INVALID, "the path is longer than the limit of %d bytes", PATH_MAX - 1);
+    file_path next;
+    if (path_format(&next, "%s", path) != RANKRUN_OK)
+        return RANKRUN_E_INVALID;
     for (int links = 0; links <= MAX_LINKS; links++) {
-        rankrun_status status = enter_folder(self, next);
+        rankrun_status status = enter_folder(self, next.text);
         if (status != RANKRUN_OK)
             return status;
         if (fstatat(self->folder_fd, self->name, old, AT_SYMLINK_NOFOLLOW) < 0) {
@@ -55,13 +56,13 @@ static rankrun_status find_target(replacement *self, const char *path, struct st
         if (!S_ISLNK(old->st_mode))
             return RANKRUN_OK;
 
-        /* Let the kernel judge the link first: it refuses to follow another user's in a folder such as /tmp. */
+        /* The kernel tries the link first, since it refuses to follow another user's link in a folder such as /tmp. */
         if (fstatat(self->folder_fd, self->name, old, 0) < 0 && errno != ENOENT)
             return error_system("cannot follow the link");
-        ssize_t length = readlinkat(self->folder_fd, self->name, next, sizeof next - 1);
+        ssize_t length = readlinkat(self->folder_fd, self->name, next.text, sizeof next.text - 1);
         if (length < 0)
             return error_system("cannot follow the link");
-        next[length] = '\0';
+        next.text[length] = '\0';
     }
     errno = ELOOP;
     return error_system("cannot follow the link");
@@ -82,7 +83,7 @@ typedef struct {
     char text[40];
 } descriptor_path;
 
-/* Only through this can a user without privileges give a name to a file that has none. */
+/* Without privileges, linkat() can name an O_TMPFILE file only through this path. */
 static descriptor_path path_of(int fd)
 {
     descriptor_path path;
@@ -116,7 +117,7 @@ static bool take_temporary_name(replacement *self, mode_t mode)
     return false;
 }
 
-/* Only root can give a file away, and some file systems have no modes, so this does what it can. The file starts
+/* Failures are ignored: only root can change a file's owner, and some file systems have no modes. The file starts
  * private, and the old group's rights never go to another group. */
 static void inherit_permissions(int fd, const struct stat *old)
 {
@@ -160,7 +161,7 @@ rankrun_status replacement_commit(replacement *self)
     if (TEMP_FAILURE_RETRY(fsync(self->fd)) < 0)
         return error_system("cannot write it to disk");
 
-    /* A link cannot replace a file, so that takes a temporary name for an instant. */
+    /* linkat() cannot replace a file, so if one exists, the new file gets a temporary name and is renamed over it. */
     if (!self->temporary[0] && !link_as(self, self->name) && !take_temporary_name(self, 0))
         return error_system("cannot create a file in its folder");
     if (self->temporary[0] && renameat(self->folder_fd, self->temporary, self->folder_fd, self->name) < 0)

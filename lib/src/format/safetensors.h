@@ -1,4 +1,4 @@
-/* What reading and writing the safetensors format have in common. A file is the length of its header, the header in
+/* The constants and rules of the safetensors format. A file is the length of its header, the header in
  * JSON, and then the tensors' bytes. */
 #pragma once
 
@@ -18,7 +18,7 @@ enum {
 /* This key of the metadata names a framework, and so never records a tie. */
 #define SAFETENSORS_FORMAT_KEY "format"
 
-/* A file records only the name of a tied tensor, so the rest must be the same. */
+/* A file records only the name of a tied tensor, so its dtype and shape must be its owner's. */
 static inline bool safetensors_can_tie(const tensor_info *a, const tensor_info *b)
 {
     return a->dtype == b->dtype && a->ndim == b->ndim &&

@@ -24,10 +24,10 @@
 typedef struct {
     const save_source *source;
     arena memory;
-    uint32_t *order; /* the owners, as they are stored */
+    uint32_t *order; /* the tensors that own their memory, in the file's order */
     size_t owner_count;
     long format_owner; /* the owner of the tensor that is named "format", or -1 */
-    array header;      /* of bytes, the length included */
+    array header;      /* of bytes, starting with the 8-byte length */
     bool is_out_of_memory;
     uint64_t data_bytes;
     char *stage;
@@ -50,15 +50,15 @@ static rankrun_status check_tensors(const save_source *source)
         return error_set(RANKRUN_E_LIMIT, "there are more tensors than the limit of %d", TENSOR_MAX_COUNT);
     for (size_t i = 0; i < source->count; i++) {
         const tensor_info *tensor = &source->tensors[i];
-        const char *fault = NULL;
+        const char *problem = NULL;
         if (!is_utf8(tensor->name))
-            fault = "its name is not UTF-8; rename it";
+            problem = "its name is not UTF-8; rename it";
         else if (strcmp(tensor->name, SAFETENSORS_METADATA) == 0)
-            fault = "the format reserves that name; rename it";
+            problem = "the format reserves that name; rename it";
         else if (!safetensors_can_tie(tensor, &source->tensors[tensor->owner]))
-            fault = "it is tied to a tensor of another dtype or shape; save a copy in its place";
-        if (fault)
-            return error_set(RANKRUN_E_INVALID, "tensor %s: %s", text_quote(tensor->name).text, fault);
+            problem = "it is tied to a tensor of another dtype or shape; save a copy in its place";
+        if (problem)
+            return error_set(RANKRUN_E_INVALID, "tensor %s: %s", text_quote(tensor->name).text, problem);
     }
     return RANKRUN_OK;
 }
@@ -82,7 +82,7 @@ static rankrun_status choose_order(writer *self)
     return RANKRUN_OK;
 }
 
-/* The metadata cannot record "format" as a tied name, so memory that has that name is stored under it. */
+/* The metadata reserves the key "format", so if one of a tensor's tied names is "format", it is stored under that. */
 static const char *stored_name(const writer *self, uint32_t owner)
 {
     return (long)owner == self->format_owner ? SAFETENSORS_FORMAT_KEY : self->source->tensors[owner].name;
@@ -93,7 +93,7 @@ static bool header_is_too_long(const writer *self)
     return self->header.count > SAFETENSORS_LENGTH_BYTES + SAFETENSORS_MAX_HEADER_BYTES;
 }
 
-/* A failure is remembered, and compose_header() looks once at the end. */
+/* Appends to the header. compose_header() checks once, at the end, whether memory ran out or the limit was passed. */
 static int put_bytes(const char *bytes, size_t size_bytes, void *context)
 {
     writer *self = context;

@@ -3,7 +3,7 @@
 
 #include "base/tensor.h"
 
-/* The tensors to save. The callbacks are called only for owners that are not empty. */
+/* The tensors to save. The callbacks are called only for tensors that own their memory and are not empty. */
 typedef struct {
     const tensor_info *tensors;
     size_t count;

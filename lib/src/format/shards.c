@@ -1,5 +1,5 @@
 /* Reads a shard index and its shards' headers. As in transformers, the index only says which files are shards: every
- * tensor in them is loaded, and of two with one name, that of the shard whose name sorts last. */
+ * tensor in them is loaded, and if several shards have the same tensor, the one whose name sorts last wins. */
 #include "format/shards.h"
 
 #include <stdio.h>
@@ -20,7 +20,7 @@ typedef struct {
     array weight_map; /* of text_pair: a tensor's name, and its shard's */
     bool has_weight_map;
     const char *index_path;
-    size_t folder_length; /* of the start of `index_path`, with its slash */
+    size_t folder_length; /* shard names are relative to this many bytes of `index_path` */
 } index_reader;
 
 static rankrun_status visit_weight(json_cursor *cursor, const char *key, void *context)
@@ -121,18 +121,18 @@ static const char *shard_of(const index_reader *self, const catalog_entry *entry
     return files[entry->place.file].path + self->folder_length;
 }
 
-/* The tensors over which the index and the shards differ in one way. */
+/* One kind of disagreement between the index and the shards: how many tensors it affects, and the first. */
 typedef struct {
     size_t count;
-    const char *tensor; /* the first */
+    const char *tensor;
     const char *shard;
 } difference;
 
 typedef struct {
-    difference unlisted;
-    difference absent;
-    difference moved;
-    difference replaced;
+    difference unlisted; /* in a shard, but not in the index */
+    difference absent;   /* in the index, but in no shard */
+    difference moved;    /* in another shard than the index says */
+    difference replaced; /* in several shards */
 } differences;
 
 static void difference_add(difference *self, const char *tensor, const char *shard)
@@ -196,12 +196,12 @@ static rankrun_status reconcile(index_reader *self)
     differences found = {0};
     drop_replaced(self, &found.replaced);
     compare_with_index(self, &found);
-    bool has_room =
+    bool has_memory =
         warn_of(self, &found.absent, "is left out: the index puts it in shard", ", which lacks it") &&
         warn_of(self, &found.unlisted, "is one which the index does not list, and is taken from shard", "") &&
         warn_of(self, &found.replaced, "is in several shards, and is taken from the last,", "") &&
         warn_of(self, &found.moved, "is taken from shard", ", though the index names another");
-    return has_room ? RANKRUN_OK : error_no_memory();
+    return has_memory ? RANKRUN_OK : error_no_memory();
 }
 
 rankrun_status shards_read(catalog *into, const checkpoint_file *index, int fd, size_t folder_length)

@@ -12,7 +12,7 @@
 #include "format/safetensors.h"
 
 enum {
-    SUGGESTION_NAMES = 4096 /* compared with an unknown name: those nearest to it in sorted order */
+    SUGGESTION_NAMES = 4096 /* how many names around an unknown one, in sorted order, are tried as spellings */
 };
 
 static bool is_stored(const catalog_entry *entry)
@@ -65,7 +65,7 @@ static rankrun_status add_new_names(catalog *self, const checkpoint_tie *ties, s
     return catalog_sort(self);
 }
 
-/* Shortens the path as it goes. A set that has a stored tensor has one as its owner. */
+/* Union-find's "find", with path halving. If a set has any stored tensor, its owner is a stored one. */
 static catalog_entry *find_owner(catalog *self, size_t index)
 {
     catalog_entry *entries = self->entries.items;
@@ -98,7 +98,7 @@ static rankrun_status explain_unknown(catalog *self, const char *name, const cha
     return error_set(RANKRUN_E_INVALID, "the model has no tensor %s", quoted.text);
 }
 
-/* "F32 [2, 3]" */
+/* A dtype and shape, such as "F32 [2, 3]". */
 static phrase describe_layout(const tensor_info *tensor)
 {
     phrase layout;
@@ -133,7 +133,7 @@ static rankrun_status join(catalog *self, const char *name, const char *existing
     return RANKRUN_OK;
 }
 
-static rankrun_status blame(rankrun_status status, const char *name, const char *existing)
+static rankrun_status wrap_tie_error(rankrun_status status, const char *name, const char *existing)
 {
     return error_wrap(status, "cannot tie %s to %s", text_quote(name).text, text_quote(existing).text);
 }
@@ -144,20 +144,20 @@ static rankrun_status join_all(catalog *self, const checkpoint_tie *ties, size_t
     for (size_t i = 0; i < self->metadata.count; i++) {
         rankrun_status status = join(self, recorded[i].key, recorded[i].value);
         if (status != RANKRUN_OK)
-            return blame(status, recorded[i].key, recorded[i].value);
+            return wrap_tie_error(status, recorded[i].key, recorded[i].value);
     }
     for (size_t i = 0; i < tie_count; i++) {
         rankrun_status status = join(self, ties[i].name, ties[i].existing);
         if (status != RANKRUN_OK) {
             *failed_tie = (long)i;
-            return blame(status, ties[i].name, ties[i].existing);
+            return wrap_tie_error(status, ties[i].name, ties[i].existing);
         }
     }
     for (size_t i = 0; i < tie_count; i++) {
         if (!is_stored(find_owner(self, (size_t)catalog_find(self, self->entries.count, ties[i].name)))) {
             *failed_tie = (long)i;
             error_format("the ties go round in a circle, and lead to no tensor of the model");
-            return blame(RANKRUN_E_INVALID, ties[i].name, ties[i].existing);
+            return wrap_tie_error(RANKRUN_E_INVALID, ties[i].name, ties[i].existing);
         }
     }
     return RANKRUN_OK;

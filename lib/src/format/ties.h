@@ -1,4 +1,4 @@
-/* Gives tensors their further names, from the files' metadata and from the caller. */
+/* Resolves ties, which give one tensor several names. They come from the files' metadata and from the caller. */
 #pragma once
 
 #include "format/catalog.h"
