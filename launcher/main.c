@@ -9,31 +9,33 @@
 #include "io/files.h"
 #include "io/say.h"
 #include "layout/print.h"
+#include "load/model.h"
 #include "process/torchrun.h"
 #include "supervision/rendezvous.h"
 #include "supervision/supervisor.h"
 
-static int fail(record *report)
+static int fail(report_file *report)
 {
     say(SAY_ERROR, "%s", rankrun_last_error());
     if (report)
-        record_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
+        report_file_write_error(report, EXIT_LAUNCHER_FAILED, rankrun_last_error());
     return EXIT_LAUNCHER_FAILED;
 }
 
-static int refuse(const setup *job, const faults *found, record *report)
+static int refuse(const setup *prepared, const faults *found, report_file *report)
 {
-    int exit_status = found->count == 1 && job->program_status != 0 ? job->program_status : EXIT_REFUSED;
+    int exit_status = found->count == 1 && prepared->program_status != 0 ? prepared->program_status : EXIT_REFUSED;
     faults_say(found);
-    record_write_error(report, exit_status, found->messages[0]);
+    report_file_write_error(report, exit_status, found->messages[0]);
     return exit_status;
 }
 
 /* Only a run writes a report, and a check sees whether it could. */
-static rankrun_status open_report(const config *settings, record *report)
+static rankrun_status open_report(const config *settings, report_file *report)
 {
-    rankrun_status status = record_open(report, settings->action == ACTION_RUN ? settings->report.value : NULL);
-    return status == RANKRUN_OK && settings->action == ACTION_CHECK ? record_check(settings->report.value) : status;
+    rankrun_status status = report_file_open(report, settings->action == ACTION_RUN ? settings->report.value : NULL);
+    return status == RANKRUN_OK && settings->action == ACTION_CHECK ? report_file_check(settings->report.value)
+                                                                    : status;
 }
 
 static int finish_printing(rankrun_status status)
@@ -65,20 +67,22 @@ static void say_plan(const layout *planned)
     free(text);
 }
 
-static int run_job(setup *job, record *report)
+static int run_job(setup *prepared, report_file *report)
 {
-    if (job->settings.verbosity >= SAY_DETAIL)
-        say_plan(&job->layout);
-    if (job->place.warning)
-        say(SAY_NOTICE, "%s", job->place.warning);
-    guardian front;
-    if (guardian_fork(&job->settings, &front) != RANKRUN_OK)
+    if (prepared->settings.verbosity >= SAY_DETAIL)
+        say_plan(&prepared->layout);
+    if (prepared->place.warning)
+        say(SAY_NOTICE, "%s", prepared->place.warning);
+    guardian_process guardian;
+    if (guardian_fork(&prepared->settings, &guardian) != RANKRUN_OK)
         return fail(report);
-    if (front.supervisor == 0)
-        return job->place.rendezvous.backend ? rendezvous_run(job, &front, report)
-                                             : supervisor_run(job, &front, report);
-    setup_forget_model(job);
-    return guardian_watch(&front, report);
+    if (guardian.supervisor != 0) {
+        model_forget(&prepared->model, &prepared->layout);
+        return guardian_watch(&guardian, report);
+    }
+    if (prepared->place.rendezvous.backend)
+        return rendezvous_run(prepared, &guardian.link, report);
+    return supervisor_run(prepared, &guardian.link, report).exit_status;
 }
 
 static bool needs_plan(config_action action)
@@ -86,22 +90,22 @@ static bool needs_plan(config_action action)
     return action == ACTION_RUN || action == ACTION_CHECK || action == ACTION_DRY_RUN || action == ACTION_DRY_RUN_JSON;
 }
 
-static int act(setup *job, record *report)
+static int act(setup *prepared, report_file *report)
 {
-    switch (job->settings.action) {
+    switch (prepared->settings.action) {
     case ACTION_RUN:
-        return run_job(job, report);
+        return run_job(prepared, report);
     case ACTION_CHECK:
         say(SAY_NOTICE, "the settings%s are sound",
-            job->layout.has_model ? ", the model's headers and the plan" : " and the plan");
+            prepared->layout.has_model ? ", the model's headers and the plan" : " and the plan");
         break;
     case ACTION_DRY_RUN:
-        layout_print(&job->layout, stdout);
+        layout_print(&prepared->layout, stdout);
         break;
     case ACTION_DRY_RUN_JSON:
-        return finish_printing(layout_print_json(&job->layout, stdout));
+        return finish_printing(layout_print_json(&prepared->layout, stdout));
     case ACTION_PRINT_CONFIG:
-        return finish_printing(config_print(&job->settings, stdout));
+        return finish_printing(config_print(&prepared->settings, stdout));
     case ACTION_INIT:
         config_print_starter(stdout);
         break;
@@ -119,26 +123,26 @@ static int act(setup *job, record *report)
 
 int main(int argc, char **argv)
 {
-    static setup job;
+    static setup prepared;
     static faults found;
     caller_fill_standard_streams();
     if (argc == 2 && strcmp(argv[1], TORCHRUN_WORKER_FLAG) == 0)
         return torchrun_worker_run();
-    rankrun_status status = config_read(argc, argv, environ, &job.settings, &found);
-    say_set_level((say_level)job.settings.verbosity);
-    config_say_warnings(&job.settings);
+    rankrun_status status = config_read(argc, argv, environ, &prepared.settings, &found);
+    say_set_level((say_level)prepared.settings.verbosity);
+    config_say_warnings(&prepared.settings);
     if (status == RANKRUN_OK || status == RANKRUN_E_INVALID)
-        status = needs_plan(job.settings.action) ? setup_prepare(&job, &found) : RANKRUN_OK;
-    if (status == RANKRUN_OK && (job.settings.action == ACTION_RUN || job.settings.action == ACTION_CHECK))
-        torchrun_check(&job.place, &found);
-    record report;
-    if (open_report(&job.settings, &report) != RANKRUN_OK)
+        status = needs_plan(prepared.settings.action) ? setup_prepare(&prepared, &found) : RANKRUN_OK;
+    if (status == RANKRUN_OK && (prepared.settings.action == ACTION_RUN || prepared.settings.action == ACTION_CHECK))
+        torchrun_check(&prepared.place, &found);
+    report_file report;
+    if (open_report(&prepared.settings, &report) != RANKRUN_OK)
         faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());
 
-    int exit_status = found.count > 0        ? refuse(&job, &found, &report)
+    int exit_status = found.count > 0        ? refuse(&prepared, &found, &report)
                       : status != RANKRUN_OK ? fail(&report)
-                                             : act(&job, &report);
-    record_close(&report);
-    setup_free(&job);
+                                             : act(&prepared, &report);
+    report_file_close(&report);
+    setup_free(&prepared);
     return exit_status;
 }

@@ -21,13 +21,13 @@ enum {
 
 void preflight_check_descriptors(const layout *memory, faults *found)
 {
-    const plan *job = memory->plan;
-    const config *settings = job->settings;
+    const plan *planned = memory->plan;
+    const config *settings = planned->settings;
     /* The control socket; two streams, with a log for each; and Python's error file. */
     bool is_raw = settings->output.value == OUTPUT_RAW;
     bool has_logs = settings->log_dir.value && strcmp(settings->log_dir.value, "/dev/null") != 0;
     rlim_t per_process = 1U + (has_logs ? 4U : is_raw ? 0U : 2U), per_rank = per_process + launch_is_python(settings);
-    rlim_t needed = (rlim_t)job->local_size * per_rank + LAUNCHER_OWN_FDS;
+    rlim_t needed = (rlim_t)planned->local_size * per_rank + LAUNCHER_OWN_FDS;
     needed += settings->start_method.value == START_SPAWN ? 0U : per_process + 1; /* the template, and its start */
     needed += memory->has_model ? MODEL_FDS : 0U;
     needed += settings->report.value != NULL;
@@ -36,18 +36,18 @@ void preflight_check_descriptors(const layout *memory, faults *found)
         faults_add(found, settings->ranks.origin,
                    "%d ranks need at least %llu descriptors in the launcher, and the hard limit is %llu; raise "
                    "\"ulimit -Hn\"%s",
-                   job->local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
+                   planned->local_size, (unsigned long long)needed, (unsigned long long)limit.rlim_max,
                    is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
 }
 
 /* Shared memory is a file to the kernel. */
 void preflight_check_file_size(const layout *memory, faults *found)
 {
-    const plan *job = memory->plan;
+    const plan *planned = memory->plan;
     uint64_t largest_bytes = control_block_size_bytes(&(node_shape){
-        .local_size = job->local_size,
-        .rules_bytes = job->rules_bytes,
-        .collective_bytes = collectives_area_bytes(job->local_size),
+        .local_size = planned->local_size,
+        .rules_bytes = planned->rules_bytes,
+        .collective_bytes = collectives_area_bytes(planned->local_size),
     });
     for (size_t i = 0; i < memory->segment_count; i++) {
         if (memory->segments[i].ordinal == RANKRUN_CPU)
@@ -55,15 +55,15 @@ void preflight_check_file_size(const layout *memory, faults *found)
     }
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && largest_bytes > limit.rlim_cur)
-        faults_add(found, job->settings->model.origin,
+        faults_add(found, planned->settings->model.origin,
                    "the job needs %s of shared memory in one piece, and the limit on a file's size, %s, holds for "
                    "that too; raise \"ulimit -f\"",
                    text_bytes(largest_bytes).text, text_bytes(limit.rlim_cur).text);
 }
 
-void preflight_check_logs(const plan *job, faults *found)
+void preflight_check_logs(const plan *planned, faults *found)
 {
-    if (output_check_logs(job->settings, job->local_size) != RANKRUN_OK)
+    if (output_check_logs(planned->settings, planned->local_size) != RANKRUN_OK)
         faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
 }
 

@@ -11,7 +11,7 @@ void preflight_check_descriptors(const layout *memory, faults *found);
 void preflight_check_file_size(const layout *memory, faults *found);
 
 /* Adds a fault if the log folder cannot be created. */
-void preflight_check_logs(const plan *job, faults *found);
+void preflight_check_logs(const plan *planned, faults *found);
 
 /* Adds a fault if the program, its interpreter or its script cannot be run. If there is an exit status of its own for
  * that fault, `*exit_status` is set to it. Only a failure of the launcher's own is returned. */

@@ -1,13 +1,13 @@
 /* Gathers what the plan is made from, and makes it. */
 #include "load/setup.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/scoped.h"
 #include "io/say.h"
+#include "load/model.h"
 #include "load/preflight.h"
 #include "process/installation.h"
 
@@ -15,25 +15,6 @@
 static rankrun_status unless_recorded(rankrun_status status)
 {
     return status == RANKRUN_E_INVALID ? RANKRUN_OK : status;
-}
-
-static bool open_model(const config *settings, checkpoint *model, faults *found)
-{
-    checkpoint_tie *ties = calloc(settings->tie_count + 1, sizeof *ties);
-    for (size_t i = 0; ties && i < settings->tie_count; i++)
-        ties[i] = (checkpoint_tie){settings->ties[i].name, settings->ties[i].target};
-    *model = (checkpoint){.failed_tie = -1};
-    rankrun_status status =
-        ties ? checkpoint_open(settings->model.value, ties, settings->tie_count, model) : error_no_memory();
-    free(ties);
-    if (status != RANKRUN_OK) {
-        origin where = model->failed_tie >= 0 ? settings->ties[model->failed_tie].origin : settings->model.origin;
-        faults_add(found, where, "%s", rankrun_last_error());
-        *model = (checkpoint){0};
-    }
-    if (model->warning)
-        say(SAY_NOTICE, "%s", model->warning);
-    return status == RANKRUN_OK;
 }
 
 static bool is_for_gpus(const char *name)
@@ -46,7 +27,7 @@ static bool is_for_gpus(const char *name)
     return false;
 }
 
-/* The plan and the owner must see the GPUs as the ranks do. setenv() would search the environment once for each. */
+/* The plan and the GPU owner must see the GPUs as the ranks do. setenv() would search the environment once for each. */
 static rankrun_status adopt_gpu_variables(const config *settings)
 {
     static env_list adopted;
@@ -83,14 +64,15 @@ static rankrun_status prepare_launch(setup *self, faults *found)
     return unless_recorded(status);
 }
 
-rankrun_status setup_plan(setup *self, const checkpoint *model, faults *found)
+/* Makes the plan and the layout, in place of any earlier ones. Any fault of theirs gives RANKRUN_E_INVALID. */
+static rankrun_status make_plan(setup *self, bool has_model, faults *found)
 {
     size_t earlier_faults = found->count;
     layout_free(&self->layout);
     plan_free(&self->plan);
     rankrun_status status = plan_make(&self->settings, &self->host, &self->place, &self->plan, found);
     if (status == RANKRUN_OK)
-        status = layout_make(&self->plan, model, &self->host, &self->layout, found);
+        status = layout_make(&self->plan, has_model ? &self->model : NULL, &self->host, &self->layout, found);
     return status == RANKRUN_OK && found->count > earlier_faults ? RANKRUN_E_INVALID : status;
 }
 
@@ -106,8 +88,8 @@ rankrun_status setup_prepare(setup *self, faults *found)
         return status;
     if (!settings->model.value && settings->tie_count > 0)
         say(SAY_NOTICE, "%s: a tie does nothing in a job with no model", origin_text(settings->ties[0].origin).text);
-    bool has_model = settings->model.value && open_model(settings, &self->model, found);
-    status = setup_plan(self, has_model ? &self->model : NULL, found);
+    bool has_model = settings->model.value && model_open(settings, &self->model, found);
+    status = make_plan(self, has_model, found);
     if (status != RANKRUN_OK)
         return unless_recorded(status);
     preflight_check_descriptors(&self->layout, found);
@@ -118,40 +100,16 @@ rankrun_status setup_prepare(setup *self, faults *found)
     return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
 }
 
-static bool model_was_removed(const setup *self)
+rankrun_status setup_join_round(setup *self, const cluster_round *round, faults *found)
 {
-    return self->model.file_count > 0 && access(self->model.files[0].path, F_OK) < 0;
-}
-
-rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found)
-{
-    *changed = false;
-    if (!self->layout.has_model || checkpoint_is_current(&self->model))
-        return RANKRUN_OK;
-    checkpoint newer;
-    if (!open_model(&self->settings, &newer, found)) {
-        if (model_was_removed(self))
-            found->count = 0;
-        return RANKRUN_OK;
-    }
-    layout relaid;
-    rankrun_status status = layout_make(&self->plan, &newer, &self->host, &relaid, found);
-    *changed = status == RANKRUN_OK && found->count == 0;
-    checkpoint_close(*changed ? &self->model : &newer);
-    layout_free(*changed ? &self->layout : &relaid);
-    if (*changed) {
-        self->model = newer;
-        self->layout = relaid;
-    }
-    return unless_recorded(status);
-}
-
-void setup_forget_model(setup *self)
-{
-    checkpoint_close(&self->model);
-    self->model = (checkpoint){0};
-    table_free(&self->layout.table);
-    malloc_trim(0);
+    bool has_changed;
+    rankrun_status status = model_refresh(&self->model, &self->layout, &self->host, &has_changed, found);
+    if (status != RANKRUN_OK || found->count > 0)
+        return status;
+    cluster_join(&self->place, round);
+    launch_free(&self->launch);
+    status = make_plan(self, self->layout.has_model, found);
+    return status == RANKRUN_OK ? launch_prepare(&self->plan, installation_python(), environ, &self->launch) : status;
 }
 
 void setup_free(setup *self)

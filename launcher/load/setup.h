@@ -4,7 +4,8 @@
 #include "layout/layout.h"
 #include "plan/launch.h"
 
-/* It points into itself, so it stays at one address. */
+/* main() owns it, and the supervisor gives each of its parts only the members that it needs. It points into itself, so
+ * it stays at one address. */
 typedef struct {
     config settings;
     machine host;
@@ -20,14 +21,8 @@ typedef struct {
  * launcher's own is returned. */
 rankrun_status setup_prepare(setup *self, faults *found);
 
-/* Makes the plan and the layout, in place of any earlier ones. Any fault of theirs gives RANKRUN_E_INVALID. */
-rankrun_status setup_plan(setup *self, const checkpoint *model, faults *found);
-
-/* If the model's path now names other contents, lays those out and sets `*changed`. A model that is no longer there
- * is no change. After a fault the old layout stands. */
-rankrun_status setup_refresh_model(setup *self, bool *changed, faults *found);
-
-/* Frees the model's headers and table, for when no load can follow. */
-void setup_forget_model(setup *self);
+/* Plans again for the place that a round of the rendezvous gave this node. The plan so far was for a place that was
+ * only assumed, and the model may be a newer checkpoint by now. */
+rankrun_status setup_join_round(setup *self, const cluster_round *round, faults *found);
 
 void setup_free(setup *self);

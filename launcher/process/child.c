@@ -81,6 +81,15 @@ rankrun_status child_spawn(const child_program *program, child_start *result)
     return error_system("cannot start %s", text_quote(program->argv[0]).text);
 }
 
+void child_warn_of_binding(binding_refusal refusal)
+{
+    static bool has_warned;
+    if (has_warned || (refusal.cpus_errno == 0 && refusal.memory_errno == 0))
+        return;
+    has_warned = true;
+    say(SAY_NOTICE, "%s", binding_refusal_text(refusal).text);
+}
+
 /* Closes what an exec would. Descriptors that the launcher inherited stay: the model's path may name one. */
 static void close_own_descriptors(const int *kept_fds, size_t kept_count)
 {
@@ -97,7 +106,7 @@ static void close_own_descriptors(const int *kept_fds, size_t kept_count)
         closedir(folder);
 }
 
-pid_t child_fork_helper(const int *kept_fds, size_t kept_count)
+pid_t child_fork(const int *kept_fds, size_t kept_count)
 {
     pid_t parent = getpid(), pid = fork();
     if (pid != 0)

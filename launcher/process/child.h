@@ -24,8 +24,11 @@ typedef struct {
 /* Runs a program in a session of its own, where it can read the terminal and gets no signals from it. */
 rankrun_status child_spawn(const child_program *program, child_start *result);
 
-/* As fork(), for the launcher's own helpers. Of the launcher's descriptors the child keeps only `kept_fds`. */
-pid_t child_fork_helper(const int *kept_fds, size_t kept_count);
+/* Warns if the system refused a part of a rank's binding, but only once in the life of this process. */
+void child_warn_of_binding(binding_refusal refusal);
+
+/* As fork(), for a child that runs the launcher's own code. Of the launcher's descriptors it keeps only `kept_fds`. */
+pid_t child_fork(const int *kept_fds, size_t kept_count);
 
 /* Signals a child and its process group. The child must not have been reaped: only then is its id still ours. */
 void child_signal_group(pid_t pid, int signal_number);

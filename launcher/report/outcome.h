@@ -18,8 +18,8 @@ typedef struct {
     int64_t started_ns;
     int64_t ended_ns;
     uint64_t peak_memory_bytes;
-    fault_message *fault;      /* its last write to a readonly tensor, or NULL */
-    uncaught_exception raised; /* before the launcher tried to end it */
+    const fault_message *fault; /* its last write to a readonly tensor, or NULL */
+    uncaught_exception raised;  /* before the launcher tried to end it */
 } rank_outcome;
 
 typedef struct {

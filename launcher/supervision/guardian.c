@@ -1,68 +1,40 @@
-/* The process that the user started. */
+/* Forks the supervisor, and relays signals to it until it ends. */
 #include "supervision/guardian.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/io.h"
 #include "base/scoped.h"
 #include "base/wait.h"
 #include "io/loop.h"
 #include "io/say.h"
 #include "ipc/socket.h"
 #include "process/child.h"
-#include "process/procfs.h"
 #include "process/sweep.h"
+#include "supervision/takeover.h"
 #include "supervision/watchdog.h"
+#include "workarounds/workarounds.h"
 
 enum {
-    MAX_FOREIGN_CHILDREN = 64,
-    ECHO_MS = 500,
-    DYING_MS = 10000 /* for killed processes, which a file system that hangs may hold for ever */
+    REPEAT_MS = 500 /* within which a signal may be a repeat of the first */
 };
 
-/* A shell that executes rankrun may leave it children, as "> >(tee log)" does. They are not the job's. */
-static struct {
-    pid_t pids[MAX_FOREIGN_CHILDREN];
-    size_t count;
-} foreign;
-
-static sweep_verdict note_foreign(pid_t pid, void *context)
-{
-    (void)context;
-    if (foreign.count < MAX_FOREIGN_CHILDREN)
-        foreign.pids[foreign.count++] = pid;
-    return SWEEP_KEEP;
-}
-
-/* Nothing of the job is in the guardian's session. */
-static sweep_verdict judge_orphan(pid_t pid, void *context)
-{
-    (void)context;
-    bool is_foreign = getsid(pid) == getsid(0);
-    for (size_t i = 0; i < foreign.count; i++)
-        is_foreign |= pid == foreign.pids[i];
-    return is_foreign ? SWEEP_KEEP : SWEEP_KILL;
-}
-
 /* A signal that was inherited as ignored is left so. */
-static void block_signals(const config *settings, guardian *self, sigset_t *handled, sigset_t *suspending)
+static void block_signals(const config *settings, guardian_process *self, sigset_t *handled, sigset_t *suspending)
 {
     static const int relayed[] = {SIGUSR1, SIGUSR2, SIGWINCH};
-    sigemptyset(&self->stop_signals);
+    sigemptyset(&self->link.stop_signals);
     for (int number = 1; number < NSIG; number++) {
         if ((settings->signals_to_handle.mask & SIGNAL_BIT(number)) && !caller_ignores(number))
-            sigaddset(&self->stop_signals, number);
+            sigaddset(&self->link.stop_signals, number);
     }
-    *handled = self->stop_signals;
+    *handled = self->link.stop_signals;
     sigaddset(handled, SIGCHLD);
     for (size_t i = 0; i < COUNT_OF(relayed); i++) {
         if (!caller_ignores(relayed[i]))
@@ -75,7 +47,7 @@ static void block_signals(const config *settings, guardian *self, sigset_t *hand
     sigorset(&blocked, handled, suspending);
     sigaddset(&blocked, SIGPIPE);
     sigaddset(&blocked, SIGXFSZ);
-    caller_save(&self->caller, &blocked);
+    caller_save(&self->link.caller, &blocked);
 }
 
 /* After Ctrl-Z only SIGCONT can wake the guardian. The kernel sends it that when this pipe's other end closes. */
@@ -95,56 +67,55 @@ static int keep_end(int ends[2], bool is_supervisor)
 }
 
 /* Under gVisor a signalfd reports only the signals of the process that made it, so each process makes its own. */
-static bool watch_signals(guardian *self, const sigset_t *handled)
+static bool watch_signals(guardian_process *self, const sigset_t *handled)
 {
-    self->signal_fd = signalfd(-1, handled, SFD_CLOEXEC | SFD_NONBLOCK);
-    return self->signal_fd >= 0;
+    self->link.signal_fd = signalfd(-1, handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    return self->link.signal_fd >= 0;
 }
 
-rankrun_status guardian_fork(const config *settings, guardian *self)
+rankrun_status guardian_fork(const config *settings, guardian_process *self)
 {
-    *self = (guardian){.grace_ms = settings->grace.value_ms, .timeout_ms = settings->timeout.value_ms};
+    *self = (guardian_process){.grace_ms = settings->grace.value_ms, .timeout_ms = settings->timeout.value_ms};
     sigset_t handled, suspending;
     block_signals(settings, self, &handled, &suspending);
     self->suspend_fd = signalfd(-1, &suspending, SFD_CLOEXEC);
     if (self->suspend_fd < 0 || !watch_signals(self, &handled))
         return error_system("cannot watch for signals");
     self->terminal = terminal_save();
-    self->may_read_stdin = !terminal_is_anothers();
-    sweep_children(note_foreign, NULL);
+    self->link.may_read_stdin = !terminal_is_anothers();
+    takeover_prepare();
 
-    int line[2], wake[2];
+    int ends[2], wake[2];
     int refusal = sweep_become_subreaper();
-    if (!socket_pair(line) || !open_wake_pipe(wake))
+    if (!socket_pair(ends) || !open_wake_pipe(wake))
         return error_system("cannot set up supervision");
     self->supervisor = fork();
     if (self->supervisor < 0)
         return error_system("cannot start the supervisor");
     bool is_supervisor = self->supervisor == 0;
-    self->line_fd = keep_end(line, is_supervisor);
+    self->link.socket_fd = keep_end(ends, is_supervisor);
     self->wake_fd = keep_end(wake, is_supervisor);
     if (!is_supervisor)
         return RANKRUN_OK;
 
     fd_close(&self->suspend_fd);
-    fd_close(&self->signal_fd);
+    fd_close(&self->link.signal_fd);
     if (setsid() < 0 || !watch_signals(self, &handled))
         return error_system("cannot start the supervisor");
     prctl(PR_SET_PDEATHSIG, SIGCONT); /* a stopped supervisor must still end the job when the guardian is killed */
     refusal = refusal ? refusal : sweep_become_subreaper();
-    self->is_subreaper = refusal == 0;
-    if (!self->is_subreaper)
+    self->link.is_subreaper = refusal == 0;
+    if (!self->link.is_subreaper)
         say(SAY_NOTICE, "this system refuses a subreaper (%s), so " SWEEP_WITHOUT_SUBREAPER, strerror(refusal));
     return RANKRUN_OK;
 }
 
-static void relay(const guardian *self, int signal_number)
+static void relay(const guardian_process *self, int signal_number)
 {
-    unsigned char byte = (unsigned char)signal_number;
-    socket_send(self->line_fd, &byte, sizeof byte, NULL, MSG_DONTWAIT);
+    socket_send_byte(self->link.socket_fd, signal_number);
 }
 
-static void let_through(int signal_number)
+static void deliver_pending(int signal_number)
 {
     sigset_t pending;
     sigemptyset(&pending);
@@ -156,23 +127,19 @@ static void let_through(int signal_number)
 /* Ctrl-Z. The shell gets the terminal as it left it, and after "fg" the ranks get it back as they had it.
  * SIGTSTP is still pending, and takes effect when it is unblocked. Had it been read and raised again, a SIGCONT in
  * between would be lost. */
-static void suspend(const guardian *self)
+static void suspend(const guardian_process *self)
 {
     relay(self, SIGTSTP);
     terminal_state in_use = terminal_save();
     terminal_restore(&self->terminal);
-    let_through(SIGTSTP);
+    deliver_pending(SIGTSTP);
     terminal_restore(&in_use);
     relay(self, SIGCONT);
 }
 
-/* timeout(1) sends each signal twice: to its command, and then to its own process group. */
-static bool is_echo(const struct signalfd_siginfo *info, int64_t first_ns)
+static bool is_repeat(const struct signalfd_siginfo *info, int64_t first_ns)
 {
-    char path[64], sender[32];
-    snprintf(path, sizeof path, "/proc/%u/comm", info->ssi_pid);
-    return clock_now_ns() - first_ns < ECHO_MS * NS_PER_MS && io_read_text(path, sender, sizeof sender) > 0 &&
-           strcmp(sender, "timeout\n") == 0;
+    return clock_now_ns() - first_ns < REPEAT_MS * NS_PER_MS && sender_signals_twice((pid_t)info->ssi_pid);
 }
 
 /* How the job ended, as far as the guardian knows. */
@@ -184,7 +151,7 @@ typedef struct {
     int wait_status;
 } job_end;
 
-static bool reap_supervisor(const guardian *self, int *wait_status)
+static bool reap_supervisor(const guardian_process *self, int *wait_status)
 {
     pid_t pid;
     do
@@ -193,35 +160,35 @@ static bool reap_supervisor(const guardian *self, int *wait_status)
     return pid > 0;
 }
 
-static void relay_stop(const guardian *self, const struct signalfd_siginfo *info, job_end *end, watchdog *dog)
+static void relay_stop(const guardian_process *self, const struct signalfd_siginfo *info, job_end *end, watchdog *dog)
 {
     int number = (int)info->ssi_signo;
     if (end->stop_signal == 0) {
         *end = (job_end){number, clock_now_ns(), .is_ctrl_c = number == SIGINT && info->ssi_code == SI_KERNEL};
         relay(self, number);
         watchdog_arm(dog, self->grace_ms);
-    } else if (number == SIGINT && !is_echo(info, end->stopped_ns)) {
+    } else if (number == SIGINT && !is_repeat(info, end->stopped_ns)) {
         relay(self, SIGKILL);
         watchdog_arm(dog, 0);
     }
 }
 
-static job_end relay_until_end(const guardian *self)
+static job_end relay_until_end(const guardian_process *self)
 {
     job_end end = {0};
-    watchdog dog = {.socket_fd = self->line_fd, .deadline_ns = NO_DEADLINE};
+    watchdog dog = {.socket_fd = self->link.socket_fd, .deadline_ns = NO_DEADLINE};
     watchdog_arm(&dog, self->timeout_ms < 0 ? -1 : self->timeout_ms + self->grace_ms);
     while (!end.is_stuck) {
         if (end.stop_signal != 0 || dog.has_asked) /* somebody may have stopped it */
             kill(self->supervisor, SIGCONT);
-        struct pollfd sources[] = {{self->signal_fd, POLLIN, 0}, {self->suspend_fd, POLLIN, 0}};
+        struct pollfd sources[] = {{self->link.signal_fd, POLLIN, 0}, {self->suspend_fd, POLLIN, 0}};
         poll(sources, COUNT_OF(sources), loop_timeout_ms(dog.deadline_ns));
         struct signalfd_siginfo info;
-        int number = read(self->signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+        int number = read(self->link.signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
         if (number == SIGCHLD) {
             if (reap_supervisor(self, &end.wait_status))
                 break;
-        } else if (number != 0 && sigismember(&self->stop_signals, number)) {
+        } else if (number != 0 && sigismember(&self->link.stop_signals, number)) {
             relay_stop(self, &info, &end, &dog);
         } else if (number != 0) {
             relay(self, number);
@@ -234,92 +201,31 @@ static job_end relay_until_end(const guardian *self)
     return end;
 }
 
-/* Waits until the child, or with -1 any child, has ended, and reaps all that have. Returns false at the deadline. */
-static bool await_child(const guardian *self, pid_t which, int64_t deadline_ns)
-{
-    while (waitpid(which, NULL, WNOHANG | __WALL) == 0) {
-        struct signalfd_siginfo info;
-        if (poll(&(struct pollfd){self->signal_fd, POLLIN, 0}, 1, loop_timeout_ms(deadline_ns)) == 0)
-            return false;
-        while (read(self->signal_fd, &info, sizeof info) > 0)
-            continue;
-    }
-    while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
-        continue;
-    return true;
-}
-
-static void kill_orphans(const guardian *self, int64_t deadline_ns)
-{
-    while (sweep_children(judge_orphan, NULL) > 0 && await_child(self, -1, deadline_ns))
-        continue;
-}
-
-static void kill_if_child(pid_t pid, void *parent)
-{
-    if (procfs_parent_of(pid) == *(pid_t *)parent)
-        child_signal_group(pid, SIGKILL);
-}
-
-/* It may be unable to die, so its children go first. While it is stopped it reaps none, and their ids stay theirs. */
-static void kill_stuck_supervisor(guardian *self)
-{
-    kill(self->supervisor, SIGSTOP);
-    procfs_list_processes(kill_if_child, &self->supervisor);
-    kill(self->supervisor, SIGKILL);
-    kill_orphans(self, deadline_after_ms(DYING_MS));
-}
-
-static void tell(record *report, int exit_status, bool is_for_report)
-{
-    if (is_for_report)
-        record_write_error(report, exit_status, rankrun_last_error());
-    else
-        say(SAY_ERROR, "%s", rankrun_last_error());
-}
-
-/* stderr or the report may block, and no signal would end that. So a child writes each, and is not waited for long. */
-static void tell_without_hanging(const guardian *self, record *report, int exit_status)
-{
-    pid_t writers[2];
-    for (size_t i = 0; i < COUNT_OF(writers); i++) {
-        writers[i] = fork();
-        if (writers[i] <= 0) /* if there can be no child, it is worth the risk */
-            tell(report, exit_status, i > 0);
-        if (writers[i] == 0)
-            _exit(EXIT_SUCCESS);
-    }
-    int64_t deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
-    for (size_t i = 0; i < COUNT_OF(writers); i++) {
-        if (writers[i] > 0 && !await_child(self, writers[i], deadline_ns) && kill(writers[i], SIGKILL) == 0)
-            await_child(self, writers[i], deadline_after_ms(WATCHDOG_ANSWER_MS));
-    }
-}
-
 static bool stdout_is_pipe(void)
 {
     struct stat status;
     return fstat(STDOUT_FILENO, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
-static int end_stuck_job(guardian *self, const job_end *end, record *report)
+static int end_stuck_job(guardian_process *self, const job_end *end, report_file *report)
 {
-    kill_stuck_supervisor(self);
+    takeover_kill_supervisor(self->link.signal_fd, self->supervisor);
     terminal_restore(&self->terminal);
     int exit_status = end->stop_signal != 0 ? EXIT_SIGNAL_BASE + end->stop_signal : EXIT_TIMED_OUT;
     error_format("the supervisor (pid %d) did not answer when the job had to end, so the job's processes were killed; "
                  "a file system or device that it writes to may hang",
                  self->supervisor);
-    tell_without_hanging(self, report, exit_status);
+    takeover_report(self->link.signal_fd, report, exit_status);
     return exit_status;
 }
 
-static int end_job(guardian *self, const job_end *end, record *report)
+static int end_job(guardian_process *self, const job_end *end, report_file *report)
 {
     int wait_status = end->wait_status;
-    /* A supervisor that ended in good order left nothing, and any orphans here are those of foreign children. */
+    /* A supervisor that ended in good order left nothing, and any orphans here are those of children from before the
+     * job. */
     if (WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED)
-        kill_orphans(self, NO_DEADLINE);
+        takeover_kill_orphans(self->link.signal_fd, NO_DEADLINE);
     /* After a healthy job in a pipeline, changed modes are a pager's. */
     if (wait_status != 0 || !stdout_is_pipe())
         terminal_restore(&self->terminal);
@@ -327,18 +233,18 @@ static int end_job(guardian *self, const job_end *end, record *report)
     if (WIFSIGNALED(wait_status)) {
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
                      child_ending_text(wait_status).text);
-        tell_without_hanging(self, report, EXIT_LAUNCHER_FAILED);
+        takeover_report(self->link.signal_fd, report, EXIT_LAUNCHER_FAILED);
         return EXIT_LAUNCHER_FAILED;
     }
     return wait_status == 0 && end->stop_signal != 0 ? EXIT_SIGNAL_BASE + end->stop_signal : WEXITSTATUS(wait_status);
 }
 
-int guardian_watch(guardian *self, record *report)
+int guardian_watch(guardian_process *self, report_file *report)
 {
     job_end end = relay_until_end(self);
     int exit_status = end.is_stuck ? end_stuck_job(self, &end, report) : end_job(self, &end, report);
     /* A shell leaves its loop or script after Ctrl-C only if the command died of it. It reports the same status. */
     if (end.is_ctrl_c && exit_status == EXIT_SIGNAL_BASE + SIGINT && raise(SIGINT) == 0)
-        let_through(SIGINT);
+        deliver_pending(SIGINT);
     return exit_status;
 }

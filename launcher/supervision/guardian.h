@@ -6,28 +6,33 @@
 
 #include "config/config.h"
 #include "process/caller.h"
-#include "report/record.h"
+#include "report/report_file.h"
 #include "supervision/terminal.h"
 
+/* What the guardian hands to the supervisor. */
 typedef struct {
-    caller_state caller;
-    terminal_state terminal; /* as it was found */
+    /* The guardian sends one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies. The
+     * watchdog uses the socket too. */
+    int socket_fd;
+    int signal_fd; /* a signalfd; each of the two processes has its own */
     sigset_t stop_signals;
-    int signal_fd;    /* each of the two processes has its own */
-    int suspend_fd;   /* the guardian's: readable while SIGTSTP is pending */
-    pid_t supervisor; /* 0 in the supervisor itself */
-    /* The guardian writes one byte for each signal, with SIGKILL for "stop at once". Its end closes when it dies.
-     * The watchdog uses it too. */
-    int line_fd;
-    int wake_fd; /* this process's end of a pipe that continues a suspended guardian when the supervisor ends */
-    int64_t grace_ms;
-    int64_t timeout_ms;  /* negative for none */
+    caller_state caller;
     bool is_subreaper;   /* false where the system refuses that: orphans then go to init, out of the launcher's sight */
     bool may_read_stdin; /* not a terminal that the job is in the background of: a rank would take the shell's input */
-} guardian;
+} guardian_link;
+
+typedef struct {
+    pid_t supervisor; /* 0 in the supervisor itself */
+    guardian_link link;
+    terminal_state terminal; /* as it was found */
+    int suspend_fd;          /* readable while SIGTSTP is pending */
+    int wake_fd; /* this process's end of a pipe that continues a suspended guardian when the supervisor ends */
+    int64_t grace_ms;
+    int64_t timeout_ms; /* negative for none */
+} guardian_process;
 
 /* Returns in both processes. */
-rankrun_status guardian_fork(const config *settings, guardian *self);
+rankrun_status guardian_fork(const config *settings, guardian_process *self);
 
 /* In the guardian: waits for the end of the job, and returns the exit status. After Ctrl-C it dies of SIGINT. */
-int guardian_watch(guardian *self, record *report);
+int guardian_watch(guardian_process *self, report_file *report);

@@ -2,6 +2,7 @@
 #include "supervision/lifecycle.h"
 
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/exit.h"
 
@@ -13,6 +14,7 @@ static void start_attempt(lifecycle *self, int attempt)
     self->blame = BLAME_NONE;
     self->failed_rank = -1;
     self->failed_status = 0;
+    self->error[0] = '\0';
     self->orders.start_attempt = true;
 }
 
@@ -27,9 +29,14 @@ static bool is_cut_short(const lifecycle *self)
     return self->stop_signal != 0 || self->is_overdue;
 }
 
+bool lifecycle_is_last_attempt(const lifecycle *self)
+{
+    return self->attempt >= self->max_restarts;
+}
+
 bool lifecycle_will_restart(const lifecycle *self)
 {
-    return self->blame != BLAME_NONE && self->attempt < self->max_restarts && !is_cut_short(self) &&
+    return self->blame != BLAME_NONE && !lifecycle_is_last_attempt(self) && !is_cut_short(self) &&
            self->broken_status == 0 && !self->reader_gone;
 }
 
@@ -80,13 +87,13 @@ static void on_rank_exited(lifecycle *self, lifecycle_event event)
         note_failure(self, event);
     bool was_awaited = self->phase == PHASE_SETTLING && event.rank == self->awaited;
     bool misses_peer = event.blame == BLAME_PEER_GONE || event.blame == BLAME_UNSURE;
-    bool points_on = failed && misses_peer && event.awaited != AWAIT_NONE;
-    if (points_on && (self->phase == PHASE_RUNNING || was_awaited)) {
+    bool awaits_peer = failed && misses_peer && event.awaited != AWAIT_NONE;
+    if (awaits_peer && (self->phase == PHASE_RUNNING || was_awaited)) {
         if (self->phase == PHASE_RUNNING)
             self->orders.timer = TIMER_SETTLE;
         self->phase = PHASE_SETTLING;
         self->awaited = event.awaited;
-    } else if (was_awaited || (failed && !points_on)) {
+    } else if (was_awaited || (failed && !awaits_peer)) {
         stop_ranks(self, SIGTERM);
     }
 }
@@ -197,6 +204,28 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
     bool more_to_come = self->phase == PHASE_RUNNING && self->is_starting;
     if (self->phase < PHASE_SWEEPING && self->running == 0 && !more_to_come)
         self->phase = PHASE_SWEEPING;
+}
+
+void lifecycle_tell(lifecycle *self, lifecycle_event_kind kind)
+{
+    lifecycle_step(self, (lifecycle_event){.kind = kind});
+}
+
+static void step_with_error(lifecycle *self, lifecycle_event_kind kind, int exit_status)
+{
+    if (!*self->error)
+        snprintf(self->error, sizeof self->error, "%s", rankrun_last_error());
+    lifecycle_step(self, (lifecycle_event){.kind = kind, .status = exit_status});
+}
+
+void lifecycle_break(lifecycle *self, int exit_status)
+{
+    step_with_error(self, EVENT_BROKEN, exit_status);
+}
+
+void lifecycle_fail(lifecycle *self, int exit_status)
+{
+    step_with_error(self, EVENT_TEMPLATE_FAILED, exit_status);
 }
 
 lifecycle_orders lifecycle_take_orders(lifecycle *self)

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "ipc/protocol.h"
+
 typedef enum {
     PHASE_RUNNING,
     PHASE_SETTLING, /* a rank failed because a peer had left, and that peer may be about to tell why */
@@ -18,12 +20,13 @@ typedef enum {
     PHASE_DONE
 } lifecycle_phase;
 
-/* Why a rank failed. The first failure of the first kind that occurs decides the job's status. */
+/* Why a rank failed. Of the kinds that occur, the one listed first counts, and its first failure decides the job's
+ * status. */
 typedef enum {
     BLAME_OWN,
     BLAME_UNSURE, /* only what it printed says that a peer was gone */
     BLAME_PEER_GONE,
-    BLAME_SIGNALLED,
+    BLAME_SIGNALLED, /* the launcher had told it to stop */
     BLAME_NONE
 } lifecycle_blame;
 
@@ -36,7 +39,7 @@ typedef enum {
     EVENT_RANK_STARTED,
     EVENT_ALL_STARTED, /* and nothing else is to run in this attempt */
     EVENT_RANK_EXITED, /* rank, status, blame, the times; in `awaited`, the peer that it missed if that still runs */
-    EVENT_TEMPLATE_FAILED, /* status: the program failed outside any rank */
+    EVENT_TEMPLATE_FAILED, /* status: the program failed outside any rank, which a restart may mend */
     EVENT_BROKEN,          /* status: the launcher cannot carry the job on */
     EVENT_STOP,            /* signal: the launcher was told to stop */
     EVENT_KILL,            /* signal: the same, at once */
@@ -76,17 +79,18 @@ typedef struct {
 typedef struct {
     lifecycle_phase phase;
     int max_restarts;
-    int attempt; /* from 0 */
-    int running;
-    bool is_starting;
+    int attempt;      /* from 0 */
+    int running;      /* ranks */
+    bool is_starting; /* until EVENT_ALL_STARTED */
     bool is_in_grace;
-    int awaited;
+    int awaited; /* while settling: the rank whose exit may explain the failure */
 
     /* This attempt's first failure. */
     lifecycle_blame blame;
     int failed_rank;
     int failed_status;
     int64_t failed_ns;
+    char error[ERROR_TEXT_BYTES]; /* the first that was no rank's, or "" */
 
     /* What ends the job for good. */
     int stop_signal;
@@ -103,9 +107,19 @@ typedef struct {
 void lifecycle_begin(lifecycle *self, int max_restarts);
 void lifecycle_step(lifecycle *self, lifecycle_event event);
 
+/* For an event that has nothing but its kind. */
+void lifecycle_tell(lifecycle *self, lifecycle_event_kind kind);
+
+/* EVENT_BROKEN and EVENT_TEMPLATE_FAILED, with this thread's last error as the reason. */
+void lifecycle_break(lifecycle *self, int exit_status);
+void lifecycle_fail(lifecycle *self, int exit_status);
+
 /* What has been ordered since the last call. */
 lifecycle_orders lifecycle_take_orders(lifecycle *self);
 bool lifecycle_has_orders(const lifecycle *self);
+
+/* Whether the restarts are used up. */
+bool lifecycle_is_last_attempt(const lifecycle *self);
 
 /* Whether another attempt follows this one, as things stand. */
 bool lifecycle_will_restart(const lifecycle *self);

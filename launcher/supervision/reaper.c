@@ -1,93 +1,86 @@
-/* Collects the exits of the supervisor's children. */
+/* Waits for the children that have ended. */
+#include "supervision/reaper.h"
+
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/exit.h"
+#include "base/openmp.h"
 #include "base/size.h"
-#include "base/zombie.h"
-#include "supervision/state.h"
+#include "process/child.h"
 
-static bool reap_one(supervisor *self, idtype_t kind, pid_t which)
+/* For a process whose memory the ranks depend on. */
+static void break_if_needed(const reaper *self, const char *who, pid_t pid, int wait_status, const char *what)
+{
+    if (self->life->phase >= PHASE_STOPPING)
+        return;
+    error_format("%s (pid %d) %s, and %s went with it", who, pid, child_ending_text(wait_status).text, what);
+    lifecycle_break(self->life, EXIT_LAUNCHER_FAILED);
+}
+
+static void note_exit(const reaper *self, pid_t pid, zombie end)
+{
+    if (WIFSIGNALED(end.wait_status))
+        openmp_remove_file(pid);
+    if (ranks_note_exit(self->ranks, pid, end))
+        return;
+    if (pid == self->template->pid) {
+        template_note_exit(self->template, end.wait_status);
+    } else if (pid == self->loading->pid) {
+        loading_note_exit(self->loading, end.wait_status);
+    } else if (pid == self->gpu->pid) {
+        self->gpu->pid = 0;
+        break_if_needed(self, "the GPU owner", pid, end.wait_status, "the GPU memory that the ranks share");
+    } else if (spool_holder_exited(self->spool, pid) && end.wait_status != 0) {
+        break_if_needed(self, "a process that held queued bundles", pid, end.wait_status, "they");
+    }
+}
+
+static bool reap_one(const reaper *self, idtype_t kind, pid_t which)
 {
     siginfo_t ended = {0};
     if (waitid(kind, (id_t)which, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || ended.si_pid == 0)
         return false;
-    forking_read(self); /* the news of this child's birth may be unread, and its id is still ours */
+    /* It may be a rank whose MESSAGE_BORN is unread. That must be read while its id cannot have been reused. */
+    template_read(self->template);
     int wait_status = 0;
     struct rusage usage;
     pid_t pid = wait4(ended.si_pid, &wait_status, WNOHANG | __WALL, &usage);
     if (pid > 0)
-        children_note_exit(self, pid, wait_status, (uint64_t)usage.ru_maxrss * KIB);
+        note_exit(self, pid, (zombie){wait_status, (uint64_t)usage.ru_maxrss * KIB});
     return pid > 0;
 }
 
-static void note_if_ended(supervisor *self, pid_t pid)
+static void note_if_ended(const reaper *self, pid_t pid)
 {
     zombie end;
     if (zombie_inspect(pid, &end))
-        children_note_exit(self, pid, end.wait_status, end.peak_memory_bytes);
+        note_exit(self, pid, end);
 }
 
-/* `which` is one rank's pid, or 0 for all. */
-static void note_ended_ranks(supervisor *self, pid_t which)
+/* Only the loader, the GPU owner and the spool's holders are reaped. They are in the supervisor's own group. */
+static void collect_without_subreaper(const reaper *self, pid_t first)
 {
-    for (int i = 0; i < self->started_count; i++) {
-        if (rank_is_running(&self->ranks[i]) && (which == 0 || which == self->ranks[i].pid))
-            note_if_ended(self, self->ranks[i].pid);
+    template_read(self->template);
+    if (ranks_find(self->ranks, first) >= 0)
+        note_if_ended(self, first);
+    for (int i = 0; i < self->ranks->started_count; i++) {
+        if (rank_is_running(&self->ranks->each[i]))
+            note_if_ended(self, self->ranks->each[i].pid);
     }
-}
-
-/* Only the helpers, which are in the supervisor's own group, are reaped at once. */
-static void collect_and_hold(supervisor *self, pid_t first)
-{
-    forking_read(self);
-    if (first > 0)
-        note_ended_ranks(self, first);
-    note_ended_ranks(self, 0);
-    note_if_ended(self, self->template.pid);
+    note_if_ended(self, self->template->pid);
     while (reap_one(self, P_PGID, getpgrp()))
         continue;
 }
 
-void reaper_collect(supervisor *self, pid_t first)
+void reaper_collect(const reaper *self, pid_t first)
 {
-    if (!self->front->is_subreaper) {
-        collect_and_hold(self, first);
+    if (!self->is_subreaper) {
+        collect_without_subreaper(self, first);
         return;
     }
     if (first > 0)
         reap_one(self, P_PID, first);
     while (reap_one(self, P_ALL, 0))
         continue;
-}
-
-bool reaper_holds_group(const supervisor *self, pid_t group)
-{
-    for (int i = 0; i < self->started_count; i++) {
-        if (group == self->ranks[i].pid)
-            return self->template.custody == CUSTODY_HELD || child_is_ours(group);
-    }
-    /* A template that may serve a restart is left alone. */
-    return group == self->template.group && self->template.stage == TEMPLATE_NONE && child_is_ours(group);
-}
-
-void reaper_signal_held_groups(const supervisor *self, int signal_number)
-{
-    for (int i = 0; i < self->started_count; i++) {
-        if (reaper_holds_group(self, self->ranks[i].pid))
-            child_signal_group(self->ranks[i].pid, signal_number);
-    }
-    if (reaper_holds_group(self, self->template.group))
-        child_signal_group(self->template.group, signal_number);
-}
-
-void reaper_release_groups(supervisor *self)
-{
-    reaper_signal_held_groups(self, SIGKILL); /* /proc may have hidden a member */
-    for (int i = 0; i < self->started_count; i++) {
-        if (reaper_holds_group(self, self->ranks[i].pid))
-            waitpid(self->ranks[i].pid, NULL, WNOHANG);
-    }
-    if (reaper_holds_group(self, self->template.group))
-        waitpid(self->template.group, NULL, WNOHANG);
-    forking_release_ranks(self);
 }

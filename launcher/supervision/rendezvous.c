@@ -2,7 +2,6 @@
 #include "supervision/rendezvous.h"
 
 #include <poll.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -15,7 +14,6 @@
 #include "ipc/socket.h"
 #include "output/sink.h"
 #include "process/child.h"
-#include "process/installation.h"
 #include "process/sweep.h"
 #include "process/torchrun.h"
 #include "supervision/supervisor.h"
@@ -38,9 +36,9 @@ typedef struct {
 } attempt_summary;
 
 typedef struct {
-    setup *job;
-    const guardian *front;
-    record *report;
+    setup *setup;
+    const guardian_link *guardian;
+    report_file *report;
     torchrun agent;
     int guardian_fd; /* -1 once the guardian is gone */
     int64_t deadline_ns;
@@ -50,10 +48,10 @@ typedef struct {
     /* The latest attempt. */
     cluster_round round;
     pid_t supervisor;  /* 0 once it has ended */
-    int supervisor_fd; /* it takes this for its line to the guardian */
+    int supervisor_fd; /* to the supervisor, this process is the guardian at the other end */
     int worker_fd;     /* closes when torchrun stops its worker */
-    bool is_withdrawn; /* torchrun did that */
-    int exit_status;   /* NO_STATUS while it runs, and if it was withdrawn */
+    bool is_stopped_by_torchrun;
+    int exit_status; /* NO_STATUS while it runs, and if torchrun stopped it */
     attempt_result result;
     bool ended_job; /* nothing was to follow it */
     int failure_count;
@@ -61,11 +59,6 @@ typedef struct {
 
     phrase error; /* why this process cannot go on */
 } rendezvous;
-
-static void send_byte(int fd, int value)
-{
-    socket_send(fd, &(unsigned char){(unsigned char)value}, 1, NULL, MSG_DONTWAIT);
-}
 
 static bool has_timed_out(const rendezvous *self)
 {
@@ -79,7 +72,7 @@ static bool must_end(const rendezvous *self)
 
 static bool has_restarts_left(const rendezvous *self)
 {
-    return self->failure_count <= self->job->place.max_restarts;
+    return self->failure_count <= self->setup->place.max_restarts;
 }
 
 static void note_error(rendezvous *self)
@@ -90,13 +83,13 @@ static void note_error(rendezvous *self)
 /* Everything from the guardian is the supervisor's to obey, or to answer. */
 static void take_signal(rendezvous *self, int number)
 {
-    if (self->stop_signal == 0 && (number == SIGKILL || sigismember(&self->front->stop_signals, number) == 1))
+    if (self->stop_signal == 0 && (number == SIGKILL || sigismember(&self->guardian->stop_signals, number) == 1))
         self->stop_signal = number;
     if (number == SIGTSTP || number == SIGCONT)
         self->is_suspended = number == SIGTSTP;
     if (self->supervisor == 0)
         return;
-    send_byte(self->supervisor_fd, number);
+    socket_send_byte(self->supervisor_fd, number);
     if (must_end(self)) /* somebody may have stopped it, and the guardian can continue only its own child */
         kill(self->supervisor, SIGCONT);
 }
@@ -115,39 +108,39 @@ static void on_supervisor(rendezvous *self)
 {
     attempt_summary summary;
     ssize_t size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
-    if (size_bytes < 0 && errno == ECONNRESET) /* it left a signal unread. That is told before what it sent */
+    if (size_bytes < 0 && errno == ECONNRESET) /* it exited with a signal unread; what it sent comes next */
         size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
     if (size_bytes == sizeof summary) {
         self->result = summary.result;
         if (*summary.loss)
             say_keep_loss(summary.loss); /* later supervisors inherit it */
     } else if (size_bytes > 0) {
-        send_byte(self->guardian_fd, WATCHDOG_PING);
+        socket_send_byte(self->guardian_fd, WATCHDOG_PING);
     } else {
         fd_close(&self->supervisor_fd);
     }
 }
 
-static void withdraw(rendezvous *self)
+static void on_worker_stopped(rendezvous *self)
 {
     fd_close(&self->worker_fd);
-    if (self->supervisor == 0 || self->is_withdrawn || must_end(self))
+    if (self->supervisor == 0 || self->is_stopped_by_torchrun || must_end(self))
         return;
-    self->is_withdrawn = true;
+    self->is_stopped_by_torchrun = true;
     say(SAY_NOTICE, "torchrun is stopping this node's ranks: another node has failed, joined or left");
-    send_byte(self->supervisor_fd, SIGTERM);
+    socket_send_byte(self->supervisor_fd, SIGTERM);
 }
 
 /* torchrun then waits, for minutes if another node is slow or gone. */
 static void tell_worker(const rendezvous *self)
 {
     bool has_finished = self->result == ATTEMPT_FINISHED;
-    send_byte(self->worker_fd, has_finished ? 0 : self->exit_status);
+    socket_send_byte(self->worker_fd, has_finished ? 0 : self->exit_status);
     if (has_finished && self->round.node_count > 1)
         say(SAY_NOTICE, "this node has finished, and waits for the others for up to --exit-barrier-timeout");
     else if (!has_finished && has_restarts_left(self))
         say(SAY_NOTICE, "waiting for the other nodes, for restart %d of %d", self->failure_count,
-            self->job->place.max_restarts);
+            self->setup->place.max_restarts);
 }
 
 static void end_attempt(rendezvous *self, int wait_status)
@@ -158,7 +151,7 @@ static void end_attempt(rendezvous *self, int wait_status)
         error_format("the supervisor (pid %d) %s, so the job's processes were killed", self->supervisor,
                      child_ending_text(wait_status).text);
         note_error(self);
-    } else if (!self->is_withdrawn || self->stop_signal != 0) {
+    } else if (!self->is_stopped_by_torchrun || self->stop_signal != 0) {
         self->exit_status = WEXITSTATUS(wait_status);
         self->failure_count += self->result != ATTEMPT_FINISHED;
         self->declines_restart = self->result == ATTEMPT_IS_LAST && has_restarts_left(self);
@@ -173,9 +166,9 @@ static void end_attempt(rendezvous *self, int wait_status)
 static void on_signal(rendezvous *self)
 {
     struct signalfd_siginfo info;
-    if (read(self->front->signal_fd, &info, sizeof info) != sizeof info)
+    if (read(self->guardian->signal_fd, &info, sizeof info) != sizeof info)
         return;
-    if (sigismember(&self->front->stop_signals, (int)info.ssi_signo) == 1)
+    if (sigismember(&self->guardian->stop_signals, (int)info.ssi_signo) == 1)
         take_signal(self, (int)info.ssi_signo);
     int wait_status;
     for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0;) {
@@ -184,7 +177,7 @@ static void on_signal(rendezvous *self)
         } else if (pid == self->agent.pid) {
             self->agent.pid = 0;
             self->agent.wait_status = wait_status;
-            withdraw(self);
+            on_worker_stopped(self);
         }
     }
 }
@@ -192,19 +185,19 @@ static void on_signal(rendezvous *self)
 /* Returns true in the new supervisor. */
 static bool begin_attempt(rendezvous *self)
 {
-    int line[2];
+    int ends[2];
     if (!torchrun_accept(&self->agent, &self->round, &self->worker_fd))
         return false;
-    pid_t pid = socket_pair(line) ? fork() : -1;
+    pid_t pid = socket_pair(ends) ? fork() : -1;
     if (pid < 0) {
         error_format_errno("cannot start the supervisor");
         note_error(self);
         return false;
     }
-    self->supervisor_fd = line[pid == 0];
-    fd_close(&line[pid != 0]);
+    self->supervisor_fd = ends[pid == 0];
+    fd_close(&ends[pid != 0]);
     self->supervisor = pid;
-    self->is_withdrawn = false;
+    self->is_stopped_by_torchrun = false;
     self->exit_status = NO_STATUS;
     self->result = ATTEMPT_IS_LAST;
     return pid == 0;
@@ -217,7 +210,7 @@ static bool take_turn(rendezvous *self)
     bool is_idle = self->supervisor == 0;
     int64_t left_ms = (self->deadline_ns - clock_now_ns()) / NS_PER_MS + 1;
     struct pollfd sources[] = {{self->guardian_fd, POLLIN, 0},
-                               {self->front->signal_fd, POLLIN, 0},
+                               {self->guardian->signal_fd, POLLIN, 0},
                                {self->supervisor_fd, POLLIN, 0},
                                {self->worker_fd, POLLIN, 0},
                                {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0}};
@@ -229,37 +222,22 @@ static bool take_turn(rendezvous *self)
     else if (sources[2].revents)
         on_supervisor(self);
     else if (sources[3].revents)
-        withdraw(self);
+        on_worker_stopped(self);
     else if (sources[4].revents && !must_end(self))
         return begin_attempt(self);
     return false;
 }
 
-/* The plan so far was for a place that was only assumed, and the model may be a newer checkpoint by now. */
-static rankrun_status plan_round(setup *job, const cluster_round *round, faults *found)
-{
-    bool has_new_model;
-    rankrun_status status = setup_refresh_model(job, &has_new_model, found);
-    if (status != RANKRUN_OK || found->count > 0)
-        return status;
-    cluster_join(&job->place, round);
-    const checkpoint *model = job->layout.has_model ? &job->model : NULL;
-    launch_free(&job->launch);
-    status = setup_plan(job, model, found);
-    return status == RANKRUN_OK ? launch_prepare(&job->plan, installation_python(), environ, &job->launch) : status;
-}
-
-static void send_summary(int line_fd, const record *report)
+static void send_summary(int socket_fd, job_outcome outcome)
 {
     attempt_summary summary = {ATTEMPT_IS_LAST, ""};
-    const char *outcome = report->outcome ? report->outcome : "";
-    if (strcmp(outcome, "succeeded") == 0 || (strcmp(outcome, "error") == 0 && !report->has_error))
+    if (outcome == OUTCOME_SUCCEEDED)
         summary.result = ATTEMPT_FINISHED;
-    if (strcmp(outcome, "failed") == 0 && !sink_has_lost_reader(STDOUT_FILENO) && !sink_has_lost_reader(STDERR_FILENO))
+    if (outcome == OUTCOME_FAILED && !sink_has_lost_reader(STDOUT_FILENO) && !sink_has_lost_reader(STDERR_FILENO))
         summary.result = ATTEMPT_FAILED;
     if (say_loss_at(0))
         snprintf(summary.loss, sizeof summary.loss, "%s", say_loss_at(0));
-    socket_send(line_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
+    socket_send(socket_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
 }
 
 /* In the forked process. */
@@ -268,33 +246,34 @@ static int supervise(rendezvous *self)
     static faults found;
     torchrun_close(&self->agent);
     fd_close(&self->worker_fd);
-    close(self->front->line_fd);
-    close(self->front->signal_fd);
-    guardian front = *self->front;
-    sigset_t handled = front.stop_signals;
+    close(self->guardian->socket_fd);
+    close(self->guardian->signal_fd);
+    guardian_link link = *self->guardian;
+    sigset_t handled = link.stop_signals;
     sigaddset(&handled, SIGCHLD);
-    sigaddset(&front.stop_signals, SIGTERM); /* for withdraw(). The guardian relays it only if it is one already */
-    front.line_fd = self->supervisor_fd;
-    front.signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    sigaddset(&link.stop_signals,
+              SIGTERM); /* for on_worker_stopped(). The guardian relays it only if it is one already */
+    link.socket_fd = self->supervisor_fd;
+    link.signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* where that is refused, the guardian has dealt with it */
 
-    config *settings = &self->job->settings;
+    config *settings = &self->setup->settings;
     settings->max_restarts.value = 0;
     if (self->deadline_ns != NO_DEADLINE)
         settings->timeout.value_ms = has_timed_out(self) ? 1 : (self->deadline_ns - clock_now_ns()) / NS_PER_MS + 1;
-    rankrun_status status =
-        front.signal_fd < 0 ? error_system("cannot watch for signals") : plan_round(self->job, &self->round, &found);
+    rankrun_status status = link.signal_fd < 0 ? error_system("cannot watch for signals")
+                                               : setup_join_round(self->setup, &self->round, &found);
     if (status == RANKRUN_OK && found.count == 0) {
-        say(SAY_NOTICE, "%s", cluster_text(&self->job->place).text);
-        int exit_status = supervisor_run(self->job, &front, self->report);
-        send_summary(front.line_fd, self->report);
-        return exit_status;
+        say(SAY_NOTICE, "%s", cluster_text(&self->setup->place).text);
+        supervisor_result result = supervisor_run(self->setup, &link, self->report);
+        send_summary(link.socket_fd, result.outcome);
+        return result.exit_status;
     }
     int exit_status = found.count > 0 ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
     if (found.count == 0)
         faults_add(&found, NO_ORIGIN, "%s", rankrun_last_error());
     faults_say(&found);
-    record_write_error(self->report, exit_status, found.messages[0]);
+    report_file_write_error(self->report, exit_status, found.messages[0]);
     return exit_status;
 }
 
@@ -306,11 +285,11 @@ static sweep_verdict kill_all(pid_t pid, void *context)
 }
 
 /* For a job that ends while no rank runs. */
-static int end_between_attempts(const rendezvous *self, const char *outcome, int exit_status)
+static int end_between_attempts(const rendezvous *self, job_outcome outcome, int exit_status)
 {
-    const cluster *place = &self->job->place;
+    const cluster *place = &self->setup->place;
     job_ending ending = {.outcome = outcome, .exit_status = exit_status, .error = "", .run_id = place->run_id};
-    if (record_write(self->report, &ending) != RANKRUN_OK)
+    if (report_file_write(self->report, &ending) != RANKRUN_OK)
         say(SAY_ERROR, "%s", rankrun_last_error());
     return exit_status;
 }
@@ -324,11 +303,11 @@ static int conclude(rendezvous *self)
         return self->exit_status;
     if (!*self->error.text && self->stop_signal != 0) {
         say(SAY_NOTICE, "stopped by %s while waiting for the other nodes", child_signal_name(self->stop_signal).text);
-        return end_between_attempts(self, "stopped", EXIT_SIGNAL_BASE + self->stop_signal);
+        return end_between_attempts(self, OUTCOME_STOPPED, EXIT_SIGNAL_BASE + self->stop_signal);
     }
     if (!*self->error.text && has_timed_out(self)) {
         say(SAY_ERROR, "the timeout ran out while waiting for the other nodes");
-        return end_between_attempts(self, "timed_out", EXIT_TIMED_OUT);
+        return end_between_attempts(self, OUTCOME_TIMED_OUT, EXIT_TIMED_OUT);
     }
     if (*self->error.text)
         say(SAY_ERROR, "%s", self->error.text);
@@ -336,24 +315,24 @@ static int conclude(rendezvous *self)
         self->error = torchrun_say_failure(&self->agent);
     if (self->exit_status != NO_STATUS)
         return self->exit_status;
-    record_write_error(self->report, EXIT_LAUNCHER_FAILED, self->error.text);
+    report_file_write_error(self->report, EXIT_LAUNCHER_FAILED, self->error.text);
     return EXIT_LAUNCHER_FAILED;
 }
 
-int rendezvous_run(setup *job, const guardian *front, record *report)
+int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *report)
 {
     rendezvous self = {
-        .job = job,
-        .front = front,
+        .setup = prepared,
+        .guardian = guardian,
         .report = report,
-        .guardian_fd = front->line_fd,
-        .deadline_ns = deadline_after_ms(job->settings.timeout.value_ms),
+        .guardian_fd = guardian->socket_fd,
+        .deadline_ns = deadline_after_ms(prepared->settings.timeout.value_ms),
         .supervisor_fd = -1,
         .worker_fd = -1,
         .exit_status = NO_STATUS,
     };
-    if (torchrun_start(&self.agent, &job->settings, &job->place, &front->caller) == RANKRUN_OK)
-        say(SAY_NOTICE, "waiting for the other nodes at %s", text_quote(job->place.rendezvous.endpoint.text).text);
+    if (torchrun_start(&self.agent, &prepared->settings, &prepared->place, &guardian->caller) == RANKRUN_OK)
+        say(SAY_NOTICE, "waiting for the other nodes at %s", text_quote(prepared->place.rendezvous.endpoint.text).text);
     else
         note_error(&self);
 

@@ -8,5 +8,5 @@
 #include "load/setup.h"
 #include "supervision/guardian.h"
 
-/* As supervisor_run(). It returns in each supervisor that it forks too. */
-int rendezvous_run(setup *job, const guardian *front, record *report);
+/* Runs the job to its end, and returns the exit status. It returns in each supervisor that it forks too. */
+int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *report);

@@ -1,26 +1,62 @@
-/* The supervisor's loop: it feeds signals and timers to the lifecycle, and carries out its orders. */
+/* Wires the supervisor's parts together and runs its loop. The parts tell the lifecycle what happens, and this file
+ * alone carries out the lifecycle's orders. */
 #include "supervision/supervisor.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/exit.h"
 #include "base/scoped.h"
 #include "io/say.h"
-#include "supervision/port.h"
-#include "supervision/state.h"
+#include "process/child.h"
+#include "supervision/controller.h"
+#include "supervision/orphans.h"
+#include "supervision/reaper.h"
+#include "supervision/summary.h"
 #include "supervision/watchdog.h"
 
 enum {
-    SETTLE_MS = 3000,   /* enough for an interpreter to tear itself down */
-    DRAIN_MS = 2000,    /* for a slow reader, once the job has been told to end */
-    LOWEST_LINK_FD = 20 /* clear of the numbers that shell wrappers use */
+    SETTLE_MS = 3000, /* enough for an interpreter to tear itself down */
+    DRAIN_MS = 2000   /* for a slow reader, once the job has been told to end */
 };
 
-static void note_signal(supervisor *self, lifecycle_event_kind kind, int signal_number)
+typedef struct {
+    setup *setup;
+    const guardian_link *guardian;
+    report_file *report;
+
+    /* The parts. Each uses only those above it. */
+    loop loop;
+    lifecycle life;
+    output *output;
+    attempt attempt;
+    store bundles;
+    gpu_owner gpu;
+    server server;
+    loading loading;
+    spawner spawner;
+    rank_table ranks;
+    controller controller;
+    template_process template;
+    reaper reaper;
+    orphans orphans;
+
+    watch signals;
+    watch guardian_socket;
+    timer phase_timer;
+    timer timeout;
+    bool is_suspended; /* by Ctrl-Z */
+} supervisor;
+
+static void signal_groups(const supervisor *self, int signal_number)
+{
+    ranks_signal_groups(&self->ranks, signal_number);
+    /* The template may have been stopped a moment before its MESSAGE_READY was read, so SIGCONT always goes there. */
+    if (template_runs_program(&self->template) || signal_number == SIGCONT)
+        child_signal_group(self->template.pid, signal_number);
+}
+
+static void tell_signal(supervisor *self, lifecycle_event_kind kind, int signal_number)
 {
     lifecycle_step(&self->life, (lifecycle_event){.kind = kind, .signal = signal_number});
 }
@@ -35,15 +71,9 @@ static void on_signal(void *context, uint32_t events)
     if (read(self->signals.fd, &info, sizeof info) != sizeof info)
         return;
     if (info.ssi_signo == SIGCHLD)
-        reaper_collect(self, (pid_t)info.ssi_pid);
-    else if (sigismember(&self->front->stop_signals, (int)info.ssi_signo))
-        note_signal(self, EVENT_STOP, (int)info.ssi_signo);
-}
-
-static void resize(supervisor *self)
-{
-    output_resize(self->output);
-    children_signal_groups(self, SIGWINCH);
+        reaper_collect(&self->reaper, (pid_t)info.ssi_pid);
+    else if (sigismember(&self->guardian->stop_signals, (int)info.ssi_signo))
+        tell_signal(self, EVENT_STOP, (int)info.ssi_signo);
 }
 
 static void on_guardian(void *context, uint32_t events)
@@ -51,41 +81,47 @@ static void on_guardian(void *context, uint32_t events)
     (void)events;
     supervisor *self = context;
     unsigned char number = 0;
-    if (recv(self->guardian_line.fd, &number, sizeof number, MSG_DONTWAIT) <= 0) { /* it was killed */
-        loop_drop(&self->loop, &self->guardian_line);
+    if (recv(self->guardian_socket.fd, &number, sizeof number, MSG_DONTWAIT) <= 0) { /* it was killed */
+        loop_drop(&self->loop, &self->guardian_socket);
         number = SIGKILL;
     }
     if (number == WATCHDOG_PING) {
-        send(self->guardian_line.fd, &number, sizeof number, MSG_DONTWAIT | MSG_NOSIGNAL);
+        socket_send_byte(self->guardian_socket.fd, WATCHDOG_PING);
     } else if (number == SIGKILL) {
-        note_signal(self, EVENT_KILL, number);
-    } else if (sigismember(&self->front->stop_signals, number)) {
-        note_signal(self, EVENT_STOP, number);
+        tell_signal(self, EVENT_KILL, number);
+    } else if (sigismember(&self->guardian->stop_signals, number)) {
+        tell_signal(self, EVENT_STOP, number);
     } else if (number == SIGTSTP || number == SIGCONT) {
         /* The ranks' groups are orphaned, and the kernel ignores SIGTSTP for those. */
         self->is_suspended = number == SIGTSTP;
         output_resize(self->output);
-        children_signal_groups(self, self->is_suspended ? SIGSTOP : SIGCONT);
+        signal_groups(self, self->is_suspended ? SIGSTOP : SIGCONT);
     } else if (number == SIGWINCH) {
-        resize(self);
+        output_resize(self->output);
+        signal_groups(self, SIGWINCH);
     } else {
-        children_signal_ranks(self, number);
+        ranks_signal(&self->ranks, number);
     }
 }
 
-static void on_timer(void *context)
+static void on_phase_timer(void *life)
 {
-    supervisor_note(context, EVENT_TIMER);
+    lifecycle_tell(life, EVENT_TIMER);
 }
 
-static void on_timeout(void *context)
+static void on_timeout(void *life)
 {
-    supervisor_note(context, EVENT_TIMEOUT);
+    lifecycle_tell(life, EVENT_TIMEOUT);
+}
+
+static void on_server_failure(void *life)
+{
+    lifecycle_break(life, EXIT_LAUNCHER_FAILED);
 }
 
 static void set_timer(supervisor *self, lifecycle_timer kind)
 {
-    int64_t grace_ms = self->job->settings.grace.value_ms;
+    int64_t grace_ms = self->setup->settings.grace.value_ms;
     const int64_t after_ms[] = {
         [TIMER_OFF] = -1,
         [TIMER_SETTLE] = grace_ms < SETTLE_MS ? grace_ms : SETTLE_MS,
@@ -95,39 +131,126 @@ static void set_timer(supervisor *self, lifecycle_timer kind)
     loop_arm(&self->loop, &self->phase_timer, deadline_after_ms(after_ms[kind]));
 }
 
+static void stop_ranks(supervisor *self, int signal_number)
+{
+    reaper_collect(&self->reaper, 0); /* a rank that has ended already is not to count as signalled */
+    ranks_note_stop(&self->ranks, signal_number);
+    orphans_grant_grace(&self->orphans, signal_number);
+    signal_groups(self, signal_number);
+    signal_groups(self, SIGCONT); /* a stopped process acts on no other signal */
+}
+
+static void begin_attempt(supervisor *self)
+{
+    attempt_begin(&self->attempt, self->life.attempt);
+    output_begin_attempt(self->output, self->life.attempt);
+    rankrun_status status = RANKRUN_OK;
+    if (self->life.attempt > 0) {
+        store_restart(&self->bundles, lifecycle_is_last_attempt(&self->life));
+        status = loading_refresh(&self->loading, &self->setup->host);
+    }
+    if (status == RANKRUN_OK)
+        status = attempt_open(&self->attempt, &self->setup->launch.common_env);
+    if (status == RANKRUN_OK)
+        status = loading_start(&self->loading);
+    ranks_begin_attempt(&self->ranks, status == RANKRUN_OK);
+    if (status != RANKRUN_OK)
+        lifecycle_break(&self->life, EXIT_LAUNCHER_FAILED);
+    say(SAY_DETAIL, "attempt %d of run %s, with master port %d", self->life.attempt,
+        text_quote(self->attempt.run_id).text, self->attempt.master_port);
+}
+
+static void end_attempt(supervisor *self)
+{
+    output_end_attempt(self->output);
+    summary_write(&self->ranks, self->template.has_failed ? self->template.group : 0, self->report);
+    server_end_attempt(&self->server);
+    attempt_close(&self->attempt);
+}
+
+static bool forks_ranks(const supervisor *self)
+{
+    return self->setup->settings.start_method.value != START_SPAWN;
+}
+
+/* One at a time, so that the loop handles signals and exits in between. */
+static void spawn_next_rank(supervisor *self)
+{
+    int local_rank = self->ranks.started_count, exit_status = EXIT_LAUNCHER_FAILED;
+    scoped(child_inputs_close) child_inputs inputs;
+    pid_t pid = 0;
+    if (spawner_rank_inputs(&self->spawner, local_rank, &inputs) == RANKRUN_OK)
+        exit_status = spawner_run(&self->spawner, ROLE_RANK, local_rank, &inputs, &pid);
+    else
+        error_prefix("cannot start rank %d", self->setup->plan.first_rank + local_rank);
+    if (exit_status == 0)
+        ranks_add(&self->ranks, pid);
+    else
+        lifecycle_break(&self->life, exit_status);
+}
+
+/* Starts what it can without waiting, and returns whether there may be more of that. */
+static bool start_ranks(supervisor *self)
+{
+    if (forks_ranks(self)) {
+        template_fork_ranks(&self->template);
+        return false;
+    }
+    spawn_next_rank(self);
+    if (self->ranks.started_count == self->ranks.count)
+        ranks_end_start(&self->ranks);
+    return true;
+}
+
+static void cancel_start(supervisor *self)
+{
+    if (forks_ranks(self))
+        template_cancel_forks(&self->template);
+    ranks_end_start(&self->ranks);
+}
+
+/* As orphans_sweep(). */
+static bool sweep(supervisor *self, bool everything)
+{
+    loading_cancel(&self->loading);
+    fd_close(&self->gpu.allocator_fd);
+    return orphans_sweep(&self->orphans, everything);
+}
+
 static void carry_out(supervisor *self, lifecycle_orders orders)
 {
     if (orders.timer != TIMER_UNCHANGED)
         set_timer(self, orders.timer);
     if (orders.signal != 0)
-        children_stop(self, orders.signal);
-    if (self->is_starting && self->life.phase != PHASE_RUNNING)
-        start_cancel(self);
+        stop_ranks(self, orders.signal);
+    if (self->ranks.is_starting && self->life.phase != PHASE_RUNNING)
+        cancel_start(self);
     if (orders.end_attempt)
-        attempt_end(self);
+        end_attempt(self);
     if (orders.start_attempt)
-        attempt_begin(self);
+        begin_attempt(self);
 }
 
 /* Does the next thing that needs no waiting, and returns whether the loop may sleep. */
 static bool advance(supervisor *self)
 {
+    lifecycle *life = &self->life;
     if (output_reader_closed(self->output))
-        supervisor_note(self, EVENT_READER_GONE);
-    carry_out(self, controller_filter(&self->controller, lifecycle_take_orders(&self->life)));
+        lifecycle_tell(life, EVENT_READER_GONE);
+    carry_out(self, controller_filter(&self->controller, lifecycle_take_orders(life)));
 
-    lifecycle_phase phase = self->life.phase;
+    lifecycle_phase phase = life->phase;
     bool has_more = false;
-    if (phase == PHASE_RUNNING && self->is_starting && !self->is_suspended)
-        has_more = start_continue(self);
-    else if (phase == PHASE_RUNNING && !self->is_starting && self->life.is_starting && !forking_awaits_wrapper(self))
-        supervisor_note(self, EVENT_ALL_STARTED);
-    else if (phase == PHASE_SWEEPING && orphans_sweep(self, !lifecycle_will_restart(&self->life)))
-        supervisor_note(self, EVENT_SWEPT);
+    if (phase == PHASE_RUNNING && self->ranks.is_starting)
+        has_more = !self->is_suspended && start_ranks(self);
+    else if (phase == PHASE_RUNNING && life->is_starting && !template_awaits_wrapper(&self->template))
+        lifecycle_tell(life, EVENT_ALL_STARTED);
+    else if (phase == PHASE_SWEEPING && sweep(self, !lifecycle_will_restart(life)))
+        lifecycle_tell(life, EVENT_SWEPT);
     else if (phase == PHASE_DRAINING && output_is_flushed(self->output))
-        supervisor_note(self, EVENT_DRAINED);
-    controller_report(&self->controller, self->is_starting);
-    return !has_more && phase == self->life.phase && !lifecycle_has_orders(&self->life);
+        lifecycle_tell(life, EVENT_DRAINED);
+    controller_report(&self->controller, self->ranks.is_starting);
+    return !has_more && phase == life->phase && !lifecycle_has_orders(life);
 }
 
 static rankrun_status open_events(supervisor *self)
@@ -135,102 +258,121 @@ static rankrun_status open_events(supervisor *self)
     rankrun_status status = loop_open(&self->loop);
     if (status != RANKRUN_OK)
         return status;
-    self->signals = (watch){self->front->signal_fd, on_signal, self, 0};
-    self->guardian_line = (watch){self->front->line_fd, on_guardian, self, 0};
-    self->phase_timer = (timer){.expired = on_timer, .context = self};
-    self->timeout = (timer){.expired = on_timeout, .context = self};
-    loop_arm(&self->loop, &self->timeout, deadline_after_ms(self->job->settings.timeout.value_ms));
-    if (!loop_watch(&self->loop, &self->signals, EPOLLIN) || !loop_watch(&self->loop, &self->guardian_line, EPOLLIN))
+    self->signals = (watch){self->guardian->signal_fd, on_signal, self, 0};
+    self->guardian_socket = (watch){self->guardian->socket_fd, on_guardian, self, 0};
+    self->phase_timer = (timer){.expired = on_phase_timer, .context = &self->life};
+    self->timeout = (timer){.expired = on_timeout, .context = &self->life};
+    loop_arm(&self->loop, &self->timeout, deadline_after_ms(self->setup->settings.timeout.value_ms));
+    if (!loop_watch(&self->loop, &self->signals, EPOLLIN) || !loop_watch(&self->loop, &self->guardian_socket, EPOLLIN))
         return error_system("cannot watch for signals");
-
-    self->null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (self->null_fd < 0)
-        return error_system("cannot open /dev/null");
-    self->link_fd = fcntl(self->null_fd, F_DUPFD_CLOEXEC, LOWEST_LINK_FD);
-    if (self->link_fd < 0)
-        self->link_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (self->link_fd < 0)
-        return error_system("cannot open /dev/null");
-    self->links = calloc((size_t)self->plan->local_size, sizeof *self->links);
-    self->ranks = calloc((size_t)self->plan->local_size, sizeof *self->ranks);
-    return self->links && self->ranks ? RANKRUN_OK : error_no_memory();
+    return RANKRUN_OK;
 }
 
-/* Returns 0, or the exit status. */
-static int supervisor_open(supervisor *self)
+/* Gives each part what it uses. The output comes later, since it creates the log folder. */
+static void wire_parts(supervisor *self)
 {
-    const config *settings = &self->job->settings;
-    snprintf(self->run_id, sizeof self->run_id, "%s", self->job->place.run_id);
-    if (!*self->run_id)
-        run_id_make(self->run_id, sizeof self->run_id);
-    rankrun_status status = open_events(self);
-    if (status == RANKRUN_OK) // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `ranks` stays in *self
-        status = controller_open(&self->controller, &self->loop, self->job, &self->life, self->ranks);
-    if (status == RANKRUN_OK)
-        status = output_open(&self->loop, settings, self->run_id, self->plan->local_size, self->plan->first_rank,
-                             &self->output);
-    return status == RANKRUN_OK ? 0 : status == RANKRUN_E_INVALID ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
+    setup *prepared = self->setup;
+    loop *events = &self->loop;
+    lifecycle *life = &self->life;
+    bool is_subreaper = self->guardian->is_subreaper;
+    self->gpu = (gpu_owner){.allocator_fd = -1};
+    self->server = (server){
+        events,         &self->bundles, &self->gpu, &self->attempt.shared, prepared->plan.local_size, on_server_failure,
+        .context = life};
+    self->loading = (loading){events,
+                              life,
+                              &self->attempt,
+                              &self->bundles,
+                              &self->gpu,
+                              .model = &prepared->model,
+                              .layout = &prepared->layout,
+                              .socket.fd = -1};
+    self->spawner = (spawner){&prepared->launch, &self->guardian->caller, self->guardian->may_read_stdin,
+                              &self->attempt, .server = &self->server};
+    self->ranks = (rank_table){life, &self->attempt, .server = &self->server};
+    self->template = (template_process){events, life, &self->ranks, &self->spawner, is_subreaper, .socket.fd = -1};
+    self->reaper =
+        (reaper){life, &self->ranks, &self->template, &self->loading, &self->gpu, &self->server.spool, is_subreaper};
+    self->orphans = (orphans){events,          life,           &prepared->settings, &self->ranks,
+                              &self->template, &self->loading, &self->gpu,          .is_subreaper = is_subreaper};
 }
 
-static const char *outcome_name(const lifecycle *life, int exit_status)
+static rankrun_status open_parts(supervisor *self)
+{
+    const plan *planned = &self->setup->plan;
+    wire_parts(self);
+    rankrun_status status = open_events(self);
+    if (status == RANKRUN_OK)
+        status = spawner_open(&self->spawner);
+    if (status == RANKRUN_OK)
+        status = attempt_init(&self->attempt, planned);
+    if (status == RANKRUN_OK)
+        status = server_open(&self->server);
+    if (status == RANKRUN_OK)
+        status = ranks_open(&self->ranks, planned->local_size);
+    if (status == RANKRUN_OK)
+        status = controller_open(&self->controller, &self->loop, self->setup, &self->life, self->ranks.each);
+    if (status == RANKRUN_OK)
+        status = output_open(&self->loop, planned->settings, self->attempt.run_id, planned->local_size,
+                             planned->first_rank, &self->output);
+    self->loading.output = self->spawner.output = self->ranks.output = self->output;
+    return status;
+}
+
+static void close_parts(supervisor *self)
+{
+    store_close(&self->bundles);
+    controller_close(&self->controller);
+    ranks_close(&self->ranks);
+    server_close(&self->server);
+    attempt_free(&self->attempt);
+}
+
+static job_outcome outcome_of(const lifecycle *life)
 {
     if (life->stop_signal != 0)
-        return "stopped";
+        return OUTCOME_STOPPED;
     if (life->timed_out)
-        return "timed_out";
-    if (exit_status == 0)
-        return "succeeded";
-    return life->broken_status == 0 && life->blame != BLAME_NONE ? "failed" : "error";
+        return OUTCOME_TIMED_OUT;
+    if (life->broken_status != 0)
+        return OUTCOME_ERROR;
+    return life->blame != BLAME_NONE ? OUTCOME_FAILED : OUTCOME_SUCCEEDED;
 }
 
-static int conclude(supervisor *self)
+static supervisor_result conclude(supervisor *self)
 {
-    while (!orphans_sweep(self, true)) /* a template that was kept for a restart that did not come */
+    while (!sweep(self, true)) /* a template that was kept for a restart that did not come */
         loop_turn(&self->loop, true);
     output_close(memory_take(&self->output));
-    int exit_status = lifecycle_exit_status(&self->life);
-    if (exit_status == 0 && say_loss_at(0))
-        exit_status = EXIT_LAUNCHER_FAILED;
-
-    job_ending ending = {outcome_name(&self->life, exit_status),
-                         exit_status,
-                         self->error,
-                         self->run_id,
-                         self->plan->world_size,
-                         self->job->place.node_rank};
-    if (record_write(self->record, &ending) == RANKRUN_OK)
-        return exit_status;
+    job_outcome outcome = outcome_of(&self->life);
+    job_ending ending = {outcome,
+                         lifecycle_exit_status(&self->life),
+                         self->life.error,
+                         self->attempt.run_id,
+                         self->setup->plan.world_size,
+                         self->setup->place.node_rank};
+    if (outcome == OUTCOME_SUCCEEDED && say_loss_at(0)) {
+        ending.outcome = OUTCOME_ERROR;
+        ending.exit_status = EXIT_LAUNCHER_FAILED;
+    }
+    if (report_file_write(self->report, &ending) == RANKRUN_OK)
+        return (supervisor_result){outcome, ending.exit_status};
     say(SAY_ERROR, "%s", rankrun_last_error());
-    return exit_status != 0 ? exit_status : EXIT_LAUNCHER_FAILED;
+    return (supervisor_result){outcome, ending.exit_status != 0 ? ending.exit_status : EXIT_LAUNCHER_FAILED};
 }
 
-int supervisor_run(setup *job, const guardian *front, record *report)
+supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian, report_file *report)
 {
-    supervisor self = {
-        .job = job,
-        .plan = &job->plan,
-        .front = front,
-        .record = report,
-        .control_block_fd = -1,
-        .exception_log_fd = -1,
-        .port_claim_fd = -1,
-        .allocator_fd = -1,
-        .loader_socket.fd = -1,
-        .template.socket.fd = -1,
-    };
-    int exit_status = supervisor_open(&self);
-    if (exit_status != 0) {
+    scoped(close_parts) supervisor self = {.setup = prepared, .guardian = guardian, .report = report};
+    rankrun_status status = open_parts(&self);
+    if (status != RANKRUN_OK) {
+        int exit_status = status == RANKRUN_E_INVALID ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
         say(SAY_ERROR, "%s", rankrun_last_error());
-        record_write_error(report, exit_status, rankrun_last_error());
-    } else {
-        lifecycle_begin(&self.life, job->settings.max_restarts.value);
-        while (self.life.phase != PHASE_DONE)
-            loop_turn(&self.loop, advance(&self));
-        exit_status = conclude(&self);
+        report_file_write_error(report, exit_status, rankrun_last_error());
+        return (supervisor_result){OUTCOME_ERROR, exit_status};
     }
-    depot_close(&self.depot);
-    controller_close(&self.controller);
-    free(self.ranks);
-    free(self.links);
-    return exit_status;
+    lifecycle_begin(&self.life, prepared->settings.max_restarts.value);
+    while (self.life.phase != PHASE_DONE)
+        loop_turn(&self.loop, advance(&self));
+    return conclude(&self);
 }

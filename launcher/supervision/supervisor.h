@@ -2,7 +2,13 @@
 #pragma once
 
 #include "load/setup.h"
+#include "report/report_file.h"
 #include "supervision/guardian.h"
 
-/* Runs the job to its end, and returns the exit status. */
-int supervisor_run(setup *job, const guardian *front, record *report);
+typedef struct {
+    job_outcome outcome; /* of the ranks: output that could not be written changes only the exit status */
+    int exit_status;
+} supervisor_result;
+
+/* Runs the job to its end. */
+supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian, report_file *report);

@@ -1,8 +1,6 @@
 /* Asks the supervisor for signs of life. */
 #include "supervision/watchdog.h"
 
-#include <sys/socket.h>
-
 #include "base/wait.h"
 #include "ipc/socket.h"
 
@@ -19,7 +17,7 @@ bool watchdog_has_expired(watchdog *self)
         return false;
     if (self->has_asked && !socket_discard(self->socket_fd))
         return true;
-    socket_send(self->socket_fd, &(unsigned char){WATCHDOG_PING}, 1, NULL, MSG_DONTWAIT);
+    socket_send_byte(self->socket_fd, WATCHDOG_PING);
     self->has_asked = true;
     self->deadline_ns = deadline_after_ms(WATCHDOG_ANSWER_MS);
     return false;

@@ -1,8 +1,10 @@
 /* How PyTorch and its back ends say that another rank has gone away, in torch 2.4 to 2.16. */
 #include "workarounds/workarounds.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "base/scoped.h"
 
 /* Both parts must be there: a download can be "reset by peer" too. */
@@ -28,4 +30,12 @@ bool lost_peer_is_meant(const char *text)
             return true;
     }
     return false;
+}
+
+/* timeout(1), as of GNU coreutils 9.1, signals its command and then its own process group, which holds the command. */
+bool sender_signals_twice(pid_t sender)
+{
+    char path[64], name[32];
+    snprintf(path, sizeof path, "/proc/%d/comm", sender);
+    return io_read_text(path, name, sizeof name) > 0 && strcmp(name, "timeout\n") == 0;
 }

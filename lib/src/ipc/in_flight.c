@@ -12,11 +12,15 @@ enum {
     GIVE_UP_AFTER_MS = 30000
 };
 
+uint64_t descriptor_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
 int in_flight_job_share(void)
 {
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return (int)size_min(IN_FLIGHT_PER_JOB, limit.rlim_cur / JOBS_PER_LIMIT);
+    return (int)size_min(IN_FLIGHT_PER_JOB, descriptor_limit() / JOBS_PER_LIMIT);
 }
 
 static int64_t waited_ms(in_flight_wait *self)

@@ -15,6 +15,9 @@ enum {
     IN_FLIGHT_PER_INBOX = 64 /* so that one slow receiver does not use it all */
 };
 
+/* This process's RLIMIT_NOFILE, which caps its open descriptors too. */
+uint64_t descriptor_limit(void);
+
 /* IN_FLIGHT_PER_JOB, or less under a low limit. */
 int in_flight_job_share(void);
 

@@ -88,6 +88,11 @@ bool socket_send(int socket_fd, const void *data, size_t size_bytes, const fd_li
            (errno == ETOOMANYREFS && send_under_hard_limit(socket_fd, &message));
 }
 
+void socket_send_byte(int socket_fd, int value)
+{
+    socket_send(socket_fd, &(unsigned char){(unsigned char)value}, 1, NULL, MSG_DONTWAIT);
+}
+
 /* A peer that closed with messages unread shows as one ECONNRESET, ahead of what it had sent. Under gVisor that comes
  * last and for ever, in place of the end of the stream. */
 static ssize_t receive(int socket_fd, struct msghdr *message, int flags)

@@ -23,6 +23,9 @@ bool socket_pair(int ends[2]);
  * caps the descriptors in flight. */
 bool socket_send(int socket_fd, const void *data, size_t size_bytes, const fd_list *fds, int flags);
 
+/* Sends a message of one byte, if there is room for it. */
+void socket_send_byte(int socket_fd, int value);
+
 /* Returns the size of the message, 0 at the end, or -1 with errno set: EMSGSIZE if the message is too large, EMFILE
  * if its descriptors do not fit. Either way it is lost, unless `flags` has MSG_PEEK. With a NULL `fds`, descriptors
  * are dropped. */

@@ -1,6 +1,7 @@
 /* Fuzzes what arrives on a control socket. Each part of an input is a message, after a byte that says how many
- * descriptors come with it; but the first is the table of tensors that those lead to. The supervisor gets the messages
+ * descriptors come with it; but the first is the table of tensors that those lead to. The server gets the messages
  * as from a rank, and a rank gets them as the answer to its request for the model. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -10,7 +11,7 @@
 #include "io/say.h"
 #include "job/bundle.h"
 #include "job/control.h"
-#include "supervision/state.h"
+#include "server/server.h"
 
 enum {
     MOST_MESSAGES = 16,
@@ -44,13 +45,15 @@ static segment segment_create(bool is_live)
     return made;
 }
 
-static void depot_fill(depot *self)
+/* Returns the descriptor of the live segment. */
+static int store_fill(store *bundles)
 {
-    const layout *planned = &planned_job()->layout;
-    fuzz_require_ok(depot_open(self, planned));
-    depot_begin_attempt(self, false);
-    depot_store(self, (size_t)planned->snapshot_segment, segment_create(false));
-    depot_store(self, (size_t)planned->live_segment, segment_create(true));
+    const layout *laid = &planned_job()->layout;
+    segment live = segment_create(true);
+    fuzz_require_ok(store_add(bundles, STORE_MODEL, laid, STORE_FOR_ATTEMPT));
+    fuzz_require_ok(store_put(store_find(bundles, STORE_MODEL), (size_t)laid->snapshot_segment, segment_create(false)));
+    fuzz_require_ok(store_put(store_find(bundles, STORE_MODEL), (size_t)laid->live_segment, live));
+    return live.fd;
 }
 
 static void add_seed(const void *first, size_t first_bytes, const message *second)
@@ -64,15 +67,16 @@ static void add_seed(const void *first, size_t first_bytes, const message *secon
     fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
 }
 
-/* In each seed, a message of one kind comes before the manifest that the depot really sends. */
+/* In each seed, a message of one kind comes before the manifest that the store really sends. */
 void fuzz_prime(void)
 {
-    scoped(depot_close) depot store;
+    scoped(store_close) store bundles = {0};
     scoped(message_close) message answer;
     int ends[2];
-    depot_fill(&store);
+    store_fill(&bundles);
     fuzz_require(socket_pair(ends), strerror(errno));
-    fuzz_require(depot_send(&store, 0, ends[0], message_head_of(MESSAGE_MODEL, 0)), strerror(errno));
+    fuzz_require(store_send(store_find(&bundles, STORE_MODEL), 0, ends[0], message_head_of(MESSAGE_MODEL, 0)),
+                 strerror(errno));
     fuzz_require_ok(message_take(ends[1], 0, &answer));
     close(ends[0]);
     close(ends[1]);
@@ -111,37 +115,39 @@ static void require_said_text(void *context, const char *text, size_t size_bytes
     fuzz_require_text(line);
 }
 
-/* Whatever a rank says, it gives up its claim on the model exactly once, and nothing is left open for it. */
-static void supervisor_receive(fuzz_bytes messages)
+static void on_server_failure(void *context)
 {
-    rank_link links[2];
-    rank_outcome ranks[2] = {0};
+    (void)context;
+    fuzz_require_text(rankrun_last_error());
+}
+
+/* Whatever a rank says, it releases the model exactly once, and nothing is left open for it. */
+static void server_receive(fuzz_bytes messages)
+{
+    scoped(loop_close) loop events;
+    scoped(control_block_close) control_block shared = {0};
+    scoped(store_close) store bundles = {0};
+    scoped_fd shared_fd = -1;
     int rank_fds[2];
-    supervisor self = {.plan = &planned_job()->plan, .links = links, .ranks = ranks};
     say_redirect(require_said_text, NULL);
-    fuzz_require_ok(loop_open(&self.loop));
-    fuzz_require_ok(control_block_create(&(node_shape){.local_size = 2, .node_count = 1}, &self.control_block,
-                                         &self.control_block_fd));
-    depot_fill(&self.depot);
-    self.allocator_fd = self.control_block_fd; /* with an allocator socket, no GPU owner is started */
+    fuzz_require_ok(loop_open(&events));
+    fuzz_require_ok(control_block_create(&(node_shape){.local_size = 2, .node_count = 1}, &shared, &shared_fd));
+    int live_fd = store_fill(&bundles);
+    gpu_owner gpu = {.allocator_fd = shared_fd}; /* with an allocator socket, no GPU owner is started */
+    scoped(server_close) server self = {&events, &bundles, &gpu, &shared, 2, .on_failure = on_server_failure};
+    fuzz_require_ok(server_open(&self));
+    for (int i = 0; i < 2; i++)
+        fuzz_require_ok(server_connect(&self, i, &rank_fds[i]));
+    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], shared_fd, shared_fd});
     for (int i = 0; i < 2; i++) {
-        links[i] = (rank_link){.owner = &self, .local_rank = i, .control.fd = -1};
-        fuzz_require_ok(service_open(&links[i], &rank_fds[i]));
-    }
-    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], self.control_block_fd, self.control_block_fd});
-    for (int i = 0; i < 2; i++) {
-        service_close(&links[i]);
+        server_disconnect(&self, i);
         close(rank_fds[i]);
-        fuzz_require(!ranks[i].fault || memchr(&ranks[i].fault->name, '\0', sizeof(phrase)), "a name has no end");
-        free(ranks[i].fault);
+        const fault_message *fault = self.connections[i].fault;
+        fuzz_require(!fault || memchr(&fault->name, '\0', sizeof(phrase)), "a name has no end");
     }
-    for (size_t i = 0; i < self.depot.segment_count; i++)
-        fuzz_require(self.depot.claims[i] == 0 && self.depot.segments[i].fd < 0, "a segment is still claimed");
-    depot_close(&self.depot);
-    spool_close(&self.spool);
-    control_block_close(&self.control_block);
-    close(self.control_block_fd);
-    loop_close(&self.loop);
+    fuzz_require(store_snapshot(store_find(&bundles, STORE_MODEL)).fd < 0 && fcntl(live_fd, F_GETFD) < 0,
+                 "a segment is still held");
+    server_end_attempt(&self);
 }
 
 /* Every tensor lies in its group's memory, and no write to one that is not shared reaches the live segment. */
@@ -206,6 +212,6 @@ static bool rank_receive(fuzz_bytes table_bytes, fuzz_bytes messages)
 bool fuzz_try(fuzz_bytes input)
 {
     fuzz_bytes table_bytes = fuzz_take_part(&input);
-    supervisor_receive(input);
+    server_receive(input);
     return rank_receive(table_bytes, input);
 }

@@ -1,5 +1,5 @@
 /* Keeps queued bundles until their receivers ask for them. */
-#include "supervision/spool.h"
+#include "server/spool.h"
 
 #include <string.h>
 #include <sys/socket.h>
@@ -160,7 +160,7 @@ rankrun_status spool_offload(spool *self, const control_block *shared)
     if (!kept)
         return error_no_memory();
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not follow scoped_free
-    pid_t pid = child_fork_helper(kept, list_descriptors(self, kept));
+    pid_t pid = child_fork(kept, list_descriptors(self, kept));
     if (pid == 0)
         run_holder(self, shared);
     if (pid < 0)

@@ -4,7 +4,7 @@
 #include "report/outcome.h"
 
 enum {
-    RECORD_VERSION = 1
+    REPORT_VERSION = 1
 };
 
 typedef struct {
@@ -14,14 +14,18 @@ typedef struct {
     int64_t started_ns;
     struct json_t *attempts;
     bool is_incomplete; /* memory ran out */
+} report_file;
 
-    /* Of the last ending that it was given, with or without a path. */
-    const char *outcome;
-    bool has_error;
-} record;
+typedef enum {
+    OUTCOME_ERROR, /* the launcher refused the job, or could not carry it on */
+    OUTCOME_SUCCEEDED,
+    OUTCOME_FAILED,
+    OUTCOME_STOPPED,
+    OUTCOME_TIMED_OUT
+} job_outcome;
 
 typedef struct {
-    const char *outcome; /* "succeeded", "failed", "stopped", "timed_out" or "error" */
+    job_outcome outcome;
     int exit_status;
     const char *error; /* why the launcher could not go on, or "" */
     const char *run_id;
@@ -31,14 +35,14 @@ typedef struct {
 
 /* Empties the file at once, so that a bad path is known early and no older report passes for this job's. A file
  * that holds something other than JSON is refused: it is most likely the program, after a forgotten argument. */
-rankrun_status record_open(record *self, const char *path);
-void record_add_attempt(record *self, const attempt_outcome *outcome);
+rankrun_status report_file_open(report_file *self, const char *path);
+void report_file_add_attempt(report_file *self, const attempt_outcome *outcome);
 /* If the job has removed the file, or its folder, they are created again. */
-rankrun_status record_write(record *self, const job_ending *ending);
+rankrun_status report_file_write(report_file *self, const job_ending *ending);
 /* For a job that was refused, or whose supervisor could not tell. It says so if it cannot write. */
-void record_write_error(record *self, int exit_status, const char *error);
+void report_file_write_error(report_file *self, int exit_status, const char *error);
 
-void record_close(record *self);
+void report_file_close(report_file *self);
 
-/* Fails as record_open() would, and changes nothing. */
-rankrun_status record_check(const char *path);
+/* Fails as report_file_open() would, and changes nothing. */
+rankrun_status report_file_check(const char *path);

@@ -1,5 +1,5 @@
 /* Writes the job's outcome as JSON. */
-#include "report/record.h"
+#include "report/report_file.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -53,7 +53,7 @@ static bool is_writable(const char *path)
     return !S_ISDIR(file.st_mode) && access(path, W_OK) == 0;
 }
 
-rankrun_status record_check(const char *path)
+rankrun_status report_file_check(const char *path)
 {
     if (!path || stream_named(path) >= 0)
         return RANKRUN_OK;
@@ -62,9 +62,9 @@ rankrun_status record_check(const char *path)
     return is_writable(path) ? RANKRUN_OK : explain_unwritable(path);
 }
 
-rankrun_status record_open(record *self, const char *path)
+rankrun_status report_file_open(report_file *self, const char *path)
 {
-    *self = (record){.path = path, .fd = -1, .started_ns = clock_now_ns()};
+    *self = (report_file){.path = path, .fd = -1, .started_ns = clock_now_ns()};
     if (!path)
         return RANKRUN_OK;
     int stream = stream_named(path);
@@ -95,7 +95,7 @@ static double seconds_of(int64_t duration_ns)
     return (double)duration_ns / 1e9;
 }
 
-static json_t *describe_rank(const record *self, const attempt_outcome *outcome, int local_rank)
+static json_t *describe_rank(const report_file *self, const attempt_outcome *outcome, int local_rank)
 {
     const rank_outcome *rank = &outcome->ranks[local_rank];
     json_t *object = json_pack("{si si sb}", "rank", outcome->first_rank + local_rank, "local_rank", local_rank,
@@ -115,7 +115,7 @@ static json_t *describe_rank(const record *self, const attempt_outcome *outcome,
     return object;
 }
 
-static json_t *describe_failure(const record *self, const attempt_outcome *outcome)
+static json_t *describe_failure(const report_file *self, const attempt_outcome *outcome)
 {
     if (outcome->failed < 0)
         return json_null();
@@ -129,7 +129,7 @@ static json_t *describe_failure(const record *self, const attempt_outcome *outco
     return object;
 }
 
-void record_add_attempt(record *self, const attempt_outcome *outcome)
+void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
 {
     if (!self->path)
         return;
@@ -182,7 +182,7 @@ static json_t *describe_losses(void)
 }
 
 /* The job's programs may have removed the file since it was opened, or replaced it, or written to it. */
-static rankrun_status write_text(record *self, const char *text, size_t size_bytes)
+static rankrun_status write_text(report_file *self, const char *text, size_t size_bytes)
 {
     if (self->is_file && !file_is_at(self->fd, self->path)) {
         if (holds_something_else(self->path))
@@ -198,16 +198,18 @@ static rankrun_status write_text(record *self, const char *text, size_t size_byt
     return RANKRUN_OK;
 }
 
-rankrun_status record_write(record *self, const job_ending *ending)
+rankrun_status report_file_write(report_file *self, const job_ending *ending)
 {
-    self->outcome = ending->outcome;
-    self->has_error = *ending->error != '\0';
+    static const char *const outcomes[] = {
+        [OUTCOME_ERROR] = "error",     [OUTCOME_SUCCEEDED] = "succeeded", [OUTCOME_FAILED] = "failed",
+        [OUTCOME_STOPPED] = "stopped", [OUTCOME_TIMED_OUT] = "timed_out",
+    };
     if (!self->path)
         return RANKRUN_OK;
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
     json_t *report = json_pack(
-        "{si ss si so so so so si si ss sf sO? sO}", "version", RECORD_VERSION, "outcome", ending->outcome,
+        "{si ss si so so so so si si ss sf sO? sO}", "version", REPORT_VERSION, "outcome", outcomes[ending->outcome],
         "exit_status", ending->exit_status, "error", text_or_null(*ending->error ? ending->error : say_loss_at(0)),
         "write_errors", describe_losses(), "run_id", text_or_null(ending->run_id), "host",
         text_or_null(failure_host_name().text), "node_rank", ending->node_rank, "world_size", ending->world_size,
@@ -221,16 +223,17 @@ rankrun_status record_write(record *self, const job_ending *ending)
     return status;
 }
 
-void record_write_error(record *self, int exit_status, const char *error)
+void report_file_write_error(report_file *self, int exit_status, const char *error)
 {
-    if (self->fd < 0) /* which has been said */
+    if (self->fd < 0) /* none was asked for, or the failure to open it has been reported */
         return;
     signal(SIGXFSZ, SIG_IGN); /* a refused job has not blocked it yet */
-    if (record_write(self, &(job_ending){.outcome = "error", .exit_status = exit_status, .error = error}) != RANKRUN_OK)
+    if (report_file_write(self, &(job_ending){.outcome = OUTCOME_ERROR, .exit_status = exit_status, .error = error}) !=
+        RANKRUN_OK)
         say(SAY_ERROR, "%s", rankrun_last_error());
 }
 
-void record_close(record *self)
+void report_file_close(report_file *self)
 {
     fd_close(&self->fd);
     json_decref(self->attempts);

@@ -1,0 +1,195 @@
+/* One handler for each kind of message from a rank. To add a request, give it a number in ipc/protocol.h, write its
+ * handler here, and add a row to the table at the end. */
+#include "server/requests.h"
+
+#include <string.h>
+
+#include "base/scoped.h"
+#include "io/say.h"
+#include "ipc/in_flight.h"
+#include "process/child.h"
+
+enum {
+    SPARE_FDS = 16 /* that the spool leaves for the supervisor's other work */
+};
+
+static bool is_local_rank(const server *self, int32_t value)
+{
+    return value >= 0 && value < self->rank_count;
+}
+
+static int global_rank(const connection *from)
+{
+    return control_block_global_rank(from->server->shared, from->local_rank);
+}
+
+void request_release_bundles(connection *from)
+{
+    store_release_all(from->server->bundles, from->local_rank);
+    spool_drop(&from->server->spool, from->local_rank);
+    connection_close_inbox(from, from->server->shared);
+}
+
+void request_lose_bundle(const connection *sender)
+{
+    error_prefix("cannot keep the bundles that rank %d has sent", global_rank(sender));
+    sender->server->on_failure(sender->server->context);
+}
+
+static rankrun_status answer_busy(const request *asked)
+{
+    message_head busy = message_head_of(MESSAGE_BUSY, asked->head->value);
+    busy.serial = asked->head->kind;
+    connection_send(asked->from, &busy, sizeof busy);
+    return RANKRUN_OK;
+}
+
+/* Follows the sending of an answer that has descriptors. If there was no room for them, the rank asks again. */
+static rankrun_status check_answer(const request *asked, bool is_sent)
+{
+    if (is_sent)
+        return RANKRUN_OK;
+    if (errno == ETOOMANYREFS || errno == EAGAIN)
+        return answer_busy(asked);
+    return error_system("the launcher, which is bound by the hard limit, cannot answer");
+}
+
+static rankrun_status send_model(const request *asked)
+{
+    const connection *from = asked->from;
+    const store_entry *model = store_find(asked->server->bundles, STORE_MODEL);
+    if (!model || !store_can_send(model, from->local_rank))
+        return protocol_mismatch();
+    return check_answer(asked, store_send(model, from->local_rank, from->control.fd, *asked->head));
+}
+
+static rankrun_status release_model(const request *asked)
+{
+    store_entry *model = store_find(asked->server->bundles, STORE_MODEL);
+    if (model)
+        store_release(model, asked->from->local_rank);
+    return RANKRUN_OK;
+}
+
+/* Whatever goes wrong, the sender is told MESSAGE_BUSY, and uses the spool. */
+static rankrun_status send_outbox(const request *asked)
+{
+    server *self = asked->server;
+    int32_t index = asked->head->value;
+    connection *receiver = is_local_rank(self, index) ? &self->connections[index] : NULL;
+    bool is_sent = receiver && receiver->control.fd >= 0 && !control_block_is_gone(self->shared, index) &&
+                   connection_open_inbox(receiver, self->shared) &&
+                   connection_send_fd(asked->from, *asked->head, receiver->inbox_write_fd);
+    return is_sent ? RANKRUN_OK : answer_busy(asked);
+}
+
+static rankrun_status send_allocator(const request *asked)
+{
+    gpu_owner *owner = asked->server->gpu;
+    rankrun_status status = gpu_owner_start(owner);
+    if (status != RANKRUN_OK)
+        return status;
+    return check_answer(asked, connection_send_fd(asked->from, *asked->head, owner->allocator_fd));
+}
+
+static rankrun_status spool_bundle(const request *asked)
+{
+    server *self = asked->server;
+    fd_list *fds = asked->fds;
+    int sender = asked->from->local_rank, receiver = asked->head->value;
+    atomic_fetch_sub(&self->shared->header->spooling, (int32_t)fds->count);
+    atomic_store(&self->shared->slots[sender].is_spooling, false);
+    if (!is_local_rank(self, receiver) || control_block_is_gone(self->shared, receiver) || fds->count == 0)
+        return RANKRUN_OK;
+    asked->head->kind = MESSAGE_BUNDLE;
+    asked->head->value = sender;
+    bool is_full = (uint64_t)fds->fds[fds->count - 1] + SPARE_FDS >= descriptor_limit();
+    rankrun_status status = spool_add(&self->spool, self->shared, receiver, &self->connections[receiver].control.fd,
+                                      asked->head, asked->size_bytes, fds);
+    spool_deliver(&self->spool, self->shared, receiver, sender);
+    if (status != RANKRUN_OK || (is_full && spool_offload(&self->spool, self->shared) != RANKRUN_OK))
+        request_lose_bundle(asked->from);
+    return RANKRUN_OK;
+}
+
+static rankrun_status fetch_bundle(const request *asked)
+{
+    server *self = asked->server;
+    if (!is_local_rank(self, asked->head->value))
+        return protocol_mismatch();
+    spool_deliver(&self->spool, self->shared, asked->from->local_rank, asked->head->value);
+    return RANKRUN_OK;
+}
+
+static rankrun_status note_finalized(const request *asked)
+{
+    request_release_bundles(asked->from);
+    return RANKRUN_OK;
+}
+
+static rankrun_status note_fault(const request *asked)
+{
+    connection *from = asked->from;
+    if (asked->size_bytes != sizeof *from->fault)
+        return protocol_mismatch();
+    if (!from->fault)
+        from->fault = malloc(sizeof *from->fault);
+    if (from->fault) {
+        memcpy(from->fault, asked->head, sizeof *from->fault);
+        from->fault->name.text[sizeof from->fault->name.text - 1] = '\0';
+    }
+    return RANKRUN_OK;
+}
+
+static rankrun_status watch_lifeline(const request *asked)
+{
+    watch *lifeline = &asked->from->lifeline;
+    if (asked->fds->count != 1)
+        return protocol_mismatch();
+    loop_drop(asked->server->loop, lifeline);
+    lifeline->fd = fd_take(&asked->fds->fds[0]);
+    loop_watch(asked->server->loop, lifeline, EPOLLIN);
+    return RANKRUN_OK;
+}
+
+static rankrun_status warn_of_stall(const request *asked)
+{
+    if (!asked->server->has_warned_of_stall)
+        say(SAY_ERROR, "rank %d is waiting to send or receive: " IN_FLIGHT_ADVICE, global_rank(asked->from));
+    asked->server->has_warned_of_stall = true;
+    return RANKRUN_OK;
+}
+
+static rankrun_status warn_of_binding(const request *asked)
+{
+    child_warn_of_binding((binding_refusal){.memory_errno = asked->head->value});
+    return RANKRUN_OK;
+}
+
+static rankrun_status warn_of_failed_start(const request *asked)
+{
+    say(SAY_ERROR, "local rank %d cannot wait for its start: %s", asked->from->local_rank,
+        strerror(asked->head->value));
+    return RANKRUN_OK;
+}
+
+/* A handler sends its own answer, if there is one. An error that it returns is sent to the rank. */
+static rankrun_status (*const handlers[])(const request *asked) = {
+    [MESSAGE_MODEL] = send_model,         [MESSAGE_MODEL_TAKEN] = release_model,
+    [MESSAGE_OUTBOX] = send_outbox,       [MESSAGE_ALLOCATOR] = send_allocator,
+    [MESSAGE_SPOOL] = spool_bundle,       [MESSAGE_FETCH] = fetch_bundle,
+    [MESSAGE_FINALIZED] = note_finalized, [MESSAGE_FAULT] = note_fault,
+    [MESSAGE_LIFELINE] = watch_lifeline,  [MESSAGE_STALLED] = warn_of_stall,
+    [MESSAGE_UNBOUND] = warn_of_binding,  [MESSAGE_UNSTARTED] = warn_of_failed_start,
+};
+
+void request_handle(const request *asked)
+{
+    uint16_t kind = asked->head->kind;
+    rankrun_status status = kind < COUNT_OF(handlers) && handlers[kind] ? handlers[kind](asked) : protocol_mismatch();
+    if (status == RANKRUN_OK)
+        return;
+    error_message failure = protocol_error(status);
+    failure.head.serial = kind;
+    connection_send(asked->from, &failure, sizeof failure);
+}

@@ -1,0 +1,219 @@
+/* Holds each bundle's segments, counts who may still ask for them, and makes the ranks' manifests. */
+#include "store/store.h"
+
+#include <string.h>
+
+#include "base/scoped.h"
+
+typedef struct {
+    segment memory; /* its descriptor is -1 while it is missing, and once it has been closed */
+    bool is_missing;
+    size_t references; /* the grants that name it, of classes with a rank still to come; and one if a restart may */
+} stored_segment;
+
+struct store_entry {
+    store_entry *next;
+    const char *name;
+    const layout *layout;
+    store_lifetime lifetime;
+    int table_fd;
+    uint64_t missing_bytes;
+    bool *has_released; /* for each local rank */
+    int *ranks_to_come; /* for each class of ranks: how many have not released it */
+    size_t segment_count;
+    stored_segment segments[];
+};
+
+static void close_entry(store_entry *entry)
+{
+    for (size_t i = 0; i < entry->segment_count; i++)
+        fd_close(&entry->segments[i].memory.fd);
+    fd_close(&entry->table_fd);
+    free(entry->has_released);
+    free(entry->ranks_to_come);
+    free(entry);
+}
+
+static void remove_entry(store_entry **link)
+{
+    store_entry *entry = *link;
+    *link = entry->next;
+    close_entry(entry);
+}
+
+/* Only the snapshot is sure to be as it was made, so no other segment serves two attempts. */
+static void begin_attempt(store_entry *entry)
+{
+    const layout *laid = entry->layout;
+    const plan *planned = laid->plan;
+    entry->missing_bytes = 0;
+    for (size_t i = 0; i < entry->segment_count; i++) {
+        stored_segment *each = &entry->segments[i];
+        bool is_snapshot = (int)i == laid->snapshot_segment;
+        if (!is_snapshot)
+            fd_close(&each->memory.fd);
+        each->references = is_snapshot && entry->lifetime == STORE_FOR_JOB;
+        each->is_missing = each->memory.fd < 0;
+        entry->missing_bytes += each->is_missing ? laid->segments[i].size_bytes : 0;
+    }
+    memset(entry->has_released, 0, (size_t)planned->local_size * sizeof *entry->has_released);
+    for (size_t i = 0; i < planned->class_count; i++) {
+        entry->ranks_to_come[i] = planned->classes[i].rank_count;
+        for (size_t group = 0; group < laid->group_count; group++) {
+            int index = layout_grant_of(laid, &planned->classes[i], group).segment;
+            if (index != LAYOUT_NO_SEGMENT)
+                entry->segments[index].references++;
+        }
+    }
+}
+
+rankrun_status store_add(store *self, const char *name, const layout *laid, store_lifetime lifetime)
+{
+    store_entry *entry = malloc(sizeof *entry + laid->segment_count * sizeof *entry->segments);
+    if (!entry)
+        return error_no_memory();
+    *entry = (store_entry){
+        .next = self->first,
+        .name = name,
+        .layout = laid,
+        .lifetime = lifetime,
+        .table_fd = -1,
+        .has_released = calloc((size_t)laid->plan->local_size, sizeof *entry->has_released),
+        .ranks_to_come = calloc(laid->plan->class_count, sizeof *entry->ranks_to_come),
+        .segment_count = laid->segment_count,
+    };
+    for (size_t i = 0; i < entry->segment_count; i++)
+        entry->segments[i] = (stored_segment){.memory.fd = -1};
+    rankrun_status status =
+        entry->has_released && entry->ranks_to_come ? table_export(&laid->table, &entry->table_fd) : error_no_memory();
+    if (status != RANKRUN_OK) {
+        close_entry(entry);
+        return status;
+    }
+    begin_attempt(entry);
+    self->first = entry;
+    return RANKRUN_OK;
+}
+
+store_entry *store_find(const store *self, const char *name)
+{
+    store_entry *entry = self->first;
+    while (entry && strcmp(entry->name, name) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+void store_remove(store *self, const char *name)
+{
+    store_entry *entry = store_find(self, name), **link = &self->first;
+    while (*link != entry)
+        link = &(*link)->next;
+    if (entry)
+        remove_entry(link);
+}
+
+void store_restart(store *self, bool is_last_attempt)
+{
+    for (store_entry **link = &self->first, *entry; (entry = *link);) {
+        if (entry->lifetime == STORE_FOR_ATTEMPT) {
+            remove_entry(link);
+            continue;
+        }
+        if (is_last_attempt)
+            entry->lifetime = STORE_FOR_ATTEMPT;
+        begin_attempt(entry);
+        link = &entry->next;
+    }
+}
+
+void store_release_all(store *self, int local_rank)
+{
+    for (store_entry *entry = self->first; entry; entry = entry->next)
+        store_release(entry, local_rank);
+}
+
+void store_close(store *self)
+{
+    while (self->first)
+        remove_entry(&self->first);
+}
+
+rankrun_status store_put(store_entry *entry, size_t index, segment made)
+{
+    if (index >= entry->segment_count || !entry->segments[index].is_missing) {
+        close(made.fd);
+        return protocol_mismatch();
+    }
+    stored_segment *target = &entry->segments[index];
+    target->memory = made;
+    target->is_missing = false;
+    entry->missing_bytes -= entry->layout->segments[index].size_bytes;
+    if (target->references == 0)
+        fd_close(&target->memory.fd);
+    return RANKRUN_OK;
+}
+
+uint64_t store_missing_bytes(const store_entry *entry)
+{
+    return entry->missing_bytes;
+}
+
+segment store_snapshot(const store_entry *entry)
+{
+    int index = entry->layout->snapshot_segment;
+    return index == LAYOUT_NO_SEGMENT ? (segment){.fd = -1} : entry->segments[index].memory;
+}
+
+bool store_can_send(const store_entry *entry, int local_rank)
+{
+    return entry->missing_bytes == 0 && !entry->has_released[local_rank];
+}
+
+/* Lists the segment in the manifest, unless it is there already, and returns its index there. */
+static int32_t list_segment(manifest *sent, segment wanted)
+{
+    size_t slot = 0;
+    while (slot < sent->segment_count && sent->segments[slot].fd != wanted.fd)
+        slot++;
+    if (slot == sent->segment_count)
+        sent->segments[sent->segment_count++] = wanted;
+    return (int32_t)slot;
+}
+
+bool store_send(const store_entry *entry, int local_rank, int socket_fd, message_head head)
+{
+    const layout *laid = entry->layout;
+    const plan_class *holder = plan_class_of(laid->plan, local_rank);
+    segment segments[LAYOUT_MAX_RANK_SEGMENTS];
+    manifest_grant *grants = calloc(laid->group_count + 1, sizeof *grants);
+    if (!grants)
+        return false;
+    /* The descriptors stay the store's, so this manifest is never closed. */
+    manifest sent = {entry->table_fd, holder->device, grants, laid->group_count, segments, 0};
+    for (size_t group = 0; group < laid->group_count; group++) {
+        layout_grant grant = layout_grant_of(laid, holder, group);
+        int32_t slot = grant.segment == LAYOUT_NO_SEGMENT ? GRANT_NO_SEGMENT
+                                                          : list_segment(&sent, entry->segments[grant.segment].memory);
+        grants[group] = (manifest_grant){grant.offset_bytes, slot, grant.policy};
+    }
+    bool is_sent = manifest_send(&sent, socket_fd, head);
+    int saved = errno;
+    free(grants);
+    errno = saved;
+    return is_sent;
+}
+
+void store_release(store_entry *entry, int local_rank)
+{
+    const layout *laid = entry->layout;
+    if (entry->has_released[local_rank])
+        return;
+    entry->has_released[local_rank] = true;
+    if (--entry->ranks_to_come[laid->plan->class_of[local_rank]] > 0)
+        return;
+    for (size_t group = 0; group < laid->group_count; group++) {
+        int index = layout_grant_of(laid, plan_class_of(laid->plan, local_rank), group).segment;
+        if (index != LAYOUT_NO_SEGMENT && --entry->segments[index].references == 0)
+            fd_close(&entry->segments[index].memory.fd);
+    }
+}

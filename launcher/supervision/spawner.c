@@ -1,0 +1,104 @@
+/* Executes the job's command, as a rank or as a template. */
+#include "supervision/spawner.h"
+
+#include <fcntl.h>
+
+#include "base/exit.h"
+#include "base/scoped.h"
+#include "placement/engine.h"
+#include "process/child.h"
+#include "process/installation.h"
+#include "process/unstartable.h"
+
+rankrun_status spawner_open(spawner *self)
+{
+    self->null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (self->null_fd < 0)
+        return error_system("cannot open /dev/null");
+    self->link_fd = fcntl(self->null_fd, F_DUPFD_CLOEXEC, LOWEST_INHERITED_FD);
+    if (self->link_fd < 0)
+        self->link_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return self->link_fd >= 0 ? RANKRUN_OK : error_system("cannot open /dev/null");
+}
+
+child_inputs spawner_new_inputs(const spawner *self, bool wants_stdin)
+{
+    int stdin_fd = wants_stdin && self->may_read_stdin ? STDIN_FILENO : self->null_fd;
+    return (child_inputs){.socket_fd = -1, .streams = {stdin_fd, -1, -1}};
+}
+
+rankrun_status spawner_rank_inputs(const spawner *self, int local_rank, child_inputs *inputs)
+{
+    const plan *planned = self->command->plan;
+    attempt *current = self->attempt;
+    *inputs = spawner_new_inputs(self, planned->settings->stdin_rank.value == planned->first_rank + local_rank);
+    rankrun_status status = server_connect(self->server, local_rank, &inputs->socket_fd);
+    if (status == RANKRUN_OK)
+        status = output_connect(self->output, local_rank, &inputs->streams[STDOUT_FILENO]);
+    if (status != RANKRUN_OK)
+        return status;
+    if (self->command->is_python)
+        attempt_offer_error_file(current, local_rank, &inputs->env);
+    if (planned->place->node_count > 1) /* where a statically linked program finds the MPI plug-ins */
+        env_list_set(&inputs->env, "RANKRUN_LAUNCHER_DIR", installation_folder());
+    env_list_set(&inputs->env, RUN_ID_VARIABLE, current->run_id);
+    return launch_rank_env(self->command, local_rank,
+                           &(launch_attempt){current->number, current->master_port, current->run_id}, &inputs->env);
+}
+
+void child_inputs_close(child_inputs *self)
+{
+    fd_close(&self->socket_fd);
+    fd_close(&self->streams[STDOUT_FILENO]);
+    fd_close(&self->streams[STDERR_FILENO]);
+    env_list_free(&self->env);
+}
+
+static rankrun_status spawn(const spawner *self, const launcher_link *link, child_inputs *inputs, child_start *started)
+{
+    const launch *command = self->command;
+    child_program program = {
+        .argv = (char *const *)command->argv,
+        .streams = {inputs->streams[0], inputs->streams[1], inputs->streams[2]},
+        .kept_fds = {link->socket_fd, link->control_block_fd},
+        .binding = link->role == ROLE_RANK ? plan_binding_of(command->plan, link->local_rank) : NULL,
+        .caller = self->caller,
+    };
+    char **own_argv = NULL;
+    env_list_set(&inputs->env, LINK_VARIABLE, link_format(link).text);
+    rankrun_status status = env_list_settle(&inputs->env);
+    if (status == RANKRUN_OK)
+        status = env_list_merge(&command->common_env, &inputs->env, &program.envp);
+    if (status == RANKRUN_OK && link->role == ROLE_RANK && command->argv_differs) {
+        status = launch_rank_argv(command, link->local_rank, &own_argv);
+        program.argv = own_argv;
+    }
+    if (status == RANKRUN_OK)
+        status = child_spawn(&program, started);
+    free(own_argv);
+    free(program.envp);
+    return status;
+}
+
+static int explain_exec(const launch *command, const env_list *own_env, int exec_errno)
+{
+    const char *own_path = env_list_get(own_env, "PATH");
+    return unstartable_explain(command->argv[0], own_path ? own_path : env_list_get(&command->common_env, "PATH"),
+                               exec_errno);
+}
+
+int spawner_run(const spawner *self, link_role role, int local_rank, child_inputs *inputs, pid_t *pid)
+{
+    launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->attempt->shared_fd : -1};
+    child_start started = {0};
+    rankrun_status status = dup3(inputs->socket_fd, self->link_fd, O_CLOEXEC) >= 0
+                                ? spawn(self, &link, inputs, &started)
+                                : error_system("cannot pass a socket on");
+    dup3(self->null_fd, self->link_fd, O_CLOEXEC);
+    if (status != RANKRUN_OK)
+        return started.exec_errno ? explain_exec(self->command, &inputs->env, started.exec_errno)
+                                  : EXIT_LAUNCHER_FAILED;
+    child_warn_of_binding(started.refusal);
+    *pid = started.pid;
+    return 0;
+}
