@@ -40,7 +40,7 @@ void preflight_check_descriptors(const layout *memory, faults *found)
                    is_raw || has_logs ? "" : ", or use --output raw, which needs fewer");
 }
 
-/* Shared memory is a file to the kernel. */
+/* To the kernel shared memory is a file, so RLIMIT_FSIZE applies. */
 void preflight_check_file_size(const layout *memory, faults *found)
 {
     const plan *planned = memory->plan;
@@ -89,7 +89,7 @@ static rankrun_status check_script(const command_setting *command, faults *found
     return RANKRUN_OK;
 }
 
-/* A run finds this out from its template, and does not wait for one more interpreter. */
+/* Only --check asks. A run learns it from its template, without the wait for one more interpreter. */
 static bool lacks_fork_server(const launch *command, const char *python, char **envp)
 {
     const config *settings = command->plan->settings;

@@ -12,7 +12,7 @@
 #include "base/scoped.h"
 #include "io/say.h"
 
-/* What a child that shares the supervisor's memory leaves for it. */
+/* What a child tells the supervisor after vfork(), through the memory that they share. */
 typedef struct {
     int setup_errno;
     int exec_errno;

@@ -1,5 +1,5 @@
-/* Works out what execvp() would do with a program. A job is refused on this word, so any doubt counts as success, and
- * the real call has the last say. */
+/* Works out what execvp() would do with a program. A forecast of failure refuses the job, so any doubt counts as
+ * success, and is left to the real call. */
 #include "process/executable.h"
 
 #include <fcntl.h>

@@ -31,7 +31,7 @@ static void visit_candidate(pid_t pid, void *context)
     sweep_verdict verdict = self->judge(pid, self->context);
     if (verdict == SWEEP_AWAIT) {
         self->pending++;
-    } else if (verdict == SWEEP_KILL && kill(pid, SIGKILL) == 0) { /* one that changed its user is beyond us */
+    } else if (verdict == SWEEP_KILL && kill(pid, SIGKILL) == 0) { /* that fails if it has changed its user */
         child_signal_group(pid, SIGKILL);
         self->pending++;
     }
@@ -61,7 +61,7 @@ size_t sweep_children(sweep_judge *judge, void *context)
         return 0;
     sweep self = {.judge = judge, .context = context};
     visit_listed_children(&self);
-    if (self.seen == 0) /* that list is an option of the kernel's */
+    if (self.seen == 0) /* some kernels are built without that list */
         procfs_list_processes(visit_candidate, &self);
     return self.pending;
 }

@@ -8,7 +8,8 @@
 
 #define SWEEP_WITHOUT_SUBREAPER "a process that leaves its rank's process group may outlive the job"
 
-/* Has orphaned descendants become this process's children. Returns 0, or the errno with which a sandbox refused. */
+/* Makes this process the parent of its descendants once they are orphaned. Returns 0, or the errno with which a sandbox
+ * refused. */
 int sweep_become_subreaper(void);
 
 typedef enum {

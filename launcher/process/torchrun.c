@@ -64,15 +64,15 @@ rankrun_status torchrun_start(torchrun *self, const config *settings, const clus
     say(SAY_DETAIL, "running %s", command.text);
 
     /* A scheduler may send these to every process of the job. They are meant for the ranks, and would kill torchrun. */
-    caller_state deaf = *caller;
-    sigaddset(&deaf.mask, SIGUSR1);
-    sigaddset(&deaf.mask, SIGUSR2);
+    caller_state masked = *caller;
+    sigaddset(&masked.mask, SIGUSR1);
+    sigaddset(&masked.mask, SIGUSR2);
     int output_fd = self->output_fd >= 0 ? self->output_fd : STDERR_FILENO;
     child_program program = {.argv = command.argv,
                              .envp = command.env.entries,
                              .streams = {worker_end, output_fd, output_fd},
                              .kept_fds = {-1, -1},
-                             .caller = &deaf};
+                             .caller = &masked};
     child_start started;
     status = child_spawn(&program, &started);
     self->pid = status == RANKRUN_OK ? started.pid : 0;
@@ -129,17 +129,17 @@ void torchrun_close(torchrun *self)
     fd_close(&self->output_fd);
 }
 
-static rankrun_status report_round(int *line_fd)
+static rankrun_status report_round(int *socket_fd)
 {
     cluster_round round;
     rankrun_status status = engine_read_round(environ, &round);
     if (status != RANKRUN_OK)
         return status;
-    int line[2];
-    if (!socket_pair(line))
+    int ends[2];
+    if (!socket_pair(ends))
         return error_system("cannot create a socket");
-    scoped(fd_list_close) fd_list other_end = {{line[1]}, 1};
-    *line_fd = line[0];
+    scoped(fd_list_close) fd_list other_end = {{ends[1]}, 1};
+    *socket_fd = ends[0];
     if (!socket_send(STDIN_FILENO, &round, sizeof round, &other_end, 0))
         return error_system("cannot reach the rankrun that started torchrun");
     return RANKRUN_OK;
@@ -147,11 +147,12 @@ static rankrun_status report_round(int *line_fd)
 
 int torchrun_worker_run(void)
 {
-    scoped_fd line_fd = -1;
-    if (report_round(&line_fd) != RANKRUN_OK) {
+    scoped_fd socket_fd = -1;
+    if (report_round(&socket_fd) != RANKRUN_OK) {
         say(SAY_ERROR, "%s is for rankrun's own use: %s", TORCHRUN_WORKER_FLAG, rankrun_last_error());
         return EXIT_LAUNCHER_FAILED;
     }
     unsigned char exit_status;
-    return socket_receive(line_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status : EXIT_LAUNCHER_FAILED;
+    return socket_receive(socket_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status
+                                                                                    : EXIT_LAUNCHER_FAILED;
 }

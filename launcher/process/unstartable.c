@@ -29,7 +29,7 @@ static void explain_interpreter(const char *program)
                                            : "install it, or correct the file's #! line");
 }
 
-/* The first file that execvp() tried, or NULL. Its errno cannot tell: any folder that may not be searched is EACCES. */
+/* The first file that execvp() tried, or NULL. Its errno cannot tell: any closed folder in PATH gives EACCES. */
 static const char *find_in_path(const char *program, const char *folders, char path[PATH_MAX])
 {
     while (executable_next_place(&folders, program, path)) {
@@ -51,7 +51,7 @@ static bool is_assignment(const char *word)
     return name_bytes > 0 && word[name_bytes] == '=';
 }
 
-/* For a program that is nowhere. No shell reads the command, which often explains why. */
+/* For a program that does not exist. Often the command was written for a shell, and none reads it. */
 static int explain_absence(const char *program)
 {
     const char *fix = strchr(program, '/') ? "check its spelling" : "check its spelling and PATH";

@@ -30,7 +30,7 @@ typedef struct {
     int64_t started_ns;
     int64_t ended_ns;
     int master_port;
-    bool has_policy_flag; /* then no line of a config may be able to change a tensor's policy */
+    bool has_policy_flag; /* a flag beats the config file, so a suggested fix must be a flag too */
 
     int failed;              /* the local rank that failed first, or -1 */
     const char *stderr_tail; /* its last lines, or those of a template that failed */

@@ -1,6 +1,6 @@
 /* Keeps the queued bundles that are not in an inbox, until their receivers ask for them. Here a bundle's descriptors
- * are open and not in flight, so they take nothing from the user's other jobs. When the supervisor has no room for
- * more, it forks a holder: a process that inherits the bundles, delivers them, and exits. */
+ * do not count against the cap in ipc/in_flight.h, which all of a user's jobs share. When the supervisor has no room
+ * for more, it forks a holder: a process that inherits the bundles, delivers them, and exits. */
 #pragma once
 
 #include "ipc/control_block.h"

@@ -8,7 +8,7 @@
 typedef struct {
     segment memory; /* its descriptor is -1 while it is missing, and once it has been closed */
     bool is_missing;
-    size_t references; /* the grants that name it, of classes with a rank still to come; and one if a restart may */
+    size_t references; /* one for each grant of it to a class with ranks to come, and one if it outlives a restart */
 } stored_segment;
 
 struct store_entry {

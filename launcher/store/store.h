@@ -29,8 +29,8 @@ store_entry *store_find(const store *self, const char *name);
 /* Does nothing if there is none. It does not read the layout, which may have been replaced already. */
 void store_remove(store *self, const char *name);
 
-/* Removes the last attempt's bundles. Every rank has yet to take those of the job, which in the last attempt there
- * can be are kept no longer than that. */
+/* Removes the bundles that were for the attempt. Those for the job must be taken by every rank again; if no restart can
+ * follow, their snapshots are then closed too. */
 void store_restart(store *self, bool is_last_attempt);
 
 /* store_release() for every bundle. */

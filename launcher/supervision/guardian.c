@@ -82,7 +82,7 @@ rankrun_status guardian_fork(const config *settings, guardian_process *self)
     if (self->suspend_fd < 0 || !watch_signals(self, &handled))
         return error_system("cannot watch for signals");
     self->terminal = terminal_save();
-    self->link.may_read_stdin = !terminal_is_anothers();
+    self->link.may_read_stdin = !terminal_is_in_background();
     takeover_prepare();
 
     int ends[2], wake[2];
@@ -226,7 +226,7 @@ static int end_job(guardian_process *self, const job_end *end, report_file *repo
      * job. */
     if (WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == EXIT_LAUNCHER_FAILED)
         takeover_kill_orphans(self->link.signal_fd, NO_DEADLINE);
-    /* After a healthy job in a pipeline, changed modes are a pager's. */
+    /* If a job in a pipeline succeeded, it is most likely a pager that has changed the terminal's modes. */
     if (wait_status != 0 || !stdout_is_pipe())
         terminal_restore(&self->terminal);
 

@@ -110,7 +110,7 @@ static void on_stop(lifecycle *self, int signal_number)
     if (self->stop_signal != 0)
         return;
     self->stop_signal = signal_number;
-    if (self->phase == PHASE_STOPPING && signal_number != SIGTERM) /* which they have had */
+    if (self->phase == PHASE_STOPPING && signal_number != SIGTERM) /* the ranks have had SIGTERM already */
         self->orders.signal = signal_number;
     stop_ranks(self, signal_number);
     limit_draining(self);

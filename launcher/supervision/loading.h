@@ -33,5 +33,5 @@ rankrun_status loading_start(loading *self);
 /* Fails a load that is under way. The loader is left for the caller to kill. */
 void loading_cancel(loading *self);
 
-/* The process `pid` has ended. */
+/* Call it when `self->pid` has ended. */
 void loading_note_exit(loading *self, int wait_status);

@@ -1,4 +1,4 @@
-/* Picks the port on which rank 0 will host the framework's store. */
+/* Picks what tells this job from others: the port on which rank 0 will host torch's TCPStore, and the run's id. */
 #pragma once
 
 #include "rankrun.h"

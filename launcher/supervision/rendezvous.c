@@ -10,6 +10,7 @@
 #include "base/exit.h"
 #include "base/scoped.h"
 #include "base/wait.h"
+#include "io/loop.h"
 #include "io/say.h"
 #include "ipc/socket.h"
 #include "output/sink.h"
@@ -80,8 +81,8 @@ static void note_error(rendezvous *self)
     snprintf(self->error.text, sizeof self->error.text, "%s", rankrun_last_error());
 }
 
-/* Everything from the guardian is the supervisor's to obey, or to answer. */
-static void take_signal(rendezvous *self, int number)
+/* Passes a signal or a watchdog ping on to the supervisor. */
+static void relay(rendezvous *self, int number)
 {
     if (self->stop_signal == 0 && (number == SIGKILL || sigismember(&self->guardian->stop_signals, number) == 1))
         self->stop_signal = number;
@@ -101,20 +102,18 @@ static void on_guardian(rendezvous *self)
         self->guardian_fd = -1;
         number = SIGKILL;
     }
-    take_signal(self, number);
+    relay(self, number);
 }
 
 static void on_supervisor(rendezvous *self)
 {
     attempt_summary summary;
-    ssize_t size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
-    if (size_bytes < 0 && errno == ECONNRESET) /* it exited with a signal unread; what it sent comes next */
-        size_bytes = recv(self->supervisor_fd, &summary, sizeof summary, MSG_DONTWAIT);
+    ssize_t size_bytes = socket_receive(self->supervisor_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
     if (size_bytes == sizeof summary) {
         self->result = summary.result;
         if (*summary.loss)
             say_keep_loss(summary.loss); /* later supervisors inherit it */
-    } else if (size_bytes > 0) {
+    } else if (size_bytes > 0) {         /* the answer to a ping */
         socket_send_byte(self->guardian_fd, WATCHDOG_PING);
     } else {
         fd_close(&self->supervisor_fd);
@@ -131,7 +130,7 @@ static void on_worker_stopped(rendezvous *self)
     socket_send_byte(self->supervisor_fd, SIGTERM);
 }
 
-/* torchrun then waits, for minutes if another node is slow or gone. */
+/* Gives torchrun the attempt's status, as its worker's. It then waits, for minutes if another node is slow or gone. */
 static void tell_worker(const rendezvous *self)
 {
     bool has_finished = self->result == ATTEMPT_FINISHED;
@@ -169,7 +168,7 @@ static void on_signal(rendezvous *self)
     if (read(self->guardian->signal_fd, &info, sizeof info) != sizeof info)
         return;
     if (sigismember(&self->guardian->stop_signals, (int)info.ssi_signo) == 1)
-        take_signal(self, (int)info.ssi_signo);
+        relay(self, (int)info.ssi_signo);
     int wait_status;
     for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0;) {
         if (pid == self->supervisor) {
@@ -204,17 +203,16 @@ static bool begin_attempt(rendezvous *self)
 }
 
 /* Waits for events and handles them. Returns true in a new supervisor. */
-static bool take_turn(rendezvous *self)
+static bool handle_next_event(rendezvous *self)
 {
-    /* A new round waits until the last one's ranks are gone. A supervisor keeps the time by itself. */
+    /* A new round waits until the last one's ranks are gone. A running supervisor enforces the timeout itself. */
     bool is_idle = self->supervisor == 0;
-    int64_t left_ms = (self->deadline_ns - clock_now_ns()) / NS_PER_MS + 1;
     struct pollfd sources[] = {{self->guardian_fd, POLLIN, 0},
                                {self->guardian->signal_fd, POLLIN, 0},
                                {self->supervisor_fd, POLLIN, 0},
                                {self->worker_fd, POLLIN, 0},
                                {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0}};
-    poll(sources, COUNT_OF(sources), !is_idle || left_ms > INT_MAX ? -1 : left_ms > 0 ? (int)left_ms : 0);
+    poll(sources, COUNT_OF(sources), is_idle ? loop_timeout_ms(self->deadline_ns) : -1);
     if (sources[0].revents)
         on_guardian(self);
     else if (sources[1].revents)
@@ -251,8 +249,8 @@ static int supervise(rendezvous *self)
     guardian_link link = *self->guardian;
     sigset_t handled = link.stop_signals;
     sigaddset(&handled, SIGCHLD);
-    sigaddset(&link.stop_signals,
-              SIGTERM); /* for on_worker_stopped(). The guardian relays it only if it is one already */
+    /* on_worker_stopped() sends this. The guardian relays it only if it is a stop signal already. */
+    sigaddset(&link.stop_signals, SIGTERM);
     link.socket_fd = self->supervisor_fd;
     link.signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* where that is refused, the guardian has dealt with it */
@@ -338,7 +336,7 @@ int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *
 
     /* torchrun may host the rendezvous, so it lives until the ranks have had their grace. */
     while (self.supervisor != 0 || (self.agent.pid != 0 && !must_end(&self))) {
-        if (take_turn(&self))
+        if (handle_next_event(&self))
             return supervise(&self);
     }
     while (sweep_children(kill_all, NULL) > 0)

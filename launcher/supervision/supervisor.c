@@ -209,7 +209,7 @@ static void cancel_start(supervisor *self)
     ranks_end_start(&self->ranks);
 }
 
-/* As orphans_sweep(). */
+/* Ends the load and the use of the GPU owner, and goes on as orphans_sweep(). */
 static bool sweep(supervisor *self, bool everything)
 {
     loading_cancel(&self->loading);
@@ -276,25 +276,38 @@ static void wire_parts(supervisor *self)
     lifecycle *life = &self->life;
     bool is_subreaper = self->guardian->is_subreaper;
     self->gpu = (gpu_owner){.allocator_fd = -1};
-    self->server = (server){
-        events,         &self->bundles, &self->gpu, &self->attempt.shared, prepared->plan.local_size, on_server_failure,
-        .context = life};
-    self->loading = (loading){events,
-                              life,
-                              &self->attempt,
-                              &self->bundles,
-                              &self->gpu,
+    self->server = (server){.loop = events,
+                            .bundles = &self->bundles,
+                            .gpu = &self->gpu,
+                            .shared = &self->attempt.shared,
+                            .rank_count = prepared->plan.local_size,
+                            .on_failure = on_server_failure,
+                            .context = life};
+    self->loading = (loading){.loop = events,
+                              .life = life,
+                              .attempt = &self->attempt,
+                              .bundles = &self->bundles,
+                              .gpu = &self->gpu,
                               .model = &prepared->model,
                               .layout = &prepared->layout,
                               .socket.fd = -1};
-    self->spawner = (spawner){&prepared->launch, &self->guardian->caller, self->guardian->may_read_stdin,
-                              &self->attempt, .server = &self->server};
-    self->ranks = (rank_table){life, &self->attempt, .server = &self->server};
+    self->spawner = (spawner){.command = &prepared->launch,
+                              .caller = &self->guardian->caller,
+                              .may_read_stdin = self->guardian->may_read_stdin,
+                              .attempt = &self->attempt,
+                              .server = &self->server};
+    self->ranks = (rank_table){.life = life, .attempt = &self->attempt, .server = &self->server};
     self->template = (template_process){events, life, &self->ranks, &self->spawner, is_subreaper, .socket.fd = -1};
     self->reaper =
         (reaper){life, &self->ranks, &self->template, &self->loading, &self->gpu, &self->server.spool, is_subreaper};
-    self->orphans = (orphans){events,          life,           &prepared->settings, &self->ranks,
-                              &self->template, &self->loading, &self->gpu,          .is_subreaper = is_subreaper};
+    self->orphans = (orphans){.loop = events,
+                              .life = life,
+                              .settings = &prepared->settings,
+                              .ranks = &self->ranks,
+                              .template = &self->template,
+                              .loading = &self->loading,
+                              .gpu = &self->gpu,
+                              .is_subreaper = is_subreaper};
 }
 
 static rankrun_status open_parts(supervisor *self)

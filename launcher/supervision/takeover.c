@@ -75,7 +75,8 @@ static void kill_if_child(pid_t pid, void *parent)
         child_signal_group(pid, SIGKILL);
 }
 
-/* It may be unable to die, so its children go first. While it is stopped it reaps none, and their ids stay theirs. */
+/* A process that is stuck in the kernel may not die, so its children go first. While it is stopped it reaps none, and
+ * their ids stay theirs. */
 void takeover_kill_supervisor(int signal_fd, pid_t supervisor)
 {
     kill(supervisor, SIGSTOP);
@@ -98,7 +99,7 @@ void takeover_report(int signal_fd, report_file *report, int exit_status)
     pid_t writers[2];
     for (size_t i = 0; i < COUNT_OF(writers); i++) {
         writers[i] = fork();
-        if (writers[i] <= 0) /* if there can be no child, it is worth the risk */
+        if (writers[i] <= 0) /* if fork() failed, this process writes, and may block */
             write_error(report, exit_status, i > 0);
         if (writers[i] == 0)
             _exit(EXIT_SUCCESS);

@@ -62,7 +62,7 @@ void template_cancel_forks(template_process *self);
 /* Handles the messages that have arrived. */
 void template_read(template_process *self);
 
-/* The process `pid` has ended. */
+/* Call it when `self->pid` has ended. */
 void template_note_exit(template_process *self, int wait_status);
 
 /* Whether a wrapper around the template has commands left to run. It lets them run once every rank has succeeded. */

@@ -21,7 +21,7 @@ void terminal_restore(const terminal_state *saved)
         tcsetattr(STDIN_FILENO, TCSANOW, &saved->modes);
 }
 
-bool terminal_is_anothers(void)
+bool terminal_is_in_background(void)
 {
     return tcgetpgrp(STDIN_FILENO) >= 0 && !is_in_foreground();
 }

@@ -13,5 +13,5 @@ typedef struct {
 terminal_state terminal_save(void);
 void terminal_restore(const terminal_state *saved);
 
-/* Whether stdin is a terminal that another group is in the foreground of. */
-bool terminal_is_anothers(void);
+/* Whether stdin is a terminal, and this process is in its background. */
+bool terminal_is_in_background(void);

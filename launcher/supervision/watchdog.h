@@ -1,5 +1,5 @@
 /* Tells the guardian when the supervisor is stuck, as in a write to a file system that hangs. A supervisor that is only
- * waiting for its children answers at once. No question is asked until the job is overdue, so an idle job never wakes.
+ * waiting for its children answers at once. It is pinged only once the job is overdue, so an idle job never wakes.
  */
 #pragma once
 
@@ -17,8 +17,8 @@ typedef struct {
     bool has_asked;
 } watchdog;
 
-/* Has the questions begin after that time, unless they do so sooner already. A negative time is never. */
+/* Starts the pings after that time, unless they are to start sooner already. A negative time is never. */
 void watchdog_arm(watchdog *self, int64_t after_ms);
 
-/* Call it at `deadline_ns`, or as often as you like. Returns true if the last question was not answered in time. */
+/* Call it at `deadline_ns`, or as often as you like. Returns true if the last ping was not answered in time. */
 bool watchdog_has_expired(watchdog *self);

@@ -1,4 +1,4 @@
-/* Creates and maps the control block, and marks ranks on it as gone. */
+/* Creates and maps the control block, and marks ranks in it as gone. */
 #include "ipc/control_block.h"
 
 #include <sys/mman.h>

@@ -1,5 +1,6 @@
 /* The control block: memory that the launcher and the ranks of one attempt on one node all map. It says who is still
- * there, and holds the futex events that ranks sleep on. Nothing's lifetime depends on what it holds. */
+ * there, and holds the futex events that ranks sleep on. It holds no reference counts: a rank that dies leaks nothing.
+ */
 #pragma once
 
 #include "base/wait.h"
@@ -27,9 +28,9 @@ typedef enum {
 typedef struct {
     _Alignas(64) _Atomic uint32_t state; /* a slot_state */
     _Atomic uint32_t missed_peer;        /* 1 + the local rank that this one was first told is gone; 0 if none */
-    _Atomic int32_t in_flight;    /* the descriptors in its inbox, and that socket itself until it is picked up */
-    _Atomic uint32_t is_spooling; /* the supervisor has read no MESSAGE_SPOOL of its since it last sent one */
-    futex_event mail;             /* notified for a bundle, room to send one, the supervisor's answer, or a departure */
+    _Atomic int32_t in_flight;           /* the descriptors in its inbox, and the inbox itself until it is received */
+    _Atomic uint32_t is_spooling; /* set when it sends a MESSAGE_SPOOL, and cleared when the supervisor reads one */
+    futex_event mail;             /* wakes it for a bundle, room to send one, an answer, or a peer's departure */
     uint64_t rules_offset_bytes;  /* of its rule list, in the control block's rules */
     device_id device;             /* the device that it is configured for */
 } rank_slot;
@@ -42,7 +43,7 @@ typedef enum {
 
 /* The bundles from one rank to another. They are numbered modulo 256, so the next to be received is `taken`. */
 typedef struct {
-    _Atomic uint8_t sent; /* a bundle is queued from the moment that this counts it, and not before */
+    _Atomic uint8_t sent; /* a bundle counts as queued only once this includes it */
     _Atomic uint8_t taken;
     _Atomic uint8_t fetch;    /* a fetch_state */
     _Atomic uint16_t spooled; /* the spooled_bit() of each that went to the spool, and not to the inbox */

@@ -1,5 +1,5 @@
 /* The one environment variable that tells a process what the launcher started it as, and which of its inherited
- * descriptors lead there. */
+ * descriptors lead to the launcher. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* The wire form of a manifest. */
+/* Sends and parses manifests. */
 #include "ipc/manifest.h"
 
 #include <fcntl.h>

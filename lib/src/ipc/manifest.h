@@ -1,5 +1,6 @@
-/* A bundle on its way to a rank: a table, segments, and for each group of the table a grant. The model and the
- * bundles that ranks send travel alike. No tensor's bytes are in the message. */
+/* A manifest describes a bundle to the rank that receives it: the table of tensors, the segments of memory that hold
+ * them, and a grant for each group of tensors. The model travels so, as do the bundles that ranks send. The message
+ * carries descriptors, and none of the tensors' bytes. */
 #pragma once
 
 #include "ipc/message.h"

@@ -1,4 +1,13 @@
-/* What the launcher and the library say to each other, over a rank's control socket and a template's. */
+/* The messages between the processes of a job. Each is one packet on a Unix socket pair, starts with a message_head,
+ * and may carry descriptors.
+ *
+ *   rank     <-> supervisor   the rank's control socket   lib/src/job/control.c    launcher/server/requests.c
+ *   rank      -> rank         the receiver's inbox        lib/src/job/outbox.c     lib/src/job/inbox.c
+ *   template <-> supervisor   the template's socket       lib/src/job/template.c   launcher/supervision/template.c
+ *   loader    -> supervisor   the loader's socket         launcher/load/loader.c   launcher/supervision/loading.c
+ *
+ * A program may be linked statically against a released librankrun, so a message keeps its number and its layout.
+ * A new one takes an unused number. */
 #pragma once
 
 #include <stdint.h>
@@ -12,57 +21,61 @@ enum {
     ERROR_TEXT_BYTES = 512
 };
 
+/* A kind's comment gives what the head's `value` and `serial` hold, where they are used, and what else is sent. */
 typedef enum {
-    /* A rank asks, and the launcher answers at once with the same kind and value. Or it refuses, with the
-     * kind of the request as the serial. */
-    MESSAGE_MODEL = 1,     /* the answer is a manifest */
-    MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer has the socket that leads to its inbox */
-    MESSAGE_ALLOCATOR = 3, /* the answer has the socket that leads to the GPU owner */
-    MESSAGE_BUSY = 4,      /* it cannot pass a descriptor now. value: as in the request */
-    MESSAGE_ERROR = 5,     /* value: a rankrun_status. Text follows */
+    /* A rank's requests. The supervisor answers at once, with the same kind and value. These numbers must be below 32,
+     * since the rank keeps a bit for each request that is unanswered. */
+    MESSAGE_MODEL = 1,     /* the answer is the model's manifest; see ipc/manifest.h */
+    MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer carries a socket that leads to that rank's inbox */
+    MESSAGE_ALLOCATOR = 3, /* the answer carries a socket that leads to the GPU owner */
 
-    /* A rank tells. */
-    MESSAGE_MODEL_TAKEN = 6,
-    MESSAGE_FINALIZED = 7,
-    MESSAGE_FAULT = 8,      /* a fault_message */
-    MESSAGE_UNBOUND = 9,    /* value: the errno with which the system refused a forked rank's memory policy */
-    MESSAGE_UNSTARTED = 20, /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
-    MESSAGE_LIFELINE = 21,  /* a socket comes along, whose other end closes when the program ends */
-    MESSAGE_SPOOL = 40,     /* a MESSAGE_BUNDLE for the spool, but its value is the receiver's local rank */
-    MESSAGE_FETCH = 41,     /* value: the local rank whose next bundle it wants from the spool */
-    MESSAGE_STALLED = 42,   /* it has waited long at the cap on descriptors in flight */
+    /* The supervisor's refusals. serial: the kind of the request. */
+    MESSAGE_BUSY = 4,  /* it cannot pass a descriptor at the moment. value: as in the request */
+    MESSAGE_ERROR = 5, /* an error_message. A template or the loader sends one too, when it cannot go on */
 
-    /* The launcher tells a rank. */
-    MESSAGE_INBOX = 10, /* its inbox comes along */
-    MESSAGE_GO = 11,    /* a forked rank is now the supervisor's child, and may run. value: its NUMA node or -1 */
+    /* A rank's notices to the supervisor, which need no answer. */
+    MESSAGE_MODEL_TAKEN = 6, /* it has the model, and will not ask again */
+    MESSAGE_FINALIZED = 7,   /* it has called rankrun_finalize() */
+    MESSAGE_FAULT = 8,       /* a fault_message */
+    MESSAGE_UNBOUND = 9,     /* value: the errno with which the system refused a forked rank's memory policy */
+    MESSAGE_UNSTARTED = 20,  /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
+    MESSAGE_LIFELINE = 21,   /* from a program under a wrapper. It carries a socket that closes when the program ends */
+    MESSAGE_STALLED = 42,    /* it has waited long at the cap on descriptors in flight; see ipc/in_flight.h */
 
-    /* One rank to another, through its inbox or the spool. */
-    MESSAGE_BUNDLE = 12, /* value: the sender's local rank. serial: its number in the queue. A manifest */
+    /* The supervisor's notices to a rank. */
+    MESSAGE_INBOX = 10, /* carries the rank's inbox, when another rank first wants to send to it */
+    MESSAGE_GO = 11,    /* a forked rank may start to run. value: its NUMA node, or -1 */
 
-    /* The launcher to a template. */
-    MESSAGE_FORK = 13, /* value: a local rank. serial: a bit for each stream to leave as it is. Its variables follow,
-                          each NAME=VALUE and a NUL */
-    MESSAGE_FORKS_END = 14, /* no more ranks in this attempt. value: 1 if the launcher cannot adopt them */
+    /* A bundle goes from one rank to another through the receiver's inbox, or else through the supervisor's spool. */
+    MESSAGE_BUNDLE = 12, /* a manifest. value: the sender's local rank. serial: its number in their bundle_queue */
+    MESSAGE_SPOOL = 40,  /* to the supervisor: a MESSAGE_BUNDLE to keep, but its value is the receiver's local rank */
+    MESSAGE_FETCH = 41,  /* to the supervisor. value: the local rank whose next bundle is wanted from the spool */
 
-    /* A template to the launcher. It sends MESSAGE_ERROR when it cannot go on. */
-    MESSAGE_READY = 15,      /* value: its pid */
-    MESSAGE_BORN = 16,       /* value: the new rank's pid */
-    MESSAGE_FORKS_DONE = 17, /* the ranks have been handed over. value: the threads that the template runs */
+    /* The supervisor's orders to a template: a MESSAGE_FORK for each rank, and then a MESSAGE_FORKS_END. */
+    MESSAGE_FORK = 13,      /* value: a local rank. serial: a bit for each standard stream to leave as it is. Its
+                               variables follow, each NAME=VALUE and a NUL. It carries FORK_FD_COUNT descriptors */
+    MESSAGE_FORKS_END = 14, /* value: 1 if the supervisor cannot adopt the ranks. Their parent then reports their exits,
+                               and reaps them at a second MESSAGE_FORKS_END */
+
+    /* A template's answers. */
+    MESSAGE_READY = 15,      /* it has reached its fork point. value: its pid */
+    MESSAGE_BORN = 16,       /* for each MESSAGE_FORK. value: the new rank's pid */
+    MESSAGE_FORKS_DONE = 17, /* for each MESSAGE_FORKS_END. value: how many threads the template runs */
     MESSAGE_EXITED = 30,     /* an exit_message */
 
-    /* The loader to the supervisor. It too sends MESSAGE_ERROR. */
+    /* The loader's messages to the supervisor. */
     MESSAGE_PROGRESS = 18, /* serial: the bytes loaded so far */
-    MESSAGE_SEGMENT = 19   /* value: its index in the plan. Its segment_info follows */
+    MESSAGE_SEGMENT = 19   /* value: its index in the layout. Its segment_info follows, and it carries the segment */
 } message_kind;
 
-/* Every message starts with this. */
 typedef struct {
-    uint16_t version;
-    uint16_t kind;
+    uint16_t version; /* PROTOCOL_VERSION */
+    uint16_t kind;    /* a message_kind */
     int32_t value;
     uint64_t serial;
 } message_head;
 
+/* value: a rankrun_status. */
 typedef struct {
     message_head head;
     char text[ERROR_TEXT_BYTES];
@@ -76,7 +89,7 @@ typedef struct {
     phrase name; /* quoted */
 } fault_message;
 
-/* The end of a forked rank that the launcher could not adopt. value: its pid. */
+/* The end of a forked rank that the supervisor could not adopt. value: its pid. */
 typedef struct {
     message_head head;
     int64_t wait_status;

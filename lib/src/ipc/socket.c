@@ -49,7 +49,7 @@ __attribute__((no_sanitize("address", "thread"))) static int run_proxy(void *con
 }
 
 /* The cap on descriptors in flight is the sender's soft limit. That is the program's to set, and its other threads
- * would see a change. So a child raises its own and sends. It raises no SIGCHLD, and wait() does not see it. */
+ * would see a change. So a child raises its own limit and sends. It raises no SIGCHLD, and wait() does not see it. */
 __attribute__((noinline)) static bool send_under_hard_limit(int socket_fd, const struct msghdr *message)
 {
     proxy_send proxy = {.socket_fd = socket_fd, .message = message};
