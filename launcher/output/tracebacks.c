@@ -7,8 +7,8 @@
 
 #include "base/scoped.h"
 #include "base/size.h"
+#include "base/workarounds.h"
 #include "output/tail.h"
-#include "workarounds/workarounds.h"
 
 enum {
     LINE_BYTES = 1024

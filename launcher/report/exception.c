@@ -14,8 +14,8 @@
 #include "base/io.h"
 #include "base/scoped.h"
 #include "base/size.h"
+#include "base/workarounds.h"
 #include "format/json_cursor.h"
-#include "workarounds/workarounds.h"
 
 /* The message comes before the traceback, so the start of a long file will do. */
 #define READ_MAX_BYTES (16 * MIB)

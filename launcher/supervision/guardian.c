@@ -12,6 +12,7 @@
 #include "base/exit.h"
 #include "base/scoped.h"
 #include "base/wait.h"
+#include "base/workarounds.h"
 #include "io/loop.h"
 #include "io/say.h"
 #include "ipc/socket.h"
@@ -19,7 +20,6 @@
 #include "process/sweep.h"
 #include "supervision/takeover.h"
 #include "supervision/watchdog.h"
-#include "workarounds/workarounds.h"
 
 enum {
     REPEAT_MS = 500 /* within which a signal may be a repeat of the first */

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/exit.h"
-#include "base/openmp.h"
 #include "base/size.h"
+#include "base/workarounds.h"
 #include "process/child.h"
 
 /* For a process whose memory the ranks depend on. */

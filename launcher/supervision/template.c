@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 
 #include "base/exit.h"
-#include "base/openmp.h"
 #include "base/scoped.h"
+#include "base/workarounds.h"
 #include "io/say.h"
 #include "ipc/message.h"
 #include "process/child.h"

@@ -15,9 +15,9 @@
 
 #include "base/argument.h"
 #include "base/exit.h"
-#include "base/openmp.h"
 #include "base/scoped.h"
 #include "base/threads.h"
+#include "base/workarounds.h"
 #include "cuda/cuda.h"
 #include "ipc/message.h"
 #include "job/forked_ranks.h"

@@ -1,7 +1,7 @@
-/* What a process that forks, or is killed, has to do for the OpenMP runtimes in it. There may be several, since
- * Python's wheels each bring their own. */
+/* Workarounds for other programs, for librankrun and the launcher. workarounds.c says which versions need each. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* GNU OpenMP keeps its worker threads between parallel regions, and in a forked child waits for them for ever. Call
@@ -9,8 +9,16 @@
 void openmp_end_workers(void);
 void openmp_forget_workers(void);
 
+/* A runtime reads OMP_NUM_THREADS only once, which may have been before the fork. */
 void openmp_set_thread_count(int count);
 
 /* LLVM's runtime keeps a file in /dev/shm for each process, which only its destructor removes. This is for a process of
  * ours that ends without running destructors. */
 void openmp_remove_file(pid_t pid);
+
+/* Whether an exception, or a line of stderr, says that another rank has gone away. A wording that is not known counts
+ * as a rank's own failure. */
+bool lost_peer_is_meant(const char *text);
+
+/* Whether a process is one that sends each of its signals twice. */
+bool sender_signals_twice(pid_t sender);

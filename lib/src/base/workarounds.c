@@ -1,15 +1,19 @@
-/* Finds the OpenMP runtimes that this process has loaded, and takes them through a fork. */
-#include "base/openmp.h"
+/* All C code that is there because of how another program behaves: the OpenMP runtimes, PyTorch and timeout(1). */
+#include "base/workarounds.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/io.h"
+#include "base/scoped.h"
 #include "base/threads.h"
+
+/* OpenMP. A process may have several runtimes, since Python's wheels each bring their own. Every release of libgomp
+ * needs its workers ended before a fork. A runtime that lacks a function is passed over. */
 
 enum {
     MAX_RUNTIMES = 32,
@@ -147,9 +151,44 @@ void openmp_set_thread_count(int count)
     visit_runtimes(set_thread_count, count);
 }
 
+/* This is the file's name from LLVM 12 on. */
 void openmp_remove_file(pid_t pid)
 {
     char path[96];
     snprintf(path, sizeof path, "/dev/shm/__KMP_REGISTERED_LIB_%d_%d", pid, (int)getuid());
     unlink(path);
+}
+
+/* How PyTorch 2.4 to 2.16 and its back ends say that another rank has gone away. Both parts must be there: a download
+ * can be "reset by peer" too. */
+static const struct {
+    const char *source, *complaint;
+} wordings[] = {
+    {"gloo", "closed by peer"},
+    {"gloo", "reset by peer"},
+    {"gloo", "Broken pipe"},
+    {"gloo", "Socket unexpectedly closed"},
+    {"NCCL", "remote process exited"},
+    {"ncclRemoteError", ""},
+    /* The store, which lives in rank 0. */
+    {"DistNetworkError", "reset by peer"},
+    {"DistNetworkError", "Broken pipe"},
+    {"DistNetworkError", "Connection was likely closed"},
+};
+
+bool lost_peer_is_meant(const char *text)
+{
+    for (size_t i = 0; i < COUNT_OF(wordings); i++) {
+        if (strstr(text, wordings[i].source) && strstr(text, wordings[i].complaint))
+            return true;
+    }
+    return false;
+}
+
+/* timeout(1), as of GNU coreutils 9.1, signals its command and then its own process group, which holds the command. */
+bool sender_signals_twice(pid_t sender)
+{
+    char path[64], name[32];
+    snprintf(path, sizeof path, "/proc/%d/comm", sender);
+    return io_read_text(path, name, sizeof name) > 0 && strcmp(name, "timeout\n") == 0;
 }
