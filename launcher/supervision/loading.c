@@ -15,7 +15,7 @@ static void finish(loading *self, model_state state)
     loop_drop(self->loop, &self->socket);
     output_progress_end(self->output);
     atomic_store(&self->attempt->shared.header->model, state);
-    futex_event_notify(&self->attempt->shared.header->news);
+    futex_event_notify(&self->attempt->shared.header->changes);
 }
 
 static void fail(loading *self)

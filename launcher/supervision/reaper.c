@@ -41,7 +41,7 @@ static bool reap_one(const reaper *self, idtype_t kind, pid_t which)
     siginfo_t ended = {0};
     if (waitid(kind, (id_t)which, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 || ended.si_pid == 0)
         return false;
-    /* It may be a rank whose MESSAGE_BORN is unread. That must be read while its id cannot have been reused. */
+    /* It may be a rank whose MESSAGE_FORKED is unread. That must be read while its id cannot have been reused. */
     template_read(self->template);
     int wait_status = 0;
     struct rusage usage;

@@ -192,7 +192,7 @@ static void on_message(template_process *self, const message_head *head, size_t 
         self->inner_pid = head->value;
         find_redirections(self);
         self->stage = TEMPLATE_IDLE;
-    } else if (head->kind == MESSAGE_BORN && is_forking && !has_all && head->value > 1) {
+    } else if (head->kind == MESSAGE_FORKED && is_forking && !has_all && head->value > 1) {
         ranks_add(self->ranks, head->value);
         self->is_request_due = true;
     } else if (head->kind == MESSAGE_FORKS_DONE && is_forking && has_all) {

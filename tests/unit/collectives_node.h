@@ -41,9 +41,9 @@ static inline rankrun_status allreduce(void *values, size_t count, rankrun_dtype
 
 static inline void wait_until_gone(int peer)
 {
-    for (uint32_t seen = futex_event_read(&node.header->news); !control_block_is_gone(&node, peer);
-         seen = futex_event_read(&node.header->news))
-        futex_event_wait(&node.header->news, seen, NO_DEADLINE);
+    for (uint32_t seen = futex_event_read(&node.header->changes); !control_block_is_gone(&node, peer);
+         seen = futex_event_read(&node.header->changes))
+        futex_event_wait(&node.header->changes, seen, NO_DEADLINE);
 }
 
 /* Each rank must return from `body`, or kill itself with SIGKILL. */

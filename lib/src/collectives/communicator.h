@@ -55,7 +55,7 @@ void communicator_open(communicator *self, control_block *shared, int local_rank
 /* What waiting ranks sleep on. It is notified when a round ends, a rank leaves, or the communicator is aborted. */
 static inline futex_event *communicator_event(const communicator *self)
 {
-    return &self->control_block->header->news;
+    return &self->control_block->header->changes;
 }
 
 /* Runs one round: waits until every rank has arrived. If it fails, the communicator is aborted. */

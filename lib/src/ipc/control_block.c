@@ -103,7 +103,7 @@ void control_block_depart(control_block *self, int local_rank, slot_state how)
     /* Even a rank that had finalised is announced again at its exit: it may have been killed half way through this. */
     atomic_store(&self->slots[local_rank].state, how);
     atomic_fetch_add(&self->header->departures, 1);
-    futex_event_notify(&self->header->news);
+    futex_event_notify(&self->header->changes);
     futex_event_notify(&self->header->fetches);
     for (int peer = 0; peer < self->shape.local_size; peer++) {
         if (atomic_load(&self->slots[peer].state) == SLOT_JOINED)

@@ -70,7 +70,7 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each futex
     node_shape shape;
     _Atomic uint32_t model;           /* a model_state */
     _Atomic uint32_t departures;      /* counts up whenever a rank finalises or exits */
-    _Alignas(64) futex_event news;    /* notified when either of those changes; collectives sleep on it too */
+    _Alignas(64) futex_event changes; /* notified when either of those changes; collectives sleep on it too */
     _Alignas(64) futex_event fetches; /* notified when a rank asks the spool for a bundle, or leaves */
     _Atomic int32_t in_flight;        /* the sum over the slots */
     _Atomic int32_t spooling;         /* the descriptors of each MESSAGE_SPOOL that the supervisor has yet to read */

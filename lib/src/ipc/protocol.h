@@ -59,7 +59,7 @@ typedef enum {
 
     /* A template's answers. */
     MESSAGE_READY = 15,      /* it has reached its fork point. value: its pid */
-    MESSAGE_BORN = 16,       /* for each MESSAGE_FORK. value: the new rank's pid */
+    MESSAGE_FORKED = 16,     /* for each MESSAGE_FORK. value: the new rank's pid */
     MESSAGE_FORKS_DONE = 17, /* for each MESSAGE_FORKS_END. value: how many threads the template runs */
     MESSAGE_EXITED = 30,     /* an exit_message */
 

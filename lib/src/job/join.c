@@ -133,7 +133,7 @@ static void leave(rankrun_job *job)
 {
     atomic_store(&job->is_open, false);
     futex_event_notify(&job->control_block.slots[job->local_rank].mail);
-    futex_event_notify(&job->control_block.header->news);
+    futex_event_notify(&job->control_block.header->changes);
     pthread_rwlock_wrlock(&job->use_lock);
     control_block_depart(&job->control_block, job->local_rank, SLOT_FINALIZED);
     control_tell(&job->control, MESSAGE_FINALIZED);

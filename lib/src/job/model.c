@@ -8,7 +8,7 @@ static rankrun_status wait_for_load(rankrun_job *job)
 {
     control_block_header *header = job->control_block.header;
     for (;;) {
-        uint32_t seen = futex_event_read(&header->news), state = atomic_load(&header->model);
+        uint32_t seen = futex_event_read(&header->changes), state = atomic_load(&header->model);
         if (state == MODEL_READY)
             return RANKRUN_OK;
         if (state == MODEL_NONE)
@@ -19,7 +19,7 @@ static rankrun_status wait_for_load(rankrun_job *job)
             return error_set(RANKRUN_E_NO_MODEL, "the launcher could not load the model, and says why");
         rankrun_status status = job_check_still_open(job);
         if (status == RANKRUN_OK)
-            status = futex_event_wait(&header->news, seen, NO_DEADLINE);
+            status = futex_event_wait(&header->changes, seen, NO_DEADLINE);
         if (status != RANKRUN_OK)
             return status;
     }

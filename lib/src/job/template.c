@@ -162,7 +162,7 @@ static void fork_ranks(template_state *self)
             become_rank(self, &request);
             return;
         }
-        tell(self, MESSAGE_BORN, pid);
+        tell(self, MESSAGE_FORKED, pid);
         status = forked_ranks_add(&ranks, pid);
         if (status != RANKRUN_OK)
             give_up(self, status);
