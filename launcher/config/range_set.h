@@ -22,9 +22,6 @@ typedef struct {
     int highest_named; /* the highest number that was written out: 3 for "1-3", 2 for "2-" */
 } range_set;
 
-typedef range_set rank_set;
-typedef id_range rank_range;
-
 /* The ranges are allocated from `memory`. Empty text is an error. A failure leaves `set` alone. */
 rankrun_status range_set_parse(arena *memory, const char *text, range_set *set);
 

@@ -10,6 +10,7 @@
 #include "base/exit.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "config/environment.h"
 #include "process/executable.h"
 
 /* The file is there, so what the kernel could not find is what runs it. */
@@ -47,7 +48,7 @@ static bool is_executable(const char *path)
 
 static bool is_assignment(const char *word)
 {
-    size_t name_bytes = strspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    size_t name_bytes = environment_name_bytes(word);
     return name_bytes > 0 && word[name_bytes] == '=';
 }
 

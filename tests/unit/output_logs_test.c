@@ -10,10 +10,10 @@
 #include "output/logs.h"
 #include "support/output_rig.h"
 
-static rank_set only(int rank)
+static range_set only(int rank)
 {
-    static rank_range ranges[] = {{0, 0}, {1, 1}, {2, 2}};
-    return (rank_set){.ranges = &ranges[rank], .count = 1, .highest_named = rank};
+    static id_range ranges[] = {{0, 0}, {1, 1}, {2, 2}};
+    return (range_set){.ranges = &ranges[rank], .count = 1, .highest_named = rank};
 }
 
 TEST_EACH(logs_hold_each_attempts_bytes_unchanged, 3)
