@@ -42,13 +42,14 @@ void loop_drop(loop *self, watch *source)
 
 void loop_arm(loop *self, timer *alarm, int64_t deadline_ns)
 {
-    for (timer **link = &self->timers; *link; link = &(*link)->next) {
+    for (timer **link = &self->timers; alarm->is_armed && *link; link = &(*link)->next) {
         if (*link == alarm) {
             *link = alarm->next;
             break;
         }
     }
-    if (deadline_ns == NO_DEADLINE)
+    alarm->is_armed = deadline_ns != NO_DEADLINE;
+    if (!alarm->is_armed)
         return;
     timer **link = &self->timers;
     while (*link && (*link)->deadline_ns <= deadline_ns)
@@ -80,7 +81,7 @@ void loop_turn(loop *self, bool may_sleep)
     int64_t now_ns = clock_now_ns();
     while (self->timers && self->timers->deadline_ns <= now_ns) {
         timer *due = self->timers;
-        self->timers = due->next;
+        loop_arm(self, due, NO_DEADLINE);
         due->expired(due->context);
     }
 }

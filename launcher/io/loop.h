@@ -19,6 +19,7 @@ typedef struct {
 typedef struct timer {
     void (*expired)(void *context);
     void *context;
+    bool is_armed;       /* only the loop changes it */
     int64_t deadline_ns; /* private to the loop, as is `next` */
     struct timer *next;
 } timer;

@@ -16,14 +16,11 @@ enum {
 
 bool writable_folder(const char *folder)
 {
-    char *path;
-    if (asprintf(&path, "%s/.rankrun-XXXXXX", folder) < 0)
+    scoped_free char *path = NULL;
+    if (asprintf(&path, "%s/.rankrun-XXXXXX", folder) < 0 || !mkdtemp(path))
         return false;
-    bool is_writable = mkdtemp(path) != NULL;
-    if (is_writable)
-        rmdir(path);
-    free(path);
-    return is_writable;
+    rmdir(path);
+    return true;
 }
 
 static bool copy_path(const char *path, char copy[PATH_MAX])

@@ -29,31 +29,28 @@ static bool is_bar(const writer *self)
 static void schedule_preview(writer *self)
 {
     bool is_long = self->held.size_bytes > PROMPT_MAX_BYTES && !is_bar(self);
-    if (self->preview_due && !is_long)
+    if (self->preview.is_armed && !is_long)
         return;
-    self->preview_due = true;
     int delay_ms = is_long || self->to->owner ? SLOW_PREVIEW_MS : PREVIEW_MS;
     loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(delay_ms));
 }
 
 static void schedule_bar(writer *self)
 {
-    if (self->preview_due)
+    if (self->preview.is_armed)
         return;
     bool has_line = self->to->owner == self;
     if (self->bar_pause_ms == 0)
         self->bar_pause_ms = FIRST_BAR_PAUSE_MS;
     else if (!has_line && self->bar_pause_ms < LAST_BAR_PAUSE_MS)
         self->bar_pause_ms *= 2;
-    self->preview_due = true;
     loop_arm(self->to->sink.events, &self->preview, deadline_after_ms(has_line ? PREVIEW_MS : self->bar_pause_ms));
 }
 
 static void cancel_preview(writer *self)
 {
-    if (self->preview_due)
+    if (self->preview.is_armed)
         loop_arm(self->to->sink.events, &self->preview, NO_DEADLINE);
-    self->preview_due = false;
 }
 
 void writer_postpone(writer *self)

@@ -33,7 +33,6 @@ typedef struct writer {
     bool cut_off;         /* another's text followed the preview, so the line must start again */
     bool is_streamed_bar; /* it is a progress bar that has been previewed in a file or pipe */
     int bar_pause_ms;     /* how long that bar last waited for the line; 0 if it is no bar */
-    bool preview_due;
     timer preview;
 } writer;
 

@@ -41,33 +41,29 @@ static rankrun_status create_run_folder(logs *self, const char *root, const char
 {
     /* mkdir() is atomic, so of several runs with one id, on however many nodes, only one gets each name. */
     for (int number = 1;; number++) {
-        char suffix[16] = "", *path;
+        char suffix[16] = "";
+        scoped_free char *path = NULL;
         if (number > 1)
             snprintf(suffix, sizeof suffix, "_%d", number);
         if (asprintf(&path, "%s/%s%s", root, name, suffix) < 0)
             return error_no_memory();
         if ((number > 1 || file_create_parents(path)) && mkdir(path, 0777) == 0) {
-            self->folder = path;
+            self->folder = memory_take(&path);
             return RANKRUN_OK;
         }
-        int error = errno;
-        free(path);
-        if (error != EEXIST)
-            return explain_no_folder(root, error);
+        if (errno != EEXIST)
+            return explain_no_folder(root, errno);
     }
 }
 
 static rankrun_status create_temporary_folder(logs *self, const char *name)
 {
-    char *path;
+    scoped_free char *path = NULL;
     if (asprintf(&path, "%s/rankrun_%s_XXXXXX", temporary_root(), name) < 0)
         return error_no_memory();
-    if (!mkdtemp(path)) {
-        rankrun_status status = explain_no_folder(NULL, errno);
-        free(path);
-        return status;
-    }
-    self->folder = path;
+    if (!mkdtemp(path))
+        return explain_no_folder(NULL, errno);
+    self->folder = memory_take(&path);
     return RANKRUN_OK;
 }
 
@@ -82,8 +78,7 @@ rankrun_status logs_open(logs *self, const char *root, const char *run_id)
 
 void logs_close(logs *self)
 {
-    free(self->folder);
-    self->folder = NULL;
+    free(memory_take(&self->folder));
 }
 
 static void report_loss(logs *self, const char *consequence)
@@ -102,24 +97,20 @@ static void report_failed_write(logs *self)
 
 rankrun_status log_open(logs *run, int local_rank, const char *stream_name, log_file *opened)
 {
-    char *path;
+    scoped_free char *path = NULL;
     int length = local_rank < 0
                      ? asprintf(&path, "%s/template/%s.log", run->folder, stream_name)
                      : asprintf(&path, "%s/attempt_%d/%d/%s.log", run->folder, run->attempt, local_rank, stream_name);
     if (length < 0)
         return error_no_memory();
     int fd = file_create(path, O_RDWR | O_APPEND);
-    if (fd >= 0) {
-        *opened = (log_file){run, path, fd};
-        return RANKRUN_OK;
-    }
-    rankrun_status status = RANKRUN_OK;
-    if (errno == ENOSPC || errno == EDQUOT)
+    if (fd >= 0)
+        *opened = (log_file){run, memory_take(&path), fd};
+    else if (errno == ENOSPC || errno == EDQUOT)
         report_failed_write(run);
     else
-        status = error_system("cannot create the log %s", text_quote(path).text);
-    free(path);
-    return status;
+        return error_system("cannot create the log %s", text_quote(path).text);
+    return RANKRUN_OK;
 }
 
 void log_write(const log_file *self, const char *data, size_t size_bytes)

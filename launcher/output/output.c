@@ -29,7 +29,6 @@ struct output {
     logs logs;
     writer messages;
     progress load;
-    char *tail_text;
     char **tags;      /* by local rank */
     stream streams[]; /* the template's pair, then each rank's */
 };
@@ -54,15 +53,12 @@ static bool is_chosen(const streams_setting *choice, int local_rank, stream_kind
     return range_set_contains(kind == STREAM_OUT ? &choice->stdout_ranks : &choice->stderr_ranks, local_rank);
 }
 
-static bool is_redirected(const config *settings, int local_rank, stream_kind kind)
-{
-    return is_chosen(&settings->redirects, local_rank, kind) && !is_chosen(&settings->tee, local_rank, kind);
-}
-
 static bool is_rank_shown(const config *settings, int local_rank, stream_kind kind)
 {
     const range_set *filter = &settings->local_ranks_filter.set;
-    return (filter->count == 0 || range_set_contains(filter, local_rank)) && !is_redirected(settings, local_rank, kind);
+    if (filter->count > 0 && !range_set_contains(filter, local_rank))
+        return false;
+    return !is_chosen(&settings->redirects, local_rank, kind) || is_chosen(&settings->tee, local_rank, kind);
 }
 
 /* The template's output stands for every rank's, so it is shown if any rank's is. */
@@ -166,12 +162,9 @@ void output_end_attempt(output *self)
 
 const char *output_stderr_tail(output *self, int local_rank)
 {
-    if (!self->tail_text)
-        self->tail_text = malloc(TAIL_TEXT_BYTES);
-    if (!self->tail_text)
-        return "";
-    tail_text(&streams_of(self, local_rank)[STREAM_ERR].tail, OUTPUT_TAIL_LINES, self->tail_text);
-    return self->tail_text;
+    static char text[TAIL_TEXT_BYTES];
+    tail_text(&streams_of(self, local_rank)[STREAM_ERR].tail, OUTPUT_TAIL_LINES, text);
+    return text;
 }
 
 tracebacks *output_tracebacks(output *self, int local_rank)
@@ -245,9 +238,11 @@ static rankrun_status open_outlets(output *self)
     return RANKRUN_OK;
 }
 
-/* Whether a stream that the user asked to have in a file would otherwise go nowhere. */
-static bool needs_logs(const config *settings, int rank_count)
+/* Without --log-dir, logs are kept only if a stream that the user asked to have in a file would go nowhere else. */
+static bool keeps_logs(const config *settings, int rank_count)
 {
+    if (settings->log_dir.value)
+        return strcmp(settings->log_dir.value, "/dev/null") != 0;
     for (int rank = 0; rank < rank_count; rank++) {
         for (stream_kind kind = 0; kind < STREAM_KINDS; kind++) {
             bool wanted = is_chosen(&settings->redirects, rank, kind) || is_chosen(&settings->tee, rank, kind);
@@ -256,12 +251,6 @@ static bool needs_logs(const config *settings, int rank_count)
         }
     }
     return false;
-}
-
-static bool keeps_logs(const config *settings, int rank_count)
-{
-    const char *root = settings->log_dir.value;
-    return root ? strcmp(root, "/dev/null") != 0 : needs_logs(settings, rank_count);
 }
 
 rankrun_status output_check_logs(const config *settings, int rank_count)
@@ -285,8 +274,8 @@ static rankrun_status make_tags(output *self, int first_rank)
     const char *template = self->settings->log_line_prefix_template.value;
     self->tags = calloc((size_t)self->rank_count, sizeof *self->tags);
     for (int i = 0; self->tags && i < self->rank_count; i++) {
-        prefix_values values = {self->settings->role.value, first_rank + i, i};
-        self->tags[i] = prefix_expand(template ? template : "[rank ${rank}] ", &values);
+        self->tags[i] =
+            prefix_expand(template ? template : "[rank ${rank}] ", self->settings->role.value, first_rank + i, i);
         if (!self->tags[i])
             return error_no_memory();
     }
@@ -343,6 +332,5 @@ void output_close(output *self)
     for (int i = 0; self->tags && i < self->rank_count; i++)
         free(self->tags[i]);
     free(self->tags);
-    free(self->tail_text);
     free(self);
 }

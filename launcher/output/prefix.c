@@ -23,36 +23,29 @@ static size_t match_placeholder(const char *text, const char *name)
     return length + (has_braces ? strlen("${}") : strlen("$"));
 }
 
-/* Writes what the start of `text` stands for, and returns how much of it that was. */
-static size_t expand_next(FILE *out, const char *text, const prefix_values *values)
-{
-    size_t length;
-    if ((length = match_placeholder(text, "role_name"))) {
-        fputs(values->role_name, out);
-    } else if ((length = match_placeholder(text, "rank"))) {
-        fprintf(out, "%d", values->rank);
-    } else if ((length = match_placeholder(text, "local_rank"))) {
-        fprintf(out, "%d", values->local_rank);
-    } else if ((length = match_placeholder(text, "hostname"))) {
-        char host[HOST_NAME_MAX + 1] = "";
-        gethostname(host, sizeof host - 1);
-        fputs(host, out);
-    } else {
-        fputc(text[0], out);
-        length = text[0] == '$' && text[1] == '$' ? 2 : 1;
-    }
-    return length;
-}
-
-char *prefix_expand(const char *template, const prefix_values *values)
+char *prefix_expand(const char *template, const char *role_name, int rank, int local_rank)
 {
     char *text = NULL;
     size_t size_bytes;
     FILE *out = open_memstream(&text, &size_bytes);
     if (!out)
         return NULL;
-    while (*template)
-        template += expand_next(out, template, values);
+    for (size_t length; *template; template += length) {
+        if ((length = match_placeholder(template, "role_name"))) {
+            fputs(role_name, out);
+        } else if ((length = match_placeholder(template, "rank"))) {
+            fprintf(out, "%d", rank);
+        } else if ((length = match_placeholder(template, "local_rank"))) {
+            fprintf(out, "%d", local_rank);
+        } else if ((length = match_placeholder(template, "hostname"))) {
+            char host[HOST_NAME_MAX + 1] = "";
+            gethostname(host, sizeof host - 1);
+            fputs(host, out);
+        } else {
+            fputc(template[0], out);
+            length = template[0] == '$' && template[1] == '$' ? 2 : 1;
+        }
+    }
     bool has_failed = ferror(out);
     if (fclose(out) != 0 || has_failed)
         free(memory_take(&text));

@@ -37,7 +37,6 @@ static void redraw_expired(void *context)
 {
     progress *self = context;
     const console *to = self->writer.to;
-    self->redraw_due = false;
     self->next_ns = deadline_after_ms(REDRAW_MS);
     bool rank_has_the_line = to->owner && to->owner != &self->writer;
     if (!rank_has_the_line && !sink_is_full(&to->sink))
@@ -59,9 +58,8 @@ void progress_update(progress *self, uint64_t done_bytes, uint64_t total_bytes)
     self->total_bytes = total_bytes;
     if (self->next_ns == 0)
         self->next_ns = deadline_after_ms(QUIET_MS);
-    if (!self->redraw_due)
+    if (!self->redraw.is_armed)
         loop_arm(target->events, &self->redraw, self->next_ns);
-    self->redraw_due = true;
 }
 
 void progress_end(progress *self)
@@ -69,7 +67,6 @@ void progress_end(progress *self)
     if (self->next_ns == 0)
         return;
     loop_arm(self->writer.to->sink.events, &self->redraw, NO_DEADLINE);
-    self->redraw_due = false;
     self->next_ns = 0;
     writer_withdraw(&self->writer);
 }

@@ -6,7 +6,6 @@
 typedef struct {
     writer writer;
     timer redraw;
-    bool redraw_due;
     int64_t next_ns; /* nothing is drawn before then; 0 between loads */
     uint64_t done_bytes;
     uint64_t total_bytes;
