@@ -13,42 +13,34 @@ enum {
     BUSY_BIT = 1
 };
 
-/* Freed by collectives_close(), or, if a collective was running at that moment, by that collective when it ends. */
-typedef struct {
-    control_block control_block;
-    communicator comm;
-    vector_path path;
-} state;
-
 uint64_t collectives_area_bytes(int local_size)
 {
     return communicator_area_bytes(local_size);
 }
 
-static state *state_of(uintptr_t word)
+/* It is freed by collectives_close(), or, if a collective was running at that moment, by that collective. */
+static communicator *communicator_of(uintptr_t word)
 {
-    return (state *)word; // NOLINT(performance-no-int-to-ptr): a pointer and a flag must change together
+    return (communicator *)word; // NOLINT(performance-no-int-to-ptr): a pointer and a flag must change together
 }
 
 rankrun_status collectives_open(collectives *self, const control_block *shared, int local_rank)
 {
     if (shared->shape.collective_bytes != collectives_area_bytes(shared->shape.local_size))
         return protocol_mismatch();
-    state *opened = calloc(1, sizeof *opened);
+    communicator *opened = malloc(sizeof *opened);
     if (!opened)
         return error_no_memory();
-    opened->control_block = *shared;
-    communicator_open(&opened->comm, &opened->control_block, local_rank);
-    opened->path = vector_path_best();
+    communicator_open(opened, shared, local_rank);
     atomic_store(&self->word, (uintptr_t)opened);
-    return local_rank == 0 && shared->shape.node_count > 1 ? internode_prepare(&opened->comm) : RANKRUN_OK;
+    return local_rank == 0 && shared->shape.node_count > 1 ? internode_prepare(opened) : RANKRUN_OK;
 }
 
-static void destroy(state *self)
+static void destroy(communicator *comm)
 {
-    internode_leave(&self->comm);
-    control_block_close(&self->control_block);
-    free(self);
+    internode_leave(comm);
+    control_block_close(&comm->control_block);
+    free(comm);
 }
 
 void collectives_close(collectives *self, control_block *shared)
@@ -57,21 +49,21 @@ void collectives_close(collectives *self, control_block *shared)
     if (word == 0)
         control_block_close(shared);
     else if (!(word & BUSY_BIT))
-        destroy(state_of(word));
+        destroy(communicator_of(word));
     *shared = (control_block){0};
 }
 
-static rankrun_status dispatch(state *self, const call *own, void *data, shared_address address)
+static rankrun_status dispatch(communicator *comm, const call *own, void *data, shared_address address)
 {
-    self->comm.address = address;
-    if (self->comm.is_aborted)
-        return communicator_abort_error(&self->comm);
-    if (self->control_block.shape.node_count > 1)
-        return multi_node_run(&self->comm, self->path, own, data);
-    return single_node_run(&self->comm, self->path, own, data);
+    comm->address = address;
+    if (comm->is_aborted)
+        return communicator_abort_error(comm);
+    if (comm->control_block.shape.node_count > 1)
+        return multi_node_run(comm, own, data);
+    return single_node_run(comm, own, data);
 }
 
-/* BUSY_BIT is set while the state is in use, so that collectives_close() in another thread does not free it. */
+/* BUSY_BIT is set while the communicator is in use, so that collectives_close() in another thread does not free it. */
 static rankrun_status run(collectives *self, call own, void *data, shared_address address)
 {
     uintptr_t idle = atomic_load(&self->word);
@@ -83,10 +75,10 @@ static rankrun_status run(collectives *self, call own, void *data, shared_addres
                              "this rank is already in a collective; call them from one thread at a time");
     } while (!atomic_compare_exchange_weak(&self->word, &idle, idle | BUSY_BIT));
 
-    rankrun_status status = dispatch(state_of(idle), &own, data, address);
+    rankrun_status status = dispatch(communicator_of(idle), &own, data, address);
     uintptr_t busy = idle | BUSY_BIT;
     if (!atomic_compare_exchange_strong(&self->word, &busy, idle))
-        destroy(state_of(idle));
+        destroy(communicator_of(idle));
     return status;
 }
 

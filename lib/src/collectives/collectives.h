@@ -7,7 +7,7 @@
 /* A rank's handle on the collectives; all zeros is a closed one. Any thread may use it while another closes or opens
  * it, as long as the struct itself stays allocated. */
 typedef struct {
-    _Atomic uintptr_t word; /* the address of the state, plus 1 while a thread is in a collective */
+    _Atomic uintptr_t word; /* the address of the communicator, plus 1 while a thread is in a collective */
 } collectives;
 
 /* What node_shape.collective_bytes must be. */

@@ -59,16 +59,17 @@ uint64_t communicator_area_bytes(int local_size)
     return buffers_offset_bytes(local_size) + 2 * ((size_t)local_size + 1) * slot_bytes_of(local_size);
 }
 
-void communicator_open(communicator *self, control_block *shared, int local_rank)
+void communicator_open(communicator *self, const control_block *shared, int local_rank)
 {
     int size = shared->shape.local_size;
     *self = (communicator){
-        .control_block = shared,
+        .control_block = *shared,
         .area = shared->collective_area,
         .buffers = (char *)shared->collective_area + buffers_offset_bytes(size),
         .slot_bytes = slot_bytes_of(size),
         .rank = local_rank,
         .size = size,
+        .path = vector_path_best(),
     };
     cpu_union_add_own(&self->area->cpus);
 }
@@ -125,7 +126,7 @@ void communicator_abort(communicator *self, abort_reason why)
 rankrun_status communicator_abort_error(communicator *self)
 {
     abort_reason why = communicator_abort_reason(self);
-    int local_rank = why.rank - control_block_global_rank(self->control_block, 0);
+    int local_rank = why.rank - control_block_global_rank(&self->control_block, 0);
     bool is_local = local_rank >= 0 && local_rank < self->size;
     self->is_aborted = true;
     if (why.cause >= ABORT_NO_MPI)
@@ -138,12 +139,18 @@ rankrun_status communicator_abort_error(communicator *self)
 
     /* An interrupted peer is recorded as gone too, so that the launcher does not blame this rank for failing. */
     if (is_local)
-        control_block_report_gone(self->control_block, self->rank, local_rank);
+        control_block_report_gone(&self->control_block, self->rank, local_rank);
     else
         error_format("rank %d is gone: it has left the job on node %d", why.rank, why.rank / self->size);
     if (why.cause == ABORT_INTERRUPTED)
         error_format("rank %d was interrupted in a collective, so this job can run no more", why.rank);
     return RANKRUN_E_PEER_GONE;
+}
+
+rankrun_status communicator_fail(communicator *self, abort_cause cause)
+{
+    communicator_abort(self, (abort_reason){cause, control_block_global_rank(&self->control_block, self->rank)});
+    return communicator_abort_error(self);
 }
 
 static bool is_small(const communicator *self)
@@ -166,8 +173,8 @@ static bool round_is_over(const communicator *self, uint32_t round)
 static int first_to_leave(const communicator *self, int gone)
 {
     for (int hops = 0; hops < self->size; hops++) {
-        int missed = (int)atomic_load(&self->control_block->slots[gone].missed_peer) - 1;
-        if (missed < 0 || missed >= self->size || !control_block_is_gone(self->control_block, missed))
+        int missed = (int)atomic_load(&self->control_block.slots[gone].missed_peer) - 1;
+        if (missed < 0 || missed >= self->size || !control_block_is_gone(&self->control_block, missed))
             break;
         gone = missed;
     }
@@ -178,7 +185,7 @@ static int first_to_leave(const communicator *self, int gone)
  * counter or, as the last to arrive, marks the round as finished; so it is needed until the round is over. */
 static bool left_before_its_part(const communicator *self, int peer, uint32_t round)
 {
-    if (!control_block_is_gone(self->control_block, peer))
+    if (!control_block_is_gone(&self->control_block, peer))
         return false;
     if (is_small(self) && peer != self->rank) /* else another of this rank's threads has finalised */
         return atomic_load(&header_of(self, peer, round)->round) != round;
@@ -190,13 +197,13 @@ static bool must_abort(communicator *self, uint32_t round)
 {
     if (communicator_abort_reason(self).cause != ABORT_NONE)
         return true;
-    if (atomic_load(&self->control_block->header->departures) == 0)
+    if (atomic_load(&self->control_block.header->departures) == 0)
         return false;
     for (int peer = 0; peer < self->size; peer++) {
         if (left_before_its_part(self, peer, round)) {
             communicator_abort(
                 self, (abort_reason){ABORT_RANK_GONE,
-                                     control_block_global_rank(self->control_block, first_to_leave(self, peer))});
+                                     control_block_global_rank(&self->control_block, first_to_leave(self, peer))});
             return true;
         }
     }
@@ -223,7 +230,7 @@ static rankrun_status sleep_until_over(communicator *self)
         rankrun_status status = futex_event_wait(event, seen, NO_DEADLINE);
         if (status != RANKRUN_OK) {
             communicator_abort(
-                self, (abort_reason){ABORT_INTERRUPTED, control_block_global_rank(self->control_block, self->rank)});
+                self, (abort_reason){ABORT_INTERRUPTED, control_block_global_rank(&self->control_block, self->rank)});
             return status;
         }
     }
@@ -255,8 +262,8 @@ static void find_overlap(const communicator *self, call_summary *result)
             const round_header *earlier = header_of(self, first, self->round);
             if (earlier->is_shared && call_conflicts(&result->first, earlier->address, later->address)) {
                 result->mismatch = MISMATCH_OVERLAP;
-                result->first_rank = control_block_global_rank(self->control_block, first);
-                result->other_rank = control_block_global_rank(self->control_block, second);
+                result->first_rank = control_block_global_rank(&self->control_block, first);
+                result->other_rank = control_block_global_rank(&self->control_block, second);
                 return;
             }
         }
@@ -265,7 +272,7 @@ static void find_overlap(const communicator *self, call_summary *result)
 
 static call_summary summarise_calls(const communicator *self)
 {
-    int first_rank = control_block_global_rank(self->control_block, 0);
+    int first_rank = control_block_global_rank(&self->control_block, 0);
     call_summary result = {
         .first = header_of(self, 0, self->round)->call, .first_rank = first_rank, .rank_count = self->size};
     for (int peer = 1; peer < self->size; peer++)

@@ -37,7 +37,7 @@ typedef enum {
 } which_round;
 
 typedef struct {
-    control_block *control_block;
+    control_block control_block;
     struct communicator_area *area;
     char *buffers;
     size_t slot_bytes;
@@ -47,15 +47,16 @@ typedef struct {
     bool is_aborted;        /* this rank knows of the abort, and must write no more buffers */
     shared_address address; /* of the current collective's data; set before communicator_compare() */
     spin_wait spin_wait;
+    vector_path path;
 } communicator;
 
 uint64_t communicator_area_bytes(int local_size);
-void communicator_open(communicator *self, control_block *shared, int local_rank);
+void communicator_open(communicator *self, const control_block *shared, int local_rank);
 
 /* What waiting ranks sleep on. It is notified when a round ends, a rank leaves, or the communicator is aborted. */
 static inline futex_event *communicator_event(const communicator *self)
 {
-    return &self->control_block->header->changes;
+    return &self->control_block.header->changes;
 }
 
 /* Runs one round: waits until every rank has arrived. If it fails, the communicator is aborted. */
@@ -84,3 +85,6 @@ abort_reason communicator_abort_reason(const communicator *self);
 
 /* Sets the error message for the abort's reason, and returns its status. */
 rankrun_status communicator_abort_error(communicator *self);
+
+/* Aborts with this rank as the cause, and returns communicator_abort_error(). */
+rankrun_status communicator_fail(communicator *self, abort_cause cause);

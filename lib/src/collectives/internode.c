@@ -153,22 +153,16 @@ static void finish_at_exit(int exit_status, void *unused)
 
 /* ---- Exchanges ---- */
 
-static rankrun_status abort_with(communicator *comm, abort_reason why)
-{
-    communicator_abort(comm, why);
-    return communicator_abort_error(comm);
-}
-
 static rankrun_status abort_with_mpi_error(communicator *comm)
 {
     error_format("MPI failed on node %d: %s", internode.node_rank, internode.mpi->last_error());
-    return abort_with(comm, (abort_reason){ABORT_MPI_FAILED, internode.own.why.rank});
+    return communicator_fail(comm, ABORT_MPI_FAILED);
 }
 
 static rankrun_status abort_after_exit(communicator *comm)
 {
     error_format("MPI has ended, since this process is exiting; run the last collective before exit()");
-    return abort_with(comm, (abort_reason){ABORT_NO_MPI, internode.own.why.rank});
+    return communicator_fail(comm, ABORT_NO_MPI);
 }
 
 static rankrun_status start(void)
@@ -211,9 +205,9 @@ static void start_at_exit(int exit_status, void *unused)
 rankrun_status internode_prepare(const communicator *comm)
 {
     internode.generation = process_generation();
-    internode.node_rank = comm->control_block->shape.node_rank;
-    internode.node_count = comm->control_block->shape.node_count;
-    internode.own.why = (abort_reason){ABORT_RANK_GONE, control_block_global_rank(comm->control_block, 0)};
+    internode.node_rank = comm->control_block.shape.node_rank;
+    internode.node_count = comm->control_block.shape.node_count;
+    internode.own.why = (abort_reason){ABORT_RANK_GONE, control_block_global_rank(&comm->control_block, 0)};
     internode.earliest.exchanges = UINT64_MAX;
     return on_exit(start_at_exit, NULL) == 0 ? RANKRUN_OK : error_no_memory();
 }
@@ -226,7 +220,7 @@ rankrun_status internode_open(communicator *comm)
     internode.send_buffer = calloc(1, buffer_bytes);
     internode.receive_buffer = calloc(1, buffer_bytes);
     if ((internode.send_buffer && internode.receive_buffer ? start() : error_no_memory()) != RANKRUN_OK)
-        return abort_with(comm, (abort_reason){ABORT_NO_MPI, internode.own.why.rank});
+        return communicator_fail(comm, ABORT_NO_MPI);
     return post_notice_receive() ? RANKRUN_OK : abort_with_mpi_error(comm);
 }
 
@@ -244,7 +238,8 @@ static rankrun_status await_transfers(communicator *comm)
         }
         if (internode.earliest.exchanges <= internode.own.exchanges) {
             error_format("MPI failed on node %d; see the error there", internode.earliest.why.rank / comm->size);
-            return abort_with(comm, internode.earliest.why); /* the message is used only if MPI is the cause */
+            communicator_abort(comm, internode.earliest.why); /* the message is used only if MPI is the cause */
+            return communicator_abort_error(comm);
         }
         if (communicator_must_abort(comm))
             return communicator_abort_error(comm);

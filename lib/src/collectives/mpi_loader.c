@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "base/scoped.h"
 #include "base/text.h"
@@ -73,42 +74,33 @@ static rankrun_status load_plugin(const mpi_plugin **result)
 /* ---- mpirun's variables ---- */
 
 typedef struct {
-    char *name;     /* its value follows it, in the same allocation */
-    char *previous; /* NULL if it was not set */
+    const char *name, *outer_value;
+    const char *own_value; /* NULL if it was not set */
 } outer_variable;
 
 typedef struct {
+    arena memory;
     outer_variable *items;
     size_t count;
 } outer_variables;
 
-/* They are copied first, because setenv() may move the environment. */
+/* They are listed first, because setenv() may move the environment. It never frees the strings. */
 static bool outer_variables_set(outer_variables *self)
 {
-    size_t capacity = 0;
-    while (environ[capacity])
-        capacity++;
-    *self = (outer_variables){.items = calloc(capacity + 1, sizeof *self->items)};
-    if (!self->items)
-        return false;
-    for (size_t i = 0; i < capacity; i++) {
-        if (strncmp(environ[i], outer_prefix, strlen(outer_prefix)) != 0 || !strchr(environ[i], '='))
+    for (char **entry = environ; *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (!equals || strncmp(*entry, outer_prefix, strlen(outer_prefix)) != 0)
             continue;
-        char *name = strdup(environ[i] + strlen(outer_prefix));
-        if (!name)
+        const char *start = *entry + strlen(outer_prefix);
+        const char *name = arena_copy(&self->memory, start, (size_t)(equals - start));
+        outer_variable *items = arena_grow(&self->memory, self->items, self->count, sizeof *items);
+        if (!name || !items)
             return false;
-        name[strcspn(name, "=")] = '\0';
-        const char *value = getenv(name);
-        char *previous = value ? strdup(value) : NULL;
-        if (value && !previous) {
-            free(name);
-            return false;
-        }
-        self->items[self->count++] = (outer_variable){name, previous};
+        self->items = items;
+        items[self->count++] = (outer_variable){name, equals + 1, getenv(name)};
     }
     for (size_t i = 0; i < self->count; i++) {
-        const char *name = self->items[i].name;
-        if (setenv(name, name + strlen(name) + 1, true) < 0 && errno == ENOMEM)
+        if (setenv(self->items[i].name, self->items[i].outer_value, true) < 0 && errno == ENOMEM)
             return false;
     }
     return true;
@@ -117,14 +109,12 @@ static bool outer_variables_set(outer_variables *self)
 static void outer_variables_restore(outer_variables *self)
 {
     for (size_t i = 0; i < self->count; i++) {
-        if (self->items[i].previous)
-            setenv(self->items[i].name, self->items[i].previous, true);
+        if (self->items[i].own_value)
+            setenv(self->items[i].name, self->items[i].own_value, true);
         else
             unsetenv(self->items[i].name);
-        free(self->items[i].name);
-        free(self->items[i].previous);
     }
-    free(self->items);
+    arena_free(&self->memory);
 }
 
 rankrun_status mpi_start(int node_rank, int node_count, int request_count, const mpi_plugin **result)

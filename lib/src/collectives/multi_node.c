@@ -14,7 +14,7 @@
 
 static int node_count_of(const communicator *comm)
 {
-    return comm->control_block->shape.node_count;
+    return comm->control_block.shape.node_count;
 }
 
 static int world_size_of(const communicator *comm)
@@ -43,8 +43,7 @@ static rankrun_status leader_compare_calls(communicator *comm, const call_summar
         if (nodes[node].rank_count != comm->size) {
             error_format("node %d has %d ranks, but this one has %d; give every node the same number", node,
                          nodes[node].rank_count, comm->size);
-            communicator_abort(comm, (abort_reason){ABORT_NO_MPI, control_block_global_rank(comm->control_block, 0)});
-            return communicator_abort_error(comm);
+            return communicator_fail(comm, ABORT_NO_MPI);
         }
     }
     memcpy(communicator_result_buffer(comm, ROUND_NEXT), &all, sizeof all);
@@ -72,7 +71,7 @@ static rankrun_status leader_broadcast(communicator *comm, int root, size_t size
 {
     int source = root / comm->size;
     size_t piece_bytes = piece_count_of(comm, size_bytes);
-    if (source == comm->control_block->shape.node_rank)
+    if (source == comm->control_block.shape.node_rank)
         memcpy(internode_send_buffer(), communicator_slot(comm, ROUND_LAST, root % comm->size, size_bytes), size_bytes);
     rankrun_status status = internode_all_to_all(comm, piece_bytes, source);
     if (status != RANKRUN_OK)
@@ -98,7 +97,7 @@ static rankrun_status leader_allreduce(communicator *comm, const reduction *whol
 /* `how` is NULL for a broadcast. */
 static rankrun_status move_chunk(communicator *comm, const reduction *how, int root, char *data, size_t size_bytes)
 {
-    bool is_root = !how && root == control_block_global_rank(comm->control_block, comm->rank);
+    bool is_root = !how && root == control_block_global_rank(&comm->control_block, comm->rank);
     if (how || is_root)
         memcpy(communicator_slot(comm, ROUND_NEXT, comm->rank, size_bytes), data, size_bytes);
     rankrun_status status = communicator_sync(comm);
@@ -114,12 +113,12 @@ static rankrun_status move_chunk(communicator *comm, const reduction *how, int r
     return status;
 }
 
-static rankrun_status move_data(communicator *comm, vector_path path, const call *own, char *data)
+static rankrun_status move_data(communicator *comm, const call *own, char *data)
 {
     bool reduces = own->kind == CALL_ALLREDUCE;
     reduction how = {.in_bytes = 1};
     if (reduces)
-        how = reduction_choose(path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, world_size_of(comm));
+        how = reduction_choose(comm->path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, world_size_of(comm));
     size_t total_bytes = own->count * how.in_bytes;
     rankrun_status status = RANKRUN_OK;
     for (size_t done_bytes = 0; status == RANKRUN_OK && done_bytes < total_bytes; done_bytes += comm->slot_bytes)
@@ -128,13 +127,13 @@ static rankrun_status move_data(communicator *comm, vector_path path, const call
     return status;
 }
 
-rankrun_status multi_node_run(communicator *comm, vector_path path, const call *own, char *data)
+rankrun_status multi_node_run(communicator *comm, const call *own, char *data)
 {
     rankrun_status status = comm->round == 0 ? mpi_check_launcher() : RANKRUN_OK;
     if (status == RANKRUN_OK)
         status = compare_calls(comm, own);
     if (status == RANKRUN_OK)
-        status = move_data(comm, path, own, data);
+        status = move_data(comm, own, data);
     if (comm->is_aborted)
         internode_leave(comm);
     return status;

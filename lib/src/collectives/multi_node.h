@@ -4,4 +4,4 @@
 #include "collectives/communicator.h"
 
 /* As single_node_run(). */
-rankrun_status multi_node_run(communicator *comm, vector_path path, const call *own, char *data);
+rankrun_status multi_node_run(communicator *comm, const call *own, char *data);

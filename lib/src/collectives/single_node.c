@@ -105,7 +105,7 @@ static rankrun_status allreduce_in_pieces(communicator *comm, const reduction *h
     }
 }
 
-rankrun_status single_node_run(communicator *comm, vector_path path, const call *own, char *data)
+rankrun_status single_node_run(communicator *comm, const call *own, char *data)
 {
     rankrun_status validity = call_check(own, comm->size);
     if (comm->size == 1)
@@ -117,7 +117,7 @@ rankrun_status single_node_run(communicator *comm, vector_path path, const call 
     if (own->kind == CALL_BROADCAST)
         return broadcast(comm, own, data);
 
-    reduction how = reduction_choose(path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, comm->size);
+    reduction how = reduction_choose(comm->path, (rankrun_dtype)own->dtype, (rankrun_op)own->op, comm->size);
     if (comm->size <= COMMUNICATOR_SMALL_RANKS && own->count * how.in_bytes <= REDUCE_ALL_BYTES / (unsigned)comm->size)
         return allreduce_at_once(comm, &how, own, data);
     return allreduce_in_pieces(comm, &how, own, data);

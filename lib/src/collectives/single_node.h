@@ -4,4 +4,4 @@
 #include "collectives/communicator.h"
 
 /* `own` may be invalid. `data` is untouched unless the ranks agree on a valid call. */
-rankrun_status single_node_run(communicator *comm, vector_path path, const call *own, char *data);
+rankrun_status single_node_run(communicator *comm, const call *own, char *data);
