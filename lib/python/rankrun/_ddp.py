@@ -11,6 +11,7 @@ from rankrun._errors import InvalidError
 from rankrun._job import model_in_use
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
+from rankrun._workarounds import ddp_ignored_names, set_ddp_ignored_names
 
 if TYPE_CHECKING:
     import torch
@@ -40,8 +41,7 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
     """
     model = _AddressMap(model_in_use().values())
     # DDP does not average an ignored parameter's gradient, and one that an earlier call exempted may be trainable now.
-    users_own = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
-    users_own -= getattr(module, "_rankrun_exempted", set())
+    users_own = ddp_ignored_names(module) - getattr(module, "_rankrun_exempted", set())
     ignored = set(users_own)
 
     for name, parameter in module.named_parameters(remove_duplicate=False):
@@ -60,5 +60,5 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
             ignored.add(name)
 
     vars(module)["_rankrun_exempted"] = ignored - users_own
-    module._ddp_params_and_buffers_to_ignore = sorted(ignored)  # type: ignore[assignment]
+    set_ddp_ignored_names(module, ignored)
     return module

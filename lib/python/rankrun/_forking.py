@@ -30,7 +30,7 @@ def fork_ranks() -> None:
     _workarounds.refresh_thread_id()
     _workarounds.refresh_cached_ranks()
     _workarounds.reseed_fingerprints()
-    _workarounds.hasten_store_clients()
+    _workarounds.connect_to_store_promptly()
     if torch:
         _workarounds.prevent_ddp_deadlock()
 

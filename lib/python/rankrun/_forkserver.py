@@ -5,14 +5,13 @@ The launcher calls main() from "python -c", with: [--quiet] --preload LIST (--sc
 
 import builtins
 import os
-import runpy
 import sys
 import threading
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
-from rankrun import _preload, _seeds
+from rankrun import _preload, _seeds, _workarounds
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
 from rankrun._import_hook import before_import
@@ -25,6 +24,7 @@ def main() -> None:
     _, preload_list, kind, program, _, *arguments = sys.argv[1 + is_quiet :]
     say = (lambda _: None) if is_quiet else _say
     is_script = kind == "--script"
+    run_module = _workarounds.module_runner()  # before the program's folder can shadow the standard library
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd())
     command = [*sys.orig_argv[: sys.orig_argv.index("-c")], *([] if is_script else ["-m"]), program]
@@ -52,7 +52,7 @@ def main() -> None:
         if is_script:
             _run_script(os.path.join(folder, program), module)
         else:
-            runpy._run_module_as_main(program)  # type: ignore[attr-defined]
+            run_module(program)
     except SystemExit:
         raise
     except BaseException as error:
@@ -81,8 +81,8 @@ def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], 
     set_variables(variables.writes)
     reseed()
     if "auto" in names and not omissions and "torch" not in sys.modules and os.environ["LOCAL_RANK"] == "0":
-        missed = "auto did not see that the program imports torch; to start sooner, add --preload torch,torch._dynamo"
-        before_import("torch._C", lambda: say(missed))
+        missed = "auto did not see that the program imports torch; to start sooner, add --preload torch,"
+        before_import(_workarounds.TORCH_EXTENSION, lambda: say(missed + _workarounds.TORCH_COMPILER))
     return None
 
 

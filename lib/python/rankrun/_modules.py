@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rankrun._errors import InvalidError
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
+from rankrun._workarounds import check_meta_tensors_can_be_replaced, replace_meta_tensor
 
 if TYPE_CHECKING:
     import torch
@@ -54,6 +55,8 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
         ]
     if lines := [f"{problem}: {_abridge(names)}" for problem, names in problems.items() if names]:
         raise InvalidError("\n  ".join([f"cannot load the bundle into {type(module).__name__}:", *lines]))
+    if any(targets[name].is_meta for name in views):
+        check_meta_tensors_can_be_replaced()
 
     for name, source in chosen.values():
         _repoint(targets[name], views[name], frozen=source.policy == "readonly")
@@ -97,14 +100,14 @@ def _restore_slices(
         if len(names) == 1:
             continue
         dense = [name for name in names if not is_lazy(targets[name]) and not targets[name].is_sparse]
-        wholes = {
-            targets[name].untyped_storage()._cdata: views[name]
+        wholes = {  # torch has one Python object for each storage, which hashes by identity
+            targets[name].untyped_storage(): views[name]
             for name in dense
             if _fits(views[name], targets[name]) and _fills_its_storage(targets[name])
         }
         for name in dense:
             part = targets[name]
-            whole = wholes.get(part.untyped_storage()._cdata)
+            whole = wholes.get(part.untyped_storage())
             if whole is not None and whole.dtype == part.dtype:
                 slices[name] = whole.as_strided(part.shape, part.stride(), part.storage_offset())
     return slices
@@ -132,21 +135,14 @@ def _fits(view: torch.Tensor, target: torch.Tensor) -> bool:
 
 def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
     """Gives `target` the memory of `view`. It stays the same object, since optimizers and tied layers refer to it."""
-    import torch
-
     if is_lazy(target):
         target.materialize((0,))  # type: ignore[attr-defined]
     if frozen:
         target.requires_grad_(False)
-    if not target.is_meta:
+    if target.is_meta:
+        replace_meta_tensor(target, view)
+    else:
         target.data = view
-        return
-    replacement = torch.Tensor._make_subclass(type(target), view, target.requires_grad)
-    # torch.utils.swap_tensors refuses a tensor with weak references, as every RNN has to its weights.
-    torch._C._swap_tensor_impl(target, replacement)
-    for attribute in ("_backward_hooks", "_post_accumulate_grad_hooks"):
-        if hooks := getattr(target, attribute):
-            setattr(target, attribute, hooks)  # which registers them with the new implementation
 
 
 def _describe(tensor: torch.Tensor) -> str:

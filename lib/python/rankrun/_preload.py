@@ -9,12 +9,10 @@ from typing import NamedTuple
 from rankrun._errors import InvalidError
 from rankrun._scan import Import, Step, Write
 from rankrun._variables import READ_BY_LIBRARIES, VariableUse
+from rankrun._workarounds import CUDA_CHECK_VARIABLE, TORCH_COMPILER
 
-# torch._dynamo stands for the hundreds of modules that the first DistributedDataParallel or optimizer imports.
-_COMPILER = "torch._dynamo"
 _READ_BY_COMPILER = re.compile(r"TORCH(?!ELASTIC|_NCCL|_DISTRIBUTED|.*ALLOC_CONF)|TRITON|INDUCTOR|^SYMPY_")
-_AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", _COMPILER]}
-_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", TORCH_COMPILER]}
 
 
 class Preload(NamedTuple):
@@ -43,9 +41,9 @@ def choose(names: list[str], steps: list[Step]) -> list[Preload]:
 
 def _find_obstacle(module: str, steps: list[Step]) -> Write | None:
     """Any write counts until the package is first named. After that, until the import is certain, a likely one."""
-    if module == _COMPILER and (obstacle := _find_obstacle("torch", steps)):
+    if module == TORCH_COMPILER and (obstacle := _find_obstacle("torch", steps)):
         return obstacle
-    likely = _READ_BY_COMPILER if module == _COMPILER else READ_BY_LIBRARIES
+    likely = _READ_BY_COMPILER if module == TORCH_COMPILER else READ_BY_LIBRARIES
     is_package_named = False
     for step in steps:
         if isinstance(step, Write):
@@ -65,12 +63,11 @@ def _package_of(module: str) -> str:
 def import_all(chosen: list[Preload]) -> tuple[VariableUse, list[str]]:
     """Leaves the environment as it was. Returns what the modules did with it, and those of auto's that failed."""
     use = VariableUse()
-    # Some modules ask torch.cuda.is_available() as they load. Unless it goes by NVML, that initialises CUDA.
-    os.environ.setdefault(_ASK_NVML, "1")
+    os.environ.setdefault(CUDA_CHECK_VARIABLE, "1")  # some modules call torch.cuda.is_available() as they load
     with use.watching():
         failed = [module for module, is_named, obstacle in chosen if not obstacle and not _import(module, is_named)]
-    if _ASK_NVML not in use.at_start:
-        os.environ.pop(_ASK_NVML, None)
+    if CUDA_CHECK_VARIABLE not in use.at_start:
+        os.environ.pop(CUDA_CHECK_VARIABLE, None)
     return use, failed
 
 

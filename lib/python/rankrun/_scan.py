@@ -10,18 +10,13 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
+from rankrun._workarounds import BUILT_ON_TORCH, IMPORTED_BEFORE_TORCH
+
 _ENVIRON_WRITERS = {"clear", "pop", "popitem", "setdefault", "update"}
 _WRITING_FUNCTIONS = {"putenv", "unsetenv", "load_dotenv"}
 _MAY_WRITE = re.compile(rb"environ|putenv|unsetenv|load_dotenv|sys\.path")
 
-# Packages that import torch on demand, or from too deep to see.
-_BUILT_ON_TORCH = {
-    *("accelerate", "deepspeed", "diffusers", "lightning", "lightning_fabric", "peft", "pytorch_lightning"),
-    *("sentence_transformers", "timm", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl"),
-}
-# Packages that refuse to load after torch, or then leave it unpatched.
-_BEFORE_TORCH = {"comet_ml", "isaacgym", "unsloth"}
-_NOT_READ = {*sys.stdlib_module_names, *_BUILT_ON_TORCH, "numpy", "torch", "rankrun"}
+_NOT_READ = {*sys.stdlib_module_names, *BUILT_ON_TORCH, "numpy", "torch", "rankrun"}
 _INSTALLED_DEPTH = 2  # how many imports deep an installed package is read
 _MOST_SOURCE_BYTES = 4 << 20  # which takes about a second
 
@@ -114,10 +109,10 @@ class _Scanner:
         match node:
             case ast.Import() | ast.ImportFrom():
                 for name in _imported_names(node, context.package):
-                    if (package := name.partition(".")[0]) in _BEFORE_TORCH:
+                    if (package := name.partition(".")[0]) in IMPORTED_BEFORE_TORCH:
                         yield Write(None, f"{package}, which must come before torch,", (package,))
                     yield Import(name, context.is_certain)
-                    if package in _BUILT_ON_TORCH:
+                    if package in BUILT_ON_TORCH:
                         yield Import("torch", is_certain=False)
                     yield from self.follow(name, context)
             case ast.If(test=test, orelse=otherwise) if _last_name(test) == "TYPE_CHECKING":

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from rankrun._workarounds import RANDOM_ENTROPY_SOURCE, seed_sequence
+
 _GLOBAL: random.Random = random.seed.__self__  # type: ignore[attr-defined]
 _LARGEST_CHOSEN_SEED = 2**32  # torch does not say who seeded it, but the system gives it 64 bits
 
@@ -24,7 +26,7 @@ def watch() -> None:
     """Notes each seeding from now until stop_watching()."""
     if _originals:
         return
-    seed, setstate, urandom = random.Random.seed, random.Random.setstate, vars(random)["_urandom"]
+    seed, setstate, urandom = random.Random.seed, random.Random.setstate, vars(random)[RANDOM_ENTROPY_SOURCE]
 
     def noted_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, a, version)
@@ -43,7 +45,7 @@ def watch() -> None:
         (random.Random, "setstate", noted_setstate),
         (random, "seed", MethodType(noted_seed, _GLOBAL)),
         (random, "setstate", MethodType(noted_setstate, _GLOBAL)),
-        (random, "_urandom", noted_urandom),
+        (random, RANDOM_ENTROPY_SOURCE, noted_urandom),
     ]:
         _originals.append((owner, name, getattr(owner, name)))
         setattr(owner, name, replacement)
@@ -82,5 +84,5 @@ def _unseeded_bit_generators() -> list[Any]:
         return []
     kinds = set(numpy_random.BitGenerator.__subclasses__())
     found = [each for each in gc.get_objects() if type(each) in kinds]
-    seeds = [getattr(bits._seed_seq, "entropy", None) for bits in found]
+    seeds = [getattr(seed_sequence(bits), "entropy", None) for bits in found]
     return [bits for bits, seed in zip(found, seeds, strict=True) if isinstance(seed, int) and seed in _entropy]

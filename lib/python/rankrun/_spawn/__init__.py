@@ -1,1 +1,1 @@
-"""rankrun.spawn. All that passes between the caller and the ranks is in anonymous files, which they inherit."""
+"""rankrun.spawn. The caller and the ranks exchange everything through anonymous files, which the ranks inherit."""

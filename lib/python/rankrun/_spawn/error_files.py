@@ -10,7 +10,7 @@ import contextlib
 import os
 import pickle
 
-from rankrun._spawn.files import Ending
+from rankrun._spawn.files import ExitRecord
 
 
 def choose_folder() -> str:
@@ -27,11 +27,11 @@ def path_of(folder: str, rank: int) -> str:
     return os.path.join(folder, f"{rank}.pickle")
 
 
-def write(folder: str, ending: Ending) -> None:
+def write(folder: str, record: ExitRecord) -> None:
     """Does nothing if the rank did not raise, if there is no folder, or if the file is there already."""
-    if ending.traceback:
-        with contextlib.suppress(OSError), open(path_of(folder, ending.rank), "xb") as file:
-            pickle.dump(ending.traceback, file)
+    if record.traceback:
+        with contextlib.suppress(OSError), open(path_of(folder, record.rank), "xb") as file:
+            pickle.dump(record.traceback, file)
 
 
 def _remove_folder(folder: str, owner_pid: int) -> None:

@@ -1,4 +1,4 @@
-"""The anonymous files of a job: copying memory in and out, and the journal in which ranks say how they ended."""
+"""The anonymous files of a job: copying memory in and out, and the log in which ranks record how they exited."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ class Descriptors(NamedTuple):
 
     call: int  # the pickled Call
     model: int  # a safetensors file of the arguments' memory, for the launcher
-    shared: int  # the final values of shared memory, at its offsets in the model
-    journal: int
-    lifeline: int  # a pipe that ends when the caller does
+    shared: int  # the final values of shared tensors; see write_back
+    exit_log: int  # pickled ExitRecords
+    lifeline: int  # the read end of a pipe whose write end only the caller holds
     tracker: int  # the pipe to the caller's resource tracker
-    relay_in: int  # the two ends of the socket in which the arguments' descriptors wait
-    relay_out: int
+    fd_sender: int  # the two ends of the socket in which the arguments' descriptors are queued
+    fd_receiver: int
 
 
-class Ending(NamedTuple):
-    """One rank's entry in the journal. The entries are in the order in which the ranks ended."""
+class ExitRecord(NamedTuple):
+    """One rank's entry in the exit log. The entries are in the order in which the ranks ended."""
 
     rank: int
     value: bytes  # the pickled result or exception, or empty
@@ -69,15 +69,15 @@ def locked(fd: int) -> Iterator[None]:
         fcntl.lockf(fd, fcntl.LOCK_UN)
 
 
-def append_ending(journal: int, ending: Ending) -> None:
-    with locked(journal):
-        write_at(journal, os.fstat(journal).st_size, pickle.dumps(ending))
+def append_record(exit_log: int, record: ExitRecord) -> None:
+    with locked(exit_log):
+        write_at(exit_log, os.fstat(exit_log).st_size, pickle.dumps(record))
 
 
-def read_endings(journal: int) -> list[Ending]:
-    endings = []
+def read_records(exit_log: int) -> list[ExitRecord]:
+    records = []
     # A rank that was killed may have left part of an entry.
-    with open(f"/proc/self/fd/{journal}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+    with open(f"/proc/self/fd/{exit_log}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
-            endings.append(pickle.load(file))
-    return endings
+            records.append(pickle.load(file))
+    return records

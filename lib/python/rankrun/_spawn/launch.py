@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import io
+import json
 import os
 import pickle
 import signal
@@ -18,17 +19,19 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError, RankError
-from rankrun._spawn import controller, error_files, files, relay
-from rankrun._spawn.files import Descriptors, Ending
-from rankrun._spawn.layout import Layout
+from rankrun._packer.layout import Layout
+from rankrun._packer.spans import is_array
+from rankrun._spawn import controller, error_files, fd_passing, files, write_back
+from rankrun._spawn.call import make_call, pickle_for_child
+from rankrun._spawn.files import Descriptors, ExitRecord
 from rankrun._spawn.outcome import first_failure
-from rankrun._spawn.packing import pack, pack_for_child
-from rankrun._spawn.process import PROCESS_CLASSES, interpreter_flags
-from rankrun._spawn.spans import is_array
+from rankrun._spawn.process import PROCESS_CLASSES
+from rankrun._workarounds import interpreter_flags
 
 _LAUNCHER = os.path.join(os.path.dirname(_native.__file__), "rankrun")
 _RANK_PROGRAM = "rankrun._spawn.rank"
 
+# For each running job, the write end of a pipe. When it closes, the kernel kills the job's launcher.
 _lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
 
@@ -53,27 +56,27 @@ class Launch:
         start_method: str,
         policies: list[str],
     ) -> None:
-        call, self._layout, passed_fds = pack(fn, args)
+        call, self._layout, passed_fds = make_call(fn, args)
         if not policies:
             _refuse_shared_memory(self._layout)
         self._nprocs = nprocs
-        self._shares = bool(call.blocks) and any(policy.strip().lower().endswith("shared") for policy in policies)
+        self._shares = call.has_model and any(policy.strip().lower().endswith("shared") for policy in policies)
         self._error_folder = call.error_folder
-        self._last_endings: list[Ending] | None = None
+        self._last_records: list[ExitRecord] | None = None
 
         with contextlib.ExitStack() as resources, contextlib.ExitStack() as until_started:
             self._open_files(resources, until_started)
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
-            if call.blocks:
-                self._layout.write_model(self._fds.model)
+            if call.has_model:
+                _write_model(self._layout, self._fds.model)
                 options += [f"--model=/proc/self/fd/{self._fds.model}", f"--device={self._layout.device()}"]
             self._check(options)
 
             self.processes = [PROCESS_CLASSES[start_method](daemon) for _ in range(nprocs)]
-            call.processes = pack_for_child(self.processes)
+            call.processes = pickle_for_child(self.processes)
             files.write_at(self._fds.call, 0, pickle.dumps(call))
-            relay.put(self._fds, passed_fds, nprocs)
+            fd_passing.put(self._fds, passed_fds, nprocs)
             self._start(options, _rank_command(start_method, call.imports), resources)
             for process, handle in zip(self.processes, self.controller.ranks, strict=True):
                 process.attach(handle)
@@ -82,12 +85,12 @@ class Launch:
     def _open_files(self, resources: contextlib.ExitStack, until_started: contextlib.ExitStack) -> None:
         read_end, write_end = os.pipe()
         _lifelines.add(resources.enter_context(io.FileIO(write_end, "wb")))
-        lifeline = _keep(read_end, resources)
-        # Only the job keeps these. The caller may wait for the end of the tracker, or of a pipe that is in the relay.
-        tracker = _keep(os.dup(resource_tracker.getfd() or 0), until_started)
-        relay_ends = [_keep(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
-        call, model, shared, journal, self._report = (_keep(_native.anonymous_file(), resources) for _ in range(5))
-        self._fds = Descriptors(call, model, shared, journal, lifeline, tracker, *relay_ends)
+        lifeline = _own_fd(read_end, resources)
+        # Closed here once the job has started, or the caller would never see the tracker exit, or a passed pipe end.
+        tracker = _own_fd(os.dup(resource_tracker.getfd() or 0), until_started)
+        fd_sockets = [_own_fd(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
+        call, model, shared, exit_log, self._report = (_own_fd(_native.anonymous_file(), resources) for _ in range(5))
+        self._fds = Descriptors(call, model, shared, exit_log, lifeline, tracker, *fd_sockets)
 
     def _check(self, options: list[str]) -> None:
         """The ranks share the caller's stderr, so a run of its own is the way to get a refusal's text."""
@@ -108,7 +111,7 @@ class Launch:
             for _ in range(1 + self._nprocs):
                 one, other = socket.socketpair()
                 ours.append(until_started.enter_context(one))
-                theirs.append(_keep(other.detach(), until_started))
+                theirs.append(_own_fd(other.detach(), until_started))
             environment = _environment() | {controller.VARIABLE: " ".join(map(str, theirs))}
             fds = [*self._fds, self._report, *theirs]
             self._process = subprocess.Popen([_LAUNCHER, *options, *program], env=environment, pass_fds=fds)
@@ -129,16 +132,16 @@ class Launch:
         if self.controller.has_failed():
             self.controller.wait(grace_s or 0, or_failure=False)
             self.controller.release(grace_s)
-        self._await_launcher()
+        self._wait_for_launcher()
         return True
 
     def stop(self, grace_s: float | None) -> None:
         """Stops the job as SIGTERM does, and waits for it."""
         self.controller.stop(grace_s)
-        self._await_launcher()
+        self._wait_for_launcher()
 
-    def _await_launcher(self) -> None:
-        """Popen holds a lock while it waits, on which a signal handler that stops the job would deadlock."""
+    def _wait_for_launcher(self) -> None:
+        """Waits outside Popen.wait(), whose lock would deadlock a signal handler that stops the job."""
         if self._process.returncode is None:
             with contextlib.suppress(ChildProcessError):
                 os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
@@ -148,8 +151,8 @@ class Launch:
         """Kills whatever still runs. The processes and the error files stay usable."""
         with self._resources:
             # A success is not read again, since its results can be large.
-            endings = self._endings() if self._has_failed() else []
-            self._last_endings = [ending for ending in endings if ending.failure]
+            records = self._records() if self._has_failed() else []
+            self._last_records = [record for record in records if record.failure]
         del self._layout  # which holds the caller's tensors
 
     def _has_failed(self) -> bool:
@@ -158,31 +161,32 @@ class Launch:
 
     def make_error_files(self) -> list[str]:
         error_files.make_folder(self._error_folder)
-        for ending in self._endings():  # ranks that fail from now on write their own
-            error_files.write(self._error_folder, ending)
+        for record in self._records():  # ranks that fail from now on write their own
+            error_files.write(self._error_folder, record)
         return [error_files.path_of(self._error_folder, rank) for rank in range(self._nprocs)]
 
-    def _endings(self) -> list[Ending]:
-        return files.read_endings(self._fds.journal) if self._last_endings is None else self._last_endings
+    def _records(self) -> list[ExitRecord]:
+        return files.read_records(self._fds.exit_log) if self._last_records is None else self._last_records
 
     def collect(self) -> list[Any]:
         """The results of a job that has ended. It updates the caller's shared tensors, or raises the first failure."""
-        endings = self._endings()
-        if self._has_failed() or any(ending.failure for ending in endings):
+        records = self._records()
+        if self._has_failed() or any(record.failure for record in records):
             returncode = self._process.returncode or 1
-            raise first_failure(endings, self.controller.ranks, returncode, files.read_all(self._report))
+            raise first_failure(records, self.controller.ranks, returncode, files.read_all(self._report))
 
-        values = {ending.rank: ending.value for ending in endings}
+        values = {record.rank: record.value for record in records}
         silent = [rank for rank in range(self._nprocs) if rank not in values]
         if silent and self._shares:
             message = f"rank {silent[0]} left through os._exit(), so its writes to shared tensors may be lost"
             raise RankError(message, silent[0], 0)
-        self._layout.read_back(self._fds.shared, {block for ending in endings for block in ending.shared_blocks})
+        shared_blocks = {block for record in records for block in record.shared_blocks}
+        write_back.apply(self._layout, self._fds.shared, shared_blocks)
         return [pickle.loads(values[rank]) if rank in values else None for rank in range(self._nprocs)]
 
 
-def _keep(fd: int, resources: contextlib.ExitStack) -> int:
-    """Takes over a descriptor for the launcher, at a number that is not that of a standard stream."""
+def _own_fd(fd: int, resources: contextlib.ExitStack) -> int:
+    """Moves a descriptor above the standard streams, so that the launcher can inherit it, and closes it later."""
     try:
         moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:
@@ -191,26 +195,45 @@ def _keep(fd: int, resources: contextlib.ExitStack) -> int:
     return moved
 
 
+def _write_model(layout: Layout, fd: int) -> None:
+    """Writes the blocks as a safetensors file, whose metadata ties each further name to the first."""
+    ties = {name: block.names[0] for block in layout.blocks for name in block.names[1:]}
+    entries: dict[str, object] = {"__metadata__": ties}
+    offsets = [0]
+    for block in layout.blocks:
+        offsets.append(offsets[-1] + block.nbytes)
+        entries[block.names[0]] = {"dtype": "U8", "shape": [block.nbytes], "data_offsets": offsets[-2:]}
+    text = json.dumps(entries).encode()
+    header = len(text).to_bytes(8, "little") + text
+    os.ftruncate(fd, len(header) + offsets[-1])
+    files.write_at(fd, 0, header)
+    for span, source in layout.sources.items():
+        host = None if span.device == "cpu" else source.owner.cpu()
+        memory = files.memory_at(span.address if host is None else host.data_ptr(), span.nbytes)
+        files.write_at(fd, len(header) + offsets[source.block] + source.offset_bytes, memory)
+
+
 def _environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("PET_")}
 
 
 def _rank_command(start_method: str, imports: list[str]) -> list[str]:
-    """The launcher's last options, and the program. It would start Python without the caller's flags, such as -O."""
+    """The launcher's last options, and the program. Python is named here, to pass on the caller's flags such as -O."""
     python = [sys.executable, *interpreter_flags(), "-u"]
     if start_method != "forkserver":
         return [*python, "-m", _RANK_PROGRAM]
-    # To the launcher, a fork server that it did not start is a program that forks.
-    preload = ",".join([*imports, "rankrun._spawn.packing"])
+    # The launcher's own fork server would lack those flags, so it is told to run this one as a program that forks.
+    preload = ",".join([*imports, "rankrun._spawn.call", "rankrun._spawn.process", "rankrun._spawn.write_back"])
     server = ["-c", "from rankrun._forkserver import main; main()", "--preload", preload]
     return ["--start-method=fork", *python, *server, "--module", _RANK_PROGRAM, "--"]
 
 
 def _refuse_shared_memory(layout: Layout) -> None:
-    """Its owner may count on the ranks' writes, as Hogwild does, or may not; either guess would be silently wrong."""
-    for span, owner in layout.owners.items():
-        if span.device == "cpu" and not is_array(owner) and owner.is_shared():
+    """A tensor in shared memory may be meant for Hogwild, or may not. Either default could be silently wrong."""
+    for span, source in layout.sources.items():
+        if span.device == "cpu" and not is_array(source.owner) and source.owner.is_shared():
+            name = layout.blocks[source.block].names[0]
             raise InvalidError(
-                f'{layout.name_of(span)} is in shared memory, so say what the ranks get: policy="shared" to see '
+                f'{name} is in shared memory, so say what the ranks get: policy="shared" to see '
                 'each other\'s writes, or policy="cow" to keep them apart'
             )

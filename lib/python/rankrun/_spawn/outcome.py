@@ -1,4 +1,4 @@
-"""Works out, from the journal and the launcher's report, which failure of a job to raise in its caller."""
+"""Works out, from the exit log and the launcher's report, which failure of a job to raise in its caller."""
 
 from __future__ import annotations
 
@@ -9,16 +9,18 @@ from collections.abc import Sequence
 
 from rankrun._errors import RankError
 from rankrun._spawn.controller import RankHandle
-from rankrun._spawn.files import Ending
+from rankrun._spawn.files import ExitRecord
 from rankrun._spawn.torch_errors import as_exited, as_raised, signal_name
 
 
-def first_failure(endings: list[Ending], ranks: Sequence[RankHandle], returncode: int, report: bytes) -> BaseException:
+def first_failure(
+    records: list[ExitRecord], ranks: Sequence[RankHandle], returncode: int, report: bytes
+) -> BaseException:
     """A rank's own exception where it can be unpickled, and otherwise a RankError."""
     status = returncode if returncode >= 0 else 128 - returncode
     blamed = _blamed_rank(report)
     # The launcher blames no rank if the template raised, or if those that did were stopped from outside.
-    first = next((ending for ending in endings if ending.failure and blamed in (None, ending.rank)), None)
+    first = next((record for record in records if record.failure and blamed in (None, record.rank)), None)
     if first is None:
         return _death(ranks, blamed, status)
 

@@ -11,31 +11,26 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from rankrun._workarounds import exited_exception_fields, raised_exception_fields
+
 
 def as_raised(error: BaseException, rank: int, pid: int | None, traceback: str) -> BaseException:
-    message = f"\n\n-- Process {rank} terminated with the following error:\n{traceback}"
-    return _combine(error, "ProcessRaisedException", _fields(message, rank, pid))
+    return _combine(error, "ProcessRaisedException", raised_exception_fields(rank, pid, traceback))
 
 
 def as_exited(error: BaseException, rank: int, pid: int | None, exit_code: int) -> BaseException:
     name = signal_name(-exit_code) if exit_code < 0 else None
-    message = f"process {rank} terminated with " + (f"signal {name}" if name else f"exit code {exit_code}")
-    fields = _fields(message, rank, pid) | {"exit_code": exit_code, "signal_name": name}
-    return _combine(error, "ProcessExitedException", fields)
+    return _combine(error, "ProcessExitedException", exited_exception_fields(rank, pid, exit_code, name))
 
 
 def signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"<Unknown signal {number}>"
 
 
-def _fields(message: str, rank: int, pid: int | None) -> dict[str, object]:
-    return {"msg": message, "error_index": rank, "error_pid": pid, "pid": pid}  # older torch, such as 2.4, has "pid"
-
-
 def _combine(error: BaseException, torch_name: str, fields: Mapping[str, object]) -> BaseException:
     """A copy of `error` that is also of torch's class, or `error` itself if there can be none."""
     torch_class = getattr(sys.modules.get("torch.multiprocessing"), torch_name, None)
-    own_class: Any = getattr(type(error), "_own_class", type(error))  # a nested job's error is combined already
+    own_class: Any = getattr(type(error), "_rankrun_own_class", type(error))  # a nested job's error is combined already
     if torch_class is None or not isinstance(error, Exception) or own_class.__module__.startswith("torch.multi"):
         return error
     try:
@@ -53,7 +48,7 @@ def _combined_class(own_class: type[Exception], torch_class: type[Exception]) ->
         return _combine, (_copy_as(own_class, self), torch_class.__name__, {}), vars(self)
 
     members = {
-        "_own_class": own_class,
+        "_rankrun_own_class": own_class,
         "__module__": own_class.__module__,
         "__qualname__": own_class.__qualname__,
         "__new__": lambda _, *args, **options: own_class(*args, **options),  # for raise type(error)(message)

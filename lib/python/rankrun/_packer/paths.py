@@ -1,13 +1,15 @@
-"""Names the parts of a function's arguments, as in args.0.fc.weight, for policy patterns and for errors."""
+"""Names the parts of an object by their paths, as in model.layers.0.weight, for policy patterns and for errors."""
 
 from __future__ import annotations
 
 import functools
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
+
+from rankrun._workarounds import module_attributes
 
 _SCALARS = (str, bytes, int, float, type(None), type, ModuleType)
 
@@ -26,17 +28,13 @@ def children(value: Any) -> list[tuple[object, Any]]:
         return [("self", value.__self__)]
     if isinstance(value, FunctionType):
         return []
-    attributes = dict(getattr(value, "__dict__", {}))
-    if _is_module(value):
-        for table in ("_parameters", "_buffers", "_modules"):
-            attributes.update(attributes.pop(table))
-    return list(attributes.items())
+    return list((module_attributes(value) if is_module(value) else dict(getattr(value, "__dict__", {}))).items())
 
 
-def walk(args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """Each object with its paths. Those in the first torch module also have their names in its state_dict."""
-    seen: set[int] = set()
-    pending = deque((f"args.{index}", value) for index, value in enumerate(args))
+def walk(root: object) -> Iterator[tuple[str, Any]]:
+    """Each object inside `root` with its path, breadth first. One that is reached twice is entered only once."""
+    seen = {id(root)}
+    pending = deque((str(key), item) for key, item in children(root))
     while pending:
         path, value = pending.popleft()
         yield path, value
@@ -44,11 +42,7 @@ def walk(args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
             seen.add(id(value))
             pending.extend((f"{path}.{key}", item) for key, item in children(value) if not isinstance(item, _SCALARS))
 
-    if (module := next((value for value in args if _is_module(value)), None)) is not None:
-        yield from module.named_parameters(remove_duplicate=False)
-        yield from module.named_buffers(remove_duplicate=False)
 
-
-def _is_module(value: object) -> bool:
+def is_module(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module)

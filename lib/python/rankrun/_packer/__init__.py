@@ -1,0 +1,13 @@
+"""The packer turns any object into one bundle and a small pickle, and back, with ties, views and strides kept.
+
+    packed = pack(model)
+    copy = unpack(packed.pickled, packed.layout.make_bundle()).value
+
+The bundle holds the memory of the object's torch tensors and NumPy arrays, and the pickle holds all the rest. The
+copy's tensors and arrays are views of the bundle that unpack() is given, so they follow that bundle's policies.
+"""
+
+from rankrun._packer.packing import Packed, has_cloudpickle, pack, pickle_with_tensors
+from rankrun._packer.unpacking import Unpacked, unpack
+
+__all__ = ["Packed", "Unpacked", "has_cloudpickle", "pack", "pickle_with_tensors", "unpack"]
