@@ -1,4 +1,4 @@
-"""Tells the launcher which exception ended a rank, and when, whatever becomes of the rank's stderr.
+"""Tells the launcher which exception ended a rank, and when, even if the rank's stderr is redirected.
 
 rankrun.pth calls install() as each Python of a job starts. This module is outside the package, so that a program that
 does not import rankrun loads nothing else. launcher/report/exception.c reads the records.
@@ -43,7 +43,7 @@ def record(error: BaseException) -> None:
     _has_recorded = True
     try:
         # Where a job has carried the variable to another machine or container, the path means something else.
-        if os.readlink(_LOG_PATH) != _LOG_TARGET or _is_helper():
+        if os.readlink(_LOG_PATH) != _LOG_TARGET or _is_child_of_python_rank():
             return
         text = f"{os.getsid(0)} {os.getpid()} {time.monotonic_ns()} {_describe(error)}"
         data = text.replace("\0", " ").encode(errors="backslashreplace")[: _RECORD_BYTES - 1]
@@ -53,18 +53,18 @@ def record(error: BaseException) -> None:
         finally:
             os.close(fd)
     except Exception:
-        pass  # the launcher then goes by stderr
+        pass  # the launcher then falls back on the rank's stderr
 
 
 def _record_if_uncaught() -> None:
-    """The interpreter sets sys.last_value. So do debuggers, test runners and GUIs, whose callers are still there."""
+    """Debuggers, test runners and GUIs set sys.last_value too, but then the traceback's top frame has a caller."""
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     if isinstance(error, BaseException) and not (traceback and traceback.tb_frame.f_back):
         record(error)
 
 
-def _is_helper() -> bool:
-    """Whether a Python of the same rank started this one, and can outlive its failure. A rank leads its session."""
+def _is_child_of_python_rank() -> bool:
+    """Whether another Python in the rank's session started this one, in which case the rank may survive its failure."""
     leader = os.getsid(0)
     return leader != os.getpid() and any(
         os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe") for pid in (leader, os.getppid())

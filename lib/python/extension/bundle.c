@@ -1,4 +1,4 @@
-/* Making, describing and saving bundles. Python holds each as a capsule around its keeper. */
+/* Making, describing and saving bundles. Python holds each as a capsule around a bundle_handle. */
 #include "native.h"
 
 #include "base/scoped.h"
@@ -6,9 +6,9 @@
 
 static const char capsule_name[] = "rankrun.bundle";
 
-void keeper_release(keeper *self)
+void bundle_handle_release(bundle_handle *self)
 {
-    if (atomic_fetch_sub(&self->users, 1) > 1)
+    if (atomic_fetch_sub(&self->references, 1) > 1)
         return;
     rankrun_bundle_release(self->bundle);
     free(self);
@@ -16,18 +16,18 @@ void keeper_release(keeper *self)
 
 static void capsule_destroy(PyObject *capsule)
 {
-    keeper_release(PyCapsule_GetPointer(capsule, capsule_name));
+    bundle_handle_release(PyCapsule_GetPointer(capsule, capsule_name));
 }
 
-PyObject *keeper_wrap(rankrun_bundle *bundle)
+PyObject *bundle_handle_wrap(rankrun_bundle *bundle)
 {
-    keeper *self = malloc(sizeof *self);
+    bundle_handle *self = malloc(sizeof *self);
     if (!self) {
         rankrun_bundle_release(bundle);
         return PyErr_NoMemory();
     }
     self->bundle = bundle;
-    atomic_init(&self->users, 1);
+    atomic_init(&self->references, 1);
     PyObject *capsule = PyCapsule_New(self, capsule_name, capsule_destroy);
     if (!capsule) {
         rankrun_bundle_release(bundle);
@@ -36,14 +36,14 @@ PyObject *keeper_wrap(rankrun_bundle *bundle)
     return capsule;
 }
 
-int convert_keeper(PyObject *capsule, void *result)
+int convert_bundle_handle(PyObject *capsule, void *result)
 {
-    keeper *self = PyCapsule_GetPointer(capsule, capsule_name);
-    *(keeper **)result = self;
+    bundle_handle *self = PyCapsule_GetPointer(capsule, capsule_name);
+    *(bundle_handle **)result = self;
     return self != NULL;
 }
 
-/* The spec points into `entry`, but for its shape, which the caller frees. */
+/* The spec's strings point into `entry`. Its shape is allocated, and the caller frees it. */
 static bool spec_parse(PyObject *entry, rankrun_spec *spec)
 {
     PyObject *shape;
@@ -84,7 +84,7 @@ static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
     for (Py_ssize_t i = 0; i < count; i++)
         free((void *)specs[i].shape);
     free(specs);
-    return ok ? keeper_wrap(bundle) : NULL;
+    return ok ? bundle_handle_wrap(bundle) : NULL;
 }
 
 static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
@@ -104,18 +104,18 @@ static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     rankrun_bundle *bundle = NULL;
     call_begin(&call);
-    return call_end(&call, api_read_bundle(path, &file, policy, device, &bundle)) ? keeper_wrap(bundle) : NULL;
+    return call_end(&call, api_read_bundle(path, &file, policy, device, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
 }
 
 static PyObject *native_save(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    keeper *kept;
+    bundle_handle *handle;
     const char *path;
-    if (!PyArg_ParseTuple(args, "O&y", convert_keeper, &kept, &path))
+    if (!PyArg_ParseTuple(args, "O&y", convert_bundle_handle, &handle, &path))
         return NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_bundle_save(kept->bundle, path)) ? Py_NewRef(Py_None) : NULL;
+    return call_end(&call, rankrun_bundle_save(handle->bundle, path)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *shape_describe(const rankrun_tensor *tensor)
@@ -138,13 +138,13 @@ static PyObject *tensor_describe(const rankrun_tensor *tensor)
 
 static PyObject *native_describe(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    keeper *kept;
-    if (!convert_keeper(capsule, &kept))
+    bundle_handle *handle;
+    if (!convert_bundle_handle(capsule, &handle))
         return NULL;
-    size_t count = rankrun_bundle_count(kept->bundle);
+    size_t count = rankrun_bundle_count(handle->bundle);
     PyObject *tensors = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; tensors && i < count; i++) {
-        PyObject *entry = tensor_describe(rankrun_bundle_at(kept->bundle, i));
+        PyObject *entry = tensor_describe(rankrun_bundle_at(handle->bundle, i));
         if (!entry || PyList_SetItem(tensors, (Py_ssize_t)i, entry) < 0)
             Py_CLEAR(tensors);
     }
@@ -153,8 +153,8 @@ static PyObject *native_describe(PyObject *Py_UNUSED(module), PyObject *capsule)
 
 static PyObject *native_sender(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    keeper *kept;
-    return convert_keeper(capsule, &kept) ? PyLong_FromLong(rankrun_bundle_sender(kept->bundle)) : NULL;
+    bundle_handle *handle;
+    return convert_bundle_handle(capsule, &handle) ? PyLong_FromLong(rankrun_bundle_sender(handle->bundle)) : NULL;
 }
 
 PyMethodDef bundle_functions[] = {

@@ -1,4 +1,4 @@
-/* How the extension's calls take arguments, wait and fail. */
+/* What the extension's functions have in common: converting arguments, releasing the GIL, and raising errors. */
 #include "native.h"
 
 #include "base/error.h"
@@ -10,7 +10,7 @@ static bool handler_raised(void *context)
     blocking_call *call = context;
     PyEval_RestoreThread(call->thread);
     bool raised = PyErr_CheckSignals() < 0;
-    /* A handler may have made a call of its own, which took this one's place. */
+    /* A handler may have made a call of its own, which replaced this one's interrupt hook. */
     call_begin(call);
     return raised;
 }

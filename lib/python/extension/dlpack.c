@@ -41,27 +41,27 @@ typedef struct dl_versioned {
 typedef struct {
     dl_legacy legacy;
     dl_versioned versioned;
-    keeper *kept;
+    bundle_handle *handle;
     int64_t extents[]; /* the shape, then the strides */
-} loan;
+} dl_export;
 
 static const char legacy_name[] = "dltensor";
 static const char versioned_name[] = "dltensor_versioned";
 
-static void loan_end(loan *self)
+static void export_free(dl_export *self)
 {
-    keeper_release(self->kept);
+    bundle_handle_release(self->handle);
     free(self);
 }
 
 static void legacy_delete(dl_legacy *self)
 {
-    loan_end(self->context);
+    export_free(self->context);
 }
 
 static void versioned_delete(dl_versioned *self)
 {
-    loan_end(self->context);
+    export_free(self->context);
 }
 
 /* A consumer renames the capsule that it takes, and calls the deleter itself. */
@@ -73,9 +73,9 @@ static void capsule_destroy(PyObject *capsule)
         versioned_delete(PyCapsule_GetPointer(capsule, versioned_name));
 }
 
-static loan *loan_begin(keeper *kept, const rankrun_tensor *source, uint8_t dtype_code)
+static dl_export *export_create(bundle_handle *handle, const rankrun_tensor *source, uint8_t dtype_code)
 {
-    loan *self = malloc(sizeof *self + 2 * (size_t)source->ndim * sizeof *self->extents);
+    dl_export *self = malloc(sizeof *self + 2 * (size_t)source->ndim * sizeof *self->extents);
     if (!self)
         return NULL;
     bool on_gpu = source->device != RANKRUN_CPU;
@@ -102,34 +102,35 @@ static loan *loan_begin(keeper *kept, const rankrun_tensor *source, uint8_t dtyp
                                      .deleter = versioned_delete,
                                      .flags = source->policy == RANKRUN_READONLY ? DL_FLAG_READ_ONLY : 0,
                                      .tensor = tensor};
-    self->kept = kept;
-    atomic_fetch_add(&kept->users, 1);
+    self->handle = handle;
+    atomic_fetch_add(&handle->references, 1);
     return self;
 }
 
-static PyObject *capsule_make(keeper *kept, const rankrun_tensor *source, int dtype_code, bool versioned, bool is_copy)
+static PyObject *capsule_make(bundle_handle *handle, const rankrun_tensor *source, int dtype_code, bool versioned,
+                              bool is_copy)
 {
-    loan *lent = loan_begin(kept, source, (uint8_t)dtype_code);
-    if (!lent)
+    dl_export *exported = export_create(handle, source, (uint8_t)dtype_code);
+    if (!exported)
         return PyErr_NoMemory();
-    lent->versioned.flags |= is_copy ? DL_FLAG_IS_COPIED : 0;
-    PyObject *capsule = versioned ? PyCapsule_New(&lent->versioned, versioned_name, capsule_destroy)
-                                  : PyCapsule_New(&lent->legacy, legacy_name, capsule_destroy);
+    exported->versioned.flags |= is_copy ? DL_FLAG_IS_COPIED : 0;
+    PyObject *capsule = versioned ? PyCapsule_New(&exported->versioned, versioned_name, capsule_destroy)
+                                  : PyCapsule_New(&exported->legacy, legacy_name, capsule_destroy);
     if (!capsule)
-        loan_end(lent);
+        export_free(exported);
     return capsule;
 }
 
 static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    keeper *kept;
+    bundle_handle *handle;
     const char *name;
     int dtype_code;
     int versioned;
     int is_copy = false;
-    if (!PyArg_ParseTuple(args, "O&sip|p", convert_keeper, &kept, &name, &dtype_code, &versioned, &is_copy))
+    if (!PyArg_ParseTuple(args, "O&sip|p", convert_bundle_handle, &handle, &name, &dtype_code, &versioned, &is_copy))
         return NULL;
-    const rankrun_tensor *found = rankrun_bundle_find(kept->bundle, name);
+    const rankrun_tensor *found = rankrun_bundle_find(handle->bundle, name);
     if (!found)
         return PyErr_Format(PyExc_KeyError, "%s", name);
 
@@ -141,23 +142,23 @@ static PyObject *native_export(PyObject *Py_UNUSED(module), PyObject *args)
         source.shape = &nbytes;
         dtype_code = DL_UINT;
     }
-    return capsule_make(kept, &source, dtype_code, versioned, is_copy);
+    return capsule_make(handle, &source, dtype_code, versioned, is_copy);
 }
 
 /* A name and a capsule for each tensor; None in place of the capsule if it is empty, or `codes` lacks its dtype. */
 static PyObject *native_export_all(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    keeper *kept;
+    bundle_handle *handle;
     PyObject *codes;
-    if (!PyArg_ParseTuple(args, "O&O!", convert_keeper, &kept, &PyDict_Type, &codes))
+    if (!PyArg_ParseTuple(args, "O&O!", convert_bundle_handle, &handle, &PyDict_Type, &codes))
         return NULL;
-    size_t count = rankrun_bundle_count(kept->bundle);
+    size_t count = rankrun_bundle_count(handle->bundle);
     PyObject *pairs = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; pairs && i < count; i++) {
-        const rankrun_tensor *tensor = rankrun_bundle_at(kept->bundle, i);
+        const rankrun_tensor *tensor = rankrun_bundle_at(handle->bundle, i);
         PyObject *code = tensor->nbytes > 0 ? PyDict_GetItemString(codes, rankrun_dtype_name(tensor->dtype)) : NULL;
         PyObject *capsule =
-            code ? capsule_make(kept, tensor, (int)PyLong_AsLong(code), false, false) : Py_NewRef(Py_None);
+            code ? capsule_make(handle, tensor, (int)PyLong_AsLong(code), false, false) : Py_NewRef(Py_None);
         PyObject *pair = Py_BuildValue("sN", tensor->name, capsule);
         if (!pair || PyList_SetItem(pairs, (Py_ssize_t)i, pair) < 0)
             Py_CLEAR(pairs);

@@ -1,4 +1,4 @@
-/* The fork point, and the calls on this process's one job. */
+/* Forking into ranks, and the calls on this process's one job. */
 #include "native.h"
 
 #include "job/template.h"
@@ -11,7 +11,7 @@ static PyObject *native_fork_is_pending(PyObject *Py_UNUSED(module), PyObject *P
     return PyBool_FromLong(template_is_pending(ROLE_FORK_AT_INIT));
 }
 
-/* The template keeps the GIL for good, so each rank starts from the state that the fork hooks left. */
+/* Returns only in the ranks. The parent never releases the GIL, so every rank is forked from the same state. */
 static PyObject *native_fork_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     PyOS_BeforeFork();
@@ -38,20 +38,20 @@ static PyObject *native_model(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     rankrun_bundle *model = NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_model(job, &model)) ? keeper_wrap(model) : NULL;
+    return call_end(&call, rankrun_model(job, &model)) ? bundle_handle_wrap(model) : NULL;
 }
 
 static PyObject *native_send(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    keeper *kept;
+    bundle_handle *handle;
     int to;
     rankrun_policy policy;
     int timeout_ms;
-    if (!PyArg_ParseTuple(args, "O&iO&i", convert_keeper, &kept, &to, convert_policy, &policy, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&iO&i", convert_bundle_handle, &handle, &to, convert_policy, &policy, &timeout_ms))
         return NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_send(job, kept->bundle, to, policy, timeout_ms)) ? Py_NewRef(Py_None) : NULL;
+    return call_end(&call, rankrun_send(job, handle->bundle, to, policy, timeout_ms)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
@@ -63,7 +63,7 @@ static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
     rankrun_bundle *bundle = NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_recv(job, from, timeout_ms, &bundle)) ? keeper_wrap(bundle) : NULL;
+    return call_end(&call, rankrun_recv(job, from, timeout_ms, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
 }
 
 static PyObject *native_barrier(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))

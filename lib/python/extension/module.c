@@ -1,18 +1,18 @@
-/* The module rankrun._native. */
+/* Defines the module rankrun._native, and keeps the library from forking without the interpreter's fork hooks. */
 #include "native.h"
 
 #include "base/error.h"
 #include "job/api.h"
 #include "job/template.h"
 
-static bool is_taken_for_native;
+static bool is_mistaken_for_native;
 
-/* A launcher that was given `python train.py` takes it for a native program, which the library would fork as it loads:
- * in the middle of an import, and unknown to the interpreter. This runs first, and prevents that. */
+/* A launcher that was given `python train.py` mistakes it for a native program, which the library would fork as it
+ * loads: in the middle of an import, and unknown to the interpreter. This runs first, and prevents that. */
 __attribute__((constructor(101))) static void prevent_fork_at_load(void)
 {
-    is_taken_for_native = template_is_pending(ROLE_FORK_AT_LOAD);
-    if (is_taken_for_native)
+    is_mistaken_for_native = template_is_pending(ROLE_FORK_AT_LOAD);
+    if (is_mistaken_for_native)
         unsetenv(LINK_VARIABLE);
 }
 
@@ -50,7 +50,7 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "rankrun._native", .m_size = -1};
-    if (is_taken_for_native)
+    if (is_mistaken_for_native)
         return raise_status(error_set(RANKRUN_E_INVALID,
                                       "the fork server must start Python itself; give rankrun the script (or -m and "
                                       "the module) with no \"python\" or wrapper before it, or use fork or spawn"));

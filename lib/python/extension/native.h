@@ -8,7 +8,7 @@
 
 #include "base/tensor.h"
 
-/* Lets other Python threads run until call_end(), and lets a signal handler's exception end a wait. */
+/* From call_begin() to call_end() the GIL is released, and a Python signal handler that raises interrupts a wait. */
 typedef struct {
     PyThreadState *thread;
 } blocking_call;
@@ -26,17 +26,17 @@ int convert_address(PyObject *number, void *address);
 int convert_dtype(PyObject *name, void *dtype);
 int convert_policy(PyObject *name, void *policy);
 
-/* A bundle's keeper. Frameworks drop their views on any thread, even once Python has shut down, so the count of
- * users cannot be a Python object's. */
+/* A counted reference to a bundle. Frameworks drop their views on any thread, even after Python has shut down, so a
+ * Python object's own count cannot be used. */
 typedef struct {
     rankrun_bundle *bundle;
-    atomic_size_t users;
-} keeper;
+    atomic_size_t references;
+} bundle_handle;
 
-/* Takes over the reference to `bundle`, even when it fails. */
-PyObject *keeper_wrap(rankrun_bundle *bundle);
-int convert_keeper(PyObject *capsule, void *result);
-void keeper_release(keeper *self);
+/* Returns a capsule around a new handle. It takes over the reference to `bundle`, even when it fails. */
+PyObject *bundle_handle_wrap(rankrun_bundle *bundle);
+int convert_bundle_handle(PyObject *capsule, void *result);
+void bundle_handle_release(bundle_handle *self);
 
 extern PyMethodDef bundle_functions[];
 extern PyMethodDef dlpack_functions[];

@@ -1,10 +1,11 @@
-/* What the package needs of the system, and cannot count on from the os module. */
+/* System calls that Python's os module does not always provide. */
 #include "native.h"
 
 #include <sys/mman.h>
 
 #include "base/error.h"
 
+/* The C library's environment, which os.environ does not follow. */
 static PyObject *native_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     PyObject *entries = PyList_New(0);

@@ -38,7 +38,7 @@ class Bundle(Mapping[str, Tensor]):
         memories: dict[str, Memory] = {}
         specs: list[tuple[str, str, tuple[int, ...], int, str | None]] = []
         first_names: dict[object, str] = {}
-        # The values are held throughout, or one that a lazy mapping made could take the address of another.
+        # A lazy mapping makes its values on demand. If one were freed, the next could reuse its address and seem tied.
         items = list(tensors.items())
         for name, value in items:
             if not isinstance(name, str) or "\0" in name:

@@ -40,9 +40,9 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
     Call it on the outermost module, after freezing and just before wrapping; and again before each later wrapping.
     """
     model = _AddressMap(model_in_use().values())
-    # DDP does not average an ignored parameter's gradient, and one that an earlier call exempted may be trainable now.
-    users_own = ddp_ignored_names(module) - getattr(module, "_rankrun_exempted", set())
-    ignored = set(users_own)
+    # An earlier call's exemptions are dropped: such a parameter may be trainable now, and DDP would not average it.
+    ignored_by_user = ddp_ignored_names(module) - getattr(module, "_rankrun_exempted", set())
+    ignored = set(ignored_by_user)
 
     for name, parameter in module.named_parameters(remove_duplicate=False):
         policy = model.policy_of(parameter)
@@ -59,6 +59,6 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
         if policy and not (is_statistic and policy in ("cow", "clone")):
             ignored.add(name)
 
-    vars(module)["_rankrun_exempted"] = ignored - users_own
+    vars(module)["_rankrun_exempted"] = ignored - ignored_by_user
     set_ddp_ignored_names(module, ignored)
     return module

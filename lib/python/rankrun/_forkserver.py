@@ -1,4 +1,4 @@
-"""The template of the forkserver start method. It preloads and forks, and each rank runs the program as Python would.
+"""The forkserver start method: preloads modules, forks into the ranks, and runs the program in each as Python would.
 
 The launcher calls main() from "python -c", with: [--quiet] --preload LIST (--script PATH | --module NAME) -- ARG...
 """
@@ -12,11 +12,11 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from rankrun import _preload, _seeds, _workarounds
+from rankrun._environment import set_variables
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
 from rankrun._import_hook import before_import
 from rankrun._scan import Step, scan_module, scan_script
-from rankrun._variables import set_variables
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
     folder = os.getcwd()
 
     # The program gets a real __main__, which lives until the interpreter exits: process groups hang if its globals
-    # go sooner. This comes before multiprocessing is imported, which keeps a reference to that module.
+    # are freed sooner. It must exist before multiprocessing is imported, which keeps a reference to it.
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, **({"__annotations__": {}} if sys.version_info < (3, 14) else {}))
 
@@ -61,7 +61,7 @@ def main() -> None:
 
 
 def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], None]) -> str | None:
-    """Returns in each rank: why it would differ from a spawned one, or None if it is ready to run the program."""
+    """Returns in each rank: None if it can run the program, or why it must start a new interpreter instead."""
     chosen = _preload.choose(names, steps)
     _seeds.watch()
     variables, failed = _preload.import_all(chosen)
@@ -102,7 +102,7 @@ def _run_script(path: str, module: ModuleType) -> None:
 
 
 def _hide_own_frames(traceback: TracebackType | None) -> None:
-    """Has the exception printed from the program's first frame. The interpreter still handles it in every other way."""
+    """Makes the printed traceback start at the program's first frame. The interpreter still handles the exception."""
     while traceback and traceback.tb_frame.f_globals is globals():
         traceback = traceback.tb_next
     hook = sys.excepthook

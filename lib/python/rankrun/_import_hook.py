@@ -1,4 +1,4 @@
-"""Runs a function when the program gets round to importing a module."""
+"""Runs a function just before the program first imports a module."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ def before_import(name: str, action: Callable[[], object]) -> None:
 
 
 class _Watcher:
-    """A finder that finds nothing, so the import itself goes as it would have."""
+    """A finder that never finds a module, and so does not change the import."""
 
     def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name = name
@@ -21,5 +21,7 @@ class _Watcher:
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == self._name and self in sys.meta_path:
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # the old list is being read
+            sys.meta_path = [
+                finder for finder in sys.meta_path if finder is not self
+            ]  # the old list is in use
             self._action()

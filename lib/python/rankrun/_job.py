@@ -64,7 +64,7 @@ class Job:
         elif policy == "shared":
             raise InvalidError('only a Bundle can be shared; make one with rankrun.Bundle(tensors, policy="shared")')
         else:
-            bundle = Bundle(tensors, policy="readonly")  # which is sent without being copied again
+            bundle = Bundle(tensors, policy="readonly")  # a readonly bundle is sent without a second copy
         _native.send(bundle._handle, to, policy, _to_ms(timeout))
 
     def recv(self, source: int | None = None, timeout: float | None = None) -> Bundle:

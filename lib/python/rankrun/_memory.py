@@ -20,7 +20,7 @@ class Memory(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     device: int = CPU
-    is_writable: bool = True  # and the original, not a copy
+    is_writable: bool = True  # False for a copy too, since writes would not reach the user's array
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -44,7 +44,7 @@ def memory_of(value: Any, label: str) -> Memory:
 
 
 def plain_torch_memory(value: Any) -> tuple[int, str, tuple[int, ...]] | None:
-    """The address, dtype and shape of an ordinary contiguous CPU tensor: the usual case, at a fraction of the cost."""
+    """The address, dtype and shape of an ordinary contiguous CPU tensor: a fast path for the usual case."""
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.Tensor or not value.is_cpu:
         return None
@@ -62,7 +62,7 @@ def plain_torch_memory(value: Any) -> tuple[int, str, tuple[int, ...]] | None:
 @cache
 def _plain_dtype(torch_dtype: object) -> str | None:
     name = FROM_TORCH.get(str(torch_dtype))
-    return None if name in ("F4", "C64") else name  # one is packed in pairs, and the other may be a conjugate view
+    return None if name in ("F4", "C64") else name  # F4 is packed in pairs; C64 may be a conjugate view
 
 
 def identity_of(value: Any, memory: Memory) -> object:

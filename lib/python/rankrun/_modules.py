@@ -59,11 +59,11 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
         check_meta_tensors_can_be_replaced()
 
     for name, source in chosen.values():
-        _repoint(targets[name], views[name], frozen=source.policy == "readonly")
+        _replace_memory(targets[name], views[name], frozen=source.policy == "readonly")
 
 
 def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str | None) -> dict[str, str]:
-    """Maps a module's names to a bundle's: as they are, or across a first component that only one side has."""
+    """Maps the module's names to the bundle's: equal names, then names that differ by a leading component."""
     pairs = {name: name for name in ours if name in theirs}
     our_rest = {name for name in ours if name not in pairs}
     their_rest = {name for name in theirs if name not in pairs}
@@ -80,7 +80,7 @@ def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str
 
     if base_prefix:
         return pairs | by_prefix.get(base_prefix, {})
-    # Two prefixes that fit equally well, as a student's and a teacher's do, are not guessed between.
+    # If two prefixes match equally many names, as a student's and a teacher's do, neither is used.
     most = max(map(len, by_prefix.values()), default=0)
     best = [found for found in by_prefix.values() if len(found) == most]
     return pairs | best[0] if len(best) == 1 else pairs
@@ -89,7 +89,7 @@ def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str
 def _restore_slices(
     sources: Iterable[tuple[str, Tensor]], views: Mapping[str, torch.Tensor], targets: Mapping[str, torch.Tensor]
 ) -> dict[str, torch.Tensor]:
-    """Views for the targets that are parts of another. A file records those as plain ties, so the module must tell."""
+    """Views for targets that are slices of another target. A file has them as plain ties, without their strides."""
     names_at: dict[int, list[str]] = {}
     for name, source in sources:
         if source.nbytes:
@@ -122,7 +122,7 @@ def _differ(one: Tensor, other: Tensor) -> bool:
 
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return True
-    # Another rank may already be training a shared one.
+    # Shared tensors are not compared, since another rank may already be training them.
     if one._address == other._address or "shared" in (one.policy, other.policy):
         return False
     ours, theirs = (tensor.torch().reshape(-1).view(torch.uint8) for tensor in (one, other))
@@ -133,7 +133,7 @@ def _fits(view: torch.Tensor, target: torch.Tensor) -> bool:
     return view.dtype == target.dtype and (is_lazy(target) or view.shape == target.shape)
 
 
-def _repoint(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
+def _replace_memory(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> None:
     """Gives `target` the memory of `view`. It stays the same object, since optimizers and tied layers refer to it."""
     if is_lazy(target):
         target.materialize((0,))  # type: ignore[attr-defined]

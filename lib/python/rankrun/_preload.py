@@ -6,9 +6,9 @@ import re
 import sys
 from typing import NamedTuple
 
+from rankrun._environment import READ_BY_LIBRARIES, VariableUse
 from rankrun._errors import InvalidError
 from rankrun._scan import Import, Step, Write
-from rankrun._variables import READ_BY_LIBRARIES, VariableUse
 from rankrun._workarounds import CUDA_CHECK_VARIABLE, TORCH_COMPILER
 
 _READ_BY_COMPILER = re.compile(r"TORCH(?!ELASTIC|_NCCL|_DISTRIBUTED|.*ALLOC_CONF)|TRITON|INDUCTOR|^SYMPY_")
@@ -18,11 +18,11 @@ _AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", TORCH_COMPILER]}
 class Preload(NamedTuple):
     module: str
     is_named: bool  # by the user, and not by "auto"
-    obstacle: Write | None  # a change to the environment that the module would miss, so that it is left to each rank
+    obstacle: Write | None  # a change to the environment that must come first, so each rank imports the module itself
 
 
 def choose(names: list[str], steps: list[Step]) -> list[Preload]:
-    """What `names` stands for in the program with these steps, in the order in which that imports them."""
+    """Expands the --preload list into modules, in the order in which the scanned program imports them."""
     packages = [_package_of(step.module) for step in steps if isinstance(step, Import)]
     named = [name for name in names if name not in ("auto", "none")]
     automatic = [module for package in _AUTOMATIC if package in packages for module in _AUTOMATIC[package]]
@@ -40,7 +40,11 @@ def choose(names: list[str], steps: list[Step]) -> list[Preload]:
 
 
 def _find_obstacle(module: str, steps: list[Step]) -> Write | None:
-    """Any write counts until the package is first named. After that, until the import is certain, a likely one."""
+    """The first write to the environment that may come before the import of `module`, and may affect it.
+
+    Until the program first mentions the module's package, every write counts. From there until the import is certain
+    to have happened, only writes to variables that such libraries are known to read.
+    """
     if module == TORCH_COMPILER and (obstacle := _find_obstacle("torch", steps)):
         return obstacle
     likely = _READ_BY_COMPILER if module == TORCH_COMPILER else READ_BY_LIBRARIES
@@ -61,7 +65,7 @@ def _package_of(module: str) -> str:
 
 
 def import_all(chosen: list[Preload]) -> tuple[VariableUse, list[str]]:
-    """Leaves the environment as it was. Returns what the modules did with it, and those of auto's that failed."""
+    """Returns how the modules used the environment, which is restored, and which of those from "auto" failed."""
     use = VariableUse()
     os.environ.setdefault(CUDA_CHECK_VARIABLE, "1")  # some modules call torch.cuda.is_available() as they load
     with use.watching():
@@ -72,7 +76,7 @@ def import_all(chosen: list[Preload]) -> tuple[VariableUse, list[str]]:
 
 
 def _import(module: str, is_named: bool) -> bool:
-    """False if it is left half loaded, so that the program's own import would fail in another way."""
+    """False if the import failed part-way, after which the program's own import would fail with a misleading error."""
     try:
         importlib.import_module(module)
     except Exception as error:
@@ -85,7 +89,7 @@ def _import(module: str, is_named: bool) -> bool:
 
 
 def explain_omissions(chosen: list[Preload]) -> str | None:
-    """Call it after import_all(), which may have brought a module in with another."""
+    """A message on the modules that were not preloaded. Call it after import_all(): one module may import another."""
     omitted = [each for each in chosen if each.module not in sys.modules]
     if not (obstacle := next((each.obstacle for each in omitted if each.obstacle), None)):
         return None

@@ -22,13 +22,17 @@ _MOST_SOURCE_BYTES = 4 << 20  # which takes about a second
 
 
 class Import(NamedTuple):
+    """An import statement."""
+
     module: str
     is_certain: bool  # it happens at this point, unlike one in a function, which may be called at any time
 
 
 class Write(NamedTuple):
-    variable: str | None  # None if that is not written out
-    place: str
+    """A change to the environment, or anything else that has to come before the imports that follow it."""
+
+    variable: str | None  # None unless the source gives it as a literal
+    place: str  # for messages: a file and line, or a description
     on_import_of: tuple[str, ...]  # the modules that are being imported when it happens; none for one in a function
 
 
@@ -61,7 +65,7 @@ class _Scanner:
         self._has_edited_path = False
 
     def follow(self, name: str, context: _Context) -> Iterator[Step]:
-        """The steps of `import name`, for each of its packages in turn."""
+        """Yields the steps that `import name` would run: those of each parent package, then the module's own."""
         parts = name.split(".")
         if parts[0] in _NOT_READ:
             return
@@ -102,7 +106,7 @@ class _Scanner:
             self._source_bytes += len(source)
             yield from self._visit(_parse_quietly(source), context, bool(_MAY_WRITE.search(source)))
         except (OSError, SyntaxError, ValueError, RecursionError):
-            return  # each rank finds that out for itself
+            return  # each rank reports the error when it imports the file
 
     def _visit(self, node: ast.AST, context: _Context, may_write: bool) -> Iterator[Step]:
         children = list(ast.iter_child_nodes(node))
@@ -130,7 +134,7 @@ class _Scanner:
 
 
 def _parse_quietly(source: bytes) -> ast.AST:
-    """A warning about the source is for the rank that compiles it to give."""
+    """Parses without warnings, since each rank gives them when it compiles the source."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(source)
@@ -147,7 +151,7 @@ def _imported_names(node: ast.Import | ast.ImportFrom, package: str) -> list[str
 
 
 def _as_write(node: ast.AST, context: _Context) -> Write | None:
-    """A write that would leave the variable as it is now does not count."""
+    """The change that this node makes to the environment, if any. Setting a variable to its present value is none."""
     variable = None
     match node:
         case ast.Assign(targets=[ast.Subscript(value=target, slice=key) as item], value=value) if _is_environ(target):

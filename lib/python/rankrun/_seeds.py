@@ -1,7 +1,8 @@
-"""Tells the random generators that a template's code seeded from those that the system did.
+"""Gives forked ranks the random numbers that they would have had under spawn.
 
-Under spawn, the first kind gives every rank the same numbers and the second gives each its own. A fork alone gives all
-the same numbers, but for the global generator of `random`, which Python reseeds whatever its seed was.
+Under spawn, a generator that the program seeded gives every rank the same numbers, and one that the system seeded gives
+each its own. A fork copies both kinds, except that Python always reseeds the global generator of `random`. So this
+records who seeded each generator before the fork, and restores or reseeds it afterwards.
 """
 
 import gc
@@ -15,37 +16,37 @@ from typing import Any
 from rankrun._workarounds import RANDOM_ENTROPY_SOURCE, seed_sequence
 
 _GLOBAL: random.Random = random.seed.__self__  # type: ignore[attr-defined]
-_LARGEST_CHOSEN_SEED = 2**32  # torch does not say who seeded it, but the system gives it 64 bits
+_LARGEST_USER_SEED = 2**32  # torch does not record who seeded it, but a seed from the system has 64 bits
 
-_is_chosen: weakref.WeakKeyDictionary[random.Random, bool] = weakref.WeakKeyDictionary()
-_entropy: set[int] = set()  # what the system has handed out, which is where NumPy gets its seeds
+_is_user_seeded: weakref.WeakKeyDictionary[random.Random, bool] = weakref.WeakKeyDictionary()
+_entropy: set[int] = set()  # the random numbers drawn from the system; NumPy takes its default seeds from there
 _originals: list[tuple[object, str, object]] = []
 
 
 def watch() -> None:
-    """Notes each seeding from now until stop_watching()."""
+    """Patches `random` to record each seeding, until stop_watching()."""
     if _originals:
         return
     seed, setstate, urandom = random.Random.seed, random.Random.setstate, vars(random)[RANDOM_ENTROPY_SOURCE]
 
-    def noted_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+    def recording_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
         seed(self, a, version)
-        _is_chosen[self] = a is not None
+        _is_user_seeded[self] = a is not None
 
-    def noted_setstate(self: random.Random, state: Any) -> None:
+    def recording_setstate(self: random.Random, state: Any) -> None:
         setstate(self, state)
-        _is_chosen[self] = True
+        _is_user_seeded[self] = True
 
-    def noted_urandom(size: int) -> bytes:
+    def recording_urandom(size: int) -> bytes:
         _entropy.add(int.from_bytes(drawn := urandom(size), "big"))
         return bytes(drawn)
 
     for owner, name, replacement in [
-        (random.Random, "seed", noted_seed),
-        (random.Random, "setstate", noted_setstate),
-        (random, "seed", MethodType(noted_seed, _GLOBAL)),
-        (random, "setstate", MethodType(noted_setstate, _GLOBAL)),
-        (random, RANDOM_ENTROPY_SOURCE, noted_urandom),
+        (random.Random, "seed", recording_seed),
+        (random.Random, "setstate", recording_setstate),
+        (random, "seed", MethodType(recording_seed, _GLOBAL)),
+        (random, "setstate", MethodType(recording_setstate, _GLOBAL)),
+        (random, RANDOM_ENTROPY_SOURCE, recording_urandom),
     ]:
         _originals.append((owner, name, getattr(owner, name)))
         setattr(owner, name, replacement)
@@ -56,16 +57,16 @@ def stop_watching() -> None:
         setattr(*_originals.pop())
 
 
-def save_chosen_seed() -> Callable[[], None]:
-    """Returns what undoes Python's reseeding at a fork, if the program has seeded `random`."""
+def save_user_seed() -> Callable[[], None]:
+    """Returns a function that undoes Python's reseeding after a fork, if the program has seeded `random`."""
     state = random.getstate()
-    return (lambda: random.setstate(state)) if _is_chosen.get(_GLOBAL) else (lambda: None)
+    return (lambda: random.setstate(state)) if _is_user_seeded.get(_GLOBAL) else (lambda: None)
 
 
 def find_unseeded() -> Callable[[], None]:
-    """Returns what reseeds each generator that the system seeded. Searching here spares each rank the search."""
-    generators: list[Any] = [generator for generator, is_chosen in _is_chosen.items() if not is_chosen]
-    if (torch := sys.modules.get("torch")) and torch.initial_seed() > _LARGEST_CHOSEN_SEED:
+    """Returns a function that reseeds each generator that the system seeded. The search runs once, before the fork."""
+    generators: list[Any] = [generator for generator, by_user in _is_user_seeded.items() if not by_user]
+    if (torch := sys.modules.get("torch")) and torch.initial_seed() > _LARGEST_USER_SEED:
         generators.append(torch.default_generator)
     bit_generators = _unseeded_bit_generators()
 
@@ -79,7 +80,7 @@ def find_unseeded() -> Callable[[], None]:
 
 
 def _unseeded_bit_generators() -> list[Any]:
-    """They are behind NumPy's global functions and each of its Generators."""
+    """NumPy's bit generators that the system seeded. Its global functions have one, and so does each Generator."""
     if not (numpy_random := sys.modules.get("numpy.random")):
         return []
     kinds = set(numpy_random.BitGenerator.__subclasses__())

@@ -1,4 +1,4 @@
-"""rankrun.spawn, as its caller sees it."""
+"""The public side of rankrun.spawn: the function, and the SpawnContext that it returns."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class Controller:
         self.has_signalled = False
 
     def pids(self) -> list[int | None]:
-        """Waits until the start is over. A rank that did not start has None."""
+        """Waits until the launcher has tried to start every rank. A rank that did not start has None."""
         if self._pids is None:
             pids = _peek(self._socket.fileno(), len(self.ranks)) or [0] * len(self.ranks)
             self._pids = [pid or None for pid in pids]
@@ -44,7 +44,7 @@ class Controller:
         while running := [rank.sentinel for rank in self.ranks if rank.poll() is None]:
             if or_failure and self.has_failed():
                 break
-            if not _await_any(running, deadline_s - time.monotonic()):
+            if not _wait_for_any(running, deadline_s - time.monotonic()):
                 return False
         return True
 
@@ -54,14 +54,14 @@ class Controller:
         self._command(_SIGNAL, rank, number)
 
     def release(self, grace_s: float | None) -> None:
-        """Lets a rank's failure stop the others."""
+        """Lets the launcher stop the other ranks after a failure, which it puts off until this call."""
         self._command(_RELEASE, 0, _to_ms(grace_s))
 
     def stop(self, grace_s: float | None) -> None:
         self._command(_STOP, 0, _to_ms(grace_s))
 
     def close(self) -> None:
-        """For once the launcher has exited. The handles go on working."""
+        """Call it after the launcher has exited. The RankHandles stay usable."""
         self.pids()
         self._socket.close()
 
@@ -71,7 +71,7 @@ class Controller:
 
 
 class RankHandle:
-    """One rank, with the methods through which a multiprocessing.Process reaches its process."""
+    """One rank, with the interface of the Popen object that a multiprocessing.Process wraps."""
 
     def __init__(self, controller: Controller, rank: int, fd: int) -> None:
         self._controller = controller
@@ -86,10 +86,10 @@ class RankHandle:
         return self._controller.pids()[self._rank]
 
     def wait(self, timeout: float | None = None) -> int | None:
-        if self.returncode is None and _await_any([self.sentinel], timeout):
+        if self.returncode is None and _wait_for_any([self.sentinel], timeout):
             if status := _peek(self.sentinel, 1):
                 self.returncode = os.waitstatus_to_exitcode(status[0])
-            else:  # the launcher has gone without a word of this rank, and no rank outlives it
+            else:  # the launcher exited without reporting this rank, and no rank outlives it
                 self.returncode = -signal.SIGKILL if self.pid else 1
         return self.returncode
 
@@ -106,14 +106,14 @@ class RankHandle:
         self._controller.signal(self._rank, signal.SIGKILL)
 
 
-def _await_any(fds: Sequence[int], timeout: float | None) -> bool:
+def _wait_for_any(fds: Sequence[int], timeout: float | None) -> bool:
     return bool(connection.wait(fds, None if timeout is None or timeout > _LONGEST_WAIT_S else timeout))
 
 
 def _peek(fd: int, count: int) -> tuple[int, ...]:
-    """Waits for a message of `count` numbers, and leaves it there. It is empty if the launcher has gone instead."""
+    """Waits for a message of `count` numbers, and leaves it queued. Returns () if the launcher has exited."""
     layout = struct.Struct(f"{count}i")
-    _await_any([fd], None)
+    _wait_for_any([fd], None)
     source = socket.socket(fileno=fd)
     try:
         data = source.recv(layout.size, socket.MSG_PEEK)

@@ -18,7 +18,7 @@ def choose_folder() -> str:
 
 
 def make_folder(folder: str) -> None:
-    """It lasts until this process exits."""
+    """The folder is removed when this process exits."""
     os.mkdir(folder, 0o700)
     atexit.register(_remove_folder, folder, os.getpid())
 

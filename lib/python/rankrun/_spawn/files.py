@@ -54,14 +54,14 @@ def read_at(fd: int, offset_bytes: int, into: memoryview) -> None:
 
 
 def read_all(fd: int) -> bytes:
-    # Opened anew, since every process shares the inherited descriptor's position.
+    # Reopened, since every process shares the inherited descriptor's position.
     with open(f"/proc/self/fd/{fd}", "rb") as file:
         return file.read()
 
 
 @contextlib.contextmanager
 def locked(fd: int) -> Iterator[None]:
-    """Excludes the other ranks. The kernel unlocks it if this one dies."""
+    """Locks the file against the other ranks. The kernel unlocks it if this rank dies."""
     fcntl.lockf(fd, fcntl.LOCK_EX)
     try:
         yield

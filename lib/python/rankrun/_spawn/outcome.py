@@ -19,16 +19,16 @@ def first_failure(
     """A rank's own exception where it can be unpickled, and otherwise a RankError."""
     status = returncode if returncode >= 0 else 128 - returncode
     blamed = _blamed_rank(report)
-    # The launcher blames no rank if the template raised, or if those that did were stopped from outside.
+    # The launcher blames no rank if the failure came before the fork, or the job was stopped from outside.
     first = next((record for record in records if record.failure and blamed in (None, record.rank)), None)
     if first is None:
-        return _death(ranks, blamed, status)
+        return _exit_error(ranks, blamed, status)
 
     handle = ranks[first.rank]
-    account = RankError(f"rank {first.rank} {first.failure}", first.rank, status)
+    rank_error = RankError(f"rank {first.rank} {first.failure}", first.rank, status)
     if not first.traceback:
-        return as_exited(account, first.rank, handle.pid, handle.wait() or 0)
-    cause = as_raised(account, first.rank, handle.pid, first.traceback)
+        return as_exited(rank_error, first.rank, handle.pid, handle.wait() or 0)
+    cause = as_raised(rank_error, first.rank, handle.pid, first.traceback)
     try:
         error = as_raised(pickle.loads(first.value), first.rank, handle.pid, first.traceback)
     except Exception:
@@ -37,7 +37,7 @@ def first_failure(
     return error
 
 
-def _death(ranks: Sequence[RankHandle], blamed: int | None, status: int) -> BaseException:
+def _exit_error(ranks: Sequence[RankHandle], blamed: int | None, status: int) -> BaseException:
     exit_codes = [rank.wait() or 0 for rank in ranks]
     if blamed is not None:
         error = RankError(f"rank {blamed} {_describe_exit(exit_codes[blamed])}", blamed, status)

@@ -1,4 +1,4 @@
-"""Notes which environment variables a template's imports use, since a rank may have other values for them."""
+"""Records the environment variables that preloaded modules use, since a forked rank may have other values for them."""
 
 import contextlib
 import os
@@ -18,14 +18,16 @@ _APPLIED_AFTER_FORK = re.compile(r"^(OMP_NUM_THREADS$|RANKRUN_)")
 
 
 class VariableUse:
+    """Which variables were read and written while modules were preloaded."""
+
     def __init__(self) -> None:
         self.at_start = dict(os.environ)
         self.writes: dict[str, str | None] = {}
-        self._users: dict[str, str] = {}
+        self._users: dict[str, str] = {}  # for each variable, the start of a sentence: "numpy read"
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """The block's writes are noted, and undone at its end."""
+        """Records the block's use of os.environ, and undoes its writes at the end."""
         use, plain = self, type(os.environ)
 
         class Watched(plain):  # type: ignore[misc, valid-type]
@@ -54,7 +56,7 @@ class VariableUse:
         self._users.setdefault(name, "a preloaded module set")
 
     def find_conflict(self) -> str | None:
-        """In a new rank: why its own variables come too late, if they do."""
+        """In a new rank: says which of its own variables was needed before the fork, or returns None."""
         for name, _ in sorted(os.environ.items() - self.at_start.items()):
             if name in self._users:
                 return f"{self._users[name]} {name} before this rank had its own value"
@@ -72,7 +74,7 @@ def set_variables(values: Mapping[str, str | None]) -> None:
 
 
 def _calling_module() -> str | None:
-    """None if it is going through all the variables, which says nothing of any one."""
+    """The module that is reading os.environ, or None if it is only copying or listing all the variables."""
     frame: Any = sys._getframe(2)
     while (module := frame.f_globals.get("__name__")) in ("os", "collections.abc"):
         if frame.f_code.co_name in ("__iter__", "copy"):

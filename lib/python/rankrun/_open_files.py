@@ -1,4 +1,4 @@
-"""Readies a template's open files for a fork, so that ranks neither repeat its output nor take each other's input."""
+"""Prepares open files for the fork into ranks, so that no output is repeated and no read position is shared."""
 
 import contextlib
 import fcntl
@@ -12,22 +12,22 @@ from typing import Any
 
 
 def flush_files() -> None:
-    """Every rank would write what is still buffered."""
-    objects = gc.get_objects()  # half a million with torch, so no Python code runs for each
-    files: list[Any] = list(compress(objects, map(_file_kinds().__contains__, map(type, objects))))
+    """Flushes every open file object. Otherwise each rank would write what is still buffered."""
+    objects = gc.get_objects()  # half a million with torch, so they are filtered without a Python loop
+    files: list[Any] = list(compress(objects, map(_file_classes().__contains__, map(type, objects))))
     for file in [sys.stdout, sys.stderr, *files]:
         with contextlib.suppress(Exception):  # one that is closed, detached or half built
             if file.writable():
                 file.flush()
 
 
-def _file_kinds(base: type = io.IOBase.__mro__[1]) -> set[type]:
-    """Built-in files are only registered with IOBase, but they derive from its own base."""
-    return {base}.union(*map(_file_kinds, type.__subclasses__(base)))
+def _file_classes(base: type = io.IOBase.__mro__[1]) -> set[type]:
+    """All classes of files. The built-in ones derive not from io.IOBase but from its C base, so it starts there."""
+    return {base}.union(*map(_file_classes, type.__subclasses__(base)))
 
 
 def unshare_read_positions() -> None:
-    """Opens anew each file that is open for reading, since a fork leaves all ranks moving one position."""
+    """Reopens each file that is open for reading. After a fork, all ranks would share its position."""
     for fd in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):  # the listing's own descriptor, or a file that may no longer be opened
             flags = fcntl.fcntl(fd, fcntl.F_GETFL)
