@@ -8,6 +8,35 @@
 /* Forks the template into its ranks in a language binding's own way. Returns NULL in each, or why it could not. */
 typedef const char *(*fork_function)(void);
 
+/* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
+ * a new call goes at the end. It also needs a function in api.c. */
+#define API_CALLS(CALL)                                                                                                \
+    CALL(init, job_init)                                                                                               \
+    CALL(finalize, job_finalize)                                                                                       \
+    CALL(rank, job_rank)                                                                                               \
+    CALL(world_size, job_world_size)                                                                                   \
+    CALL(local_rank, job_local_rank)                                                                                   \
+    CALL(local_size, job_local_size)                                                                                   \
+    CALL(restart_count, job_restart_count)                                                                             \
+    CALL(model, job_model)                                                                                             \
+    CALL(bundle_count, bundle_count)                                                                                   \
+    CALL(bundle_at, bundle_at)                                                                                         \
+    CALL(bundle_find, bundle_find)                                                                                     \
+    CALL(bundle_release, bundle_release)                                                                               \
+    CALL(bundle_create, bundle_create)                                                                                 \
+    CALL(bundle_load, bundle_load)                                                                                     \
+    CALL(bundle_save, bundle_save)                                                                                     \
+    CALL(send, job_send)                                                                                               \
+    CALL(recv, job_recv)                                                                                               \
+    CALL(bundle_sender, bundle_sender)                                                                                 \
+    CALL(barrier, job_barrier)                                                                                         \
+    CALL(broadcast, job_broadcast)                                                                                     \
+    CALL(allreduce, job_allreduce)
+
+#define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
+API_CALLS(API_DECLARATION)
+void job_set_fork(fork_function fork_ranks);
+
 /* Copies from different releases share it, so it has only public types, and may only grow at its end. */
 typedef struct api_table {
     const struct api_table *self;
@@ -15,54 +44,11 @@ typedef struct api_table {
     __typeof__(wait_set_interrupt) *set_interrupt;
     void (*set_fork)(fork_function fork_ranks);
     __typeof__(rankrun_last_error) *last_error;
-    __typeof__(rankrun_init) *init;
-    __typeof__(rankrun_finalize) *finalize;
-    __typeof__(rankrun_rank) *rank;
-    __typeof__(rankrun_world_size) *world_size;
-    __typeof__(rankrun_local_rank) *local_rank;
-    __typeof__(rankrun_local_size) *local_size;
-    __typeof__(rankrun_restart_count) *restart_count;
-    __typeof__(rankrun_model) *model;
-    __typeof__(rankrun_bundle_count) *bundle_count;
-    __typeof__(rankrun_bundle_at) *bundle_at;
-    __typeof__(rankrun_bundle_find) *bundle_find;
-    __typeof__(rankrun_bundle_release) *bundle_release;
-    __typeof__(rankrun_bundle_create) *bundle_create;
-    __typeof__(rankrun_bundle_load) *bundle_load;
-    __typeof__(rankrun_bundle_save) *bundle_save;
-    __typeof__(rankrun_send) *send;
-    __typeof__(rankrun_recv) *recv;
-    __typeof__(rankrun_bundle_sender) *bundle_sender;
-    __typeof__(rankrun_barrier) *barrier;
-    __typeof__(rankrun_broadcast) *broadcast;
-    __typeof__(rankrun_allreduce) *allreduce;
+#define API_FIELD(name, implementation) __typeof__(rankrun_##name) *(name);
+    API_CALLS(API_FIELD)
 } api_table;
 
 extern const api_table api_of_this_copy;
-
-/* This copy's implementations. */
-void job_set_fork(fork_function fork_ranks);
-__typeof__(rankrun_init) job_init;
-__typeof__(rankrun_finalize) job_finalize;
-__typeof__(rankrun_rank) job_rank;
-__typeof__(rankrun_world_size) job_world_size;
-__typeof__(rankrun_local_rank) job_local_rank;
-__typeof__(rankrun_local_size) job_local_size;
-__typeof__(rankrun_restart_count) job_restart_count;
-__typeof__(rankrun_model) job_model;
-__typeof__(rankrun_bundle_count) bundle_count;
-__typeof__(rankrun_bundle_at) bundle_at;
-__typeof__(rankrun_bundle_find) bundle_find;
-__typeof__(rankrun_bundle_release) bundle_release;
-__typeof__(rankrun_bundle_create) bundle_create;
-__typeof__(rankrun_bundle_load) bundle_load;
-__typeof__(rankrun_bundle_save) bundle_save;
-__typeof__(rankrun_send) job_send;
-__typeof__(rankrun_recv) job_recv;
-__typeof__(rankrun_bundle_sender) bundle_sender;
-__typeof__(rankrun_barrier) job_barrier;
-__typeof__(rankrun_broadcast) job_broadcast;
-__typeof__(rankrun_allreduce) job_allreduce;
 
 /* For language bindings, which must reach the copy that does the work. */
 void api_set_interrupt(bool (*should_stop)(void *context), void *context);

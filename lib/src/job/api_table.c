@@ -1,31 +1,13 @@
 /* This copy's implementation of each public call. */
 #include "job/api.h"
 
+#define API_ENTRY(name, implementation) .name = (implementation),
+
 __attribute__((used)) const api_table api_of_this_copy = {
     .self = &api_of_this_copy,
     .size_bytes = sizeof api_of_this_copy,
     .set_interrupt = wait_set_interrupt,
     .set_fork = job_set_fork,
     .last_error = rankrun_last_error,
-    .init = job_init,
-    .finalize = job_finalize,
-    .rank = job_rank,
-    .world_size = job_world_size,
-    .local_rank = job_local_rank,
-    .local_size = job_local_size,
-    .restart_count = job_restart_count,
-    .model = job_model,
-    .bundle_count = bundle_count,
-    .bundle_at = bundle_at,
-    .bundle_find = bundle_find,
-    .bundle_release = bundle_release,
-    .bundle_create = bundle_create,
-    .bundle_load = bundle_load,
-    .bundle_save = bundle_save,
-    .send = job_send,
-    .recv = job_recv,
-    .bundle_sender = bundle_sender,
-    .barrier = job_barrier,
-    .broadcast = job_broadcast,
-    .allreduce = job_allreduce,
+    API_CALLS(API_ENTRY) /* all the rest */
 };
