@@ -102,6 +102,12 @@ rankrun_status tensor_measure(rankrun_dtype dtype, int ndim, const int64_t *shap
     return RANKRUN_OK;
 }
 
+bool tensor_can_tie(const tensor_info *a, const tensor_info *b)
+{
+    return a->dtype == b->dtype && a->ndim == b->ndim &&
+           (a->ndim == 0 || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof *a->shape) == 0);
+}
+
 static int compare_name(const void *name, const void *tensor)
 {
     return strcmp(name, ((const tensor_info *)tensor)->name);

@@ -23,6 +23,9 @@ typedef struct {
 /* Checks an untrusted dtype and shape, and computes the size in bytes. The message does not name the tensor. */
 rankrun_status tensor_measure(rankrun_dtype dtype, int ndim, const int64_t *shape, uint64_t *nbytes);
 
+/* Whether the two have the same dtype and shape, as tied tensors must. */
+bool tensor_can_tie(const tensor_info *a, const tensor_info *b);
+
 /* The index of `name` in a sorted list, or -1. */
 long tensor_find(const tensor_info *tensors, size_t count, const char *name);
 

@@ -85,12 +85,6 @@ rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, siz
     return status;
 }
 
-static rankrun_status explain_changed(const checkpoint_file *file)
-{
-    return error_set(RANKRUN_E_INVALID, "model %s changed while it was being loaded; try again once it is written",
-                     text_quote(file->path).text);
-}
-
 rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *fd)
 {
     const checkpoint_file *file = &self->files[index];
@@ -99,10 +93,10 @@ rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *f
     rankrun_status status = file_open(file->path, &now, &opened);
     if (status != RANKRUN_OK)
         return error_wrap(status, "model %s", text_quote(file->path).text);
-    if (!file_is_same(file, &now))
-        return explain_changed(file);
-    *fd = fd_take(&opened);
-    return RANKRUN_OK;
+    status = checkpoint_verify_file(self, index, opened);
+    if (status == RANKRUN_OK)
+        *fd = fd_take(&opened);
+    return status;
 }
 
 rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int fd)
@@ -111,7 +105,10 @@ rankrun_status checkpoint_verify_file(const checkpoint *self, size_t index, int 
     errno = 0;
     if (file_is_unchanged(file, fd))
         return RANKRUN_OK;
-    return errno != 0 ? error_system("cannot examine model %s", text_quote(file->path).text) : explain_changed(file);
+    if (errno != 0)
+        return error_system("cannot examine model %s", text_quote(file->path).text);
+    return error_set(RANKRUN_E_INVALID, "model %s changed while it was being loaded; try again once it is written",
+                     text_quote(file->path).text);
 }
 
 bool checkpoint_is_current(const checkpoint *self)

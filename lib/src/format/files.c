@@ -2,6 +2,7 @@
 #include "format/files.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
@@ -18,25 +19,18 @@ static checkpoint_file describe(const char *path, const struct stat *status)
     return (checkpoint_file){path, status->st_dev, status->st_ino, (uint64_t)status->st_size, (int64_t)modified_ns};
 }
 
-bool file_is_same(const checkpoint_file *a, const checkpoint_file *b)
-{
-    return a->device == b->device && a->inode == b->inode && a->size_bytes == b->size_bytes &&
-           a->modified_ns == b->modified_ns;
-}
-
 bool file_is_unchanged(const checkpoint_file *file, int fd)
 {
     struct stat status;
     if ((fd >= 0 ? fstat(fd, &status) : stat(file->path, &status)) < 0)
         return false;
     checkpoint_file now = describe(file->path, &status);
-    return file_is_same(file, &now);
+    return now.device == file->device && now.inode == file->inode && now.size_bytes == file->size_bytes &&
+           now.modified_ns == file->modified_ns;
 }
 
-static rankrun_status require_regular(const struct stat *status)
+static rankrun_status explain_irregular(const struct stat *status)
 {
-    if (S_ISREG(status->st_mode))
-        return RANKRUN_OK;
     if (S_ISDIR(status->st_mode))
         return error_set(RANKRUN_E_INVALID, "it is a folder, not a file");
     const char *kind = S_ISFIFO(status->st_mode) ? "pipe" : S_ISSOCK(status->st_mode) ? "socket" : "device";
@@ -57,14 +51,14 @@ rankrun_status file_open(const char *path, checkpoint_file *file, int *fd)
     if (stat(path, &status) < 0)
         return errno == ENOENT || errno == ENOTDIR ? explain_missing(path) : error_system("cannot open it");
     if (!S_ISREG(status.st_mode))
-        return require_regular(&status);
+        return explain_irregular(&status);
 
     /* The path may have been replaced since stat(), so the descriptor is checked too. */
     scoped_fd opened = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
     if (opened < 0 || fstat(opened, &status) < 0)
         return error_system("cannot open it");
     if (!S_ISREG(status.st_mode))
-        return require_regular(&status);
+        return explain_irregular(&status);
     *file = describe(path, &status);
     *fd = fd_take(&opened);
     return RANKRUN_OK;

@@ -15,8 +15,6 @@ rankrun_status file_open(const char *path, checkpoint_file *file, int *fd);
 /* Tells the kind from the file's first bytes. A zip archive, an HTML page and the like are refused by name. */
 rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kind);
 
-bool file_is_same(const checkpoint_file *a, const checkpoint_file *b);
-
 /* Whether `fd` still matches `file`. If `fd` is -1, the file's path is checked instead. */
 bool file_is_unchanged(const checkpoint_file *file, int fd);
 

@@ -2,6 +2,8 @@
  * that does not mention "transformers_weights" may hold anything. */
 #include "format/model_config.h"
 
+#include <string.h>
+
 #include "base/scoped.h"
 #include "format/files.h"
 #include "format/json_cursor.h"

@@ -1,6 +1,7 @@
 /* Reads a checkpoint's tensors into host memory, shard by shard. */
 #include "format/read.h"
 
+#include "base/array.h"
 #include "base/error.h"
 #include "base/scoped.h"
 #include "base/text.h"
@@ -17,22 +18,18 @@ static int compare_pieces(const void *left, const void *right)
 static size_t list_pieces(const checkpoint *source, const table *layout, const uint64_t *group_offsets, piece *pieces)
 {
     size_t count = 0;
-    bool is_sorted = true;
     for (size_t i = 0; i < layout->tensor_count; i++) {
         const table_entry *entry = &layout->entries[i];
         if (entry->owner != i || entry->nbytes == 0 || group_offsets[entry->group] == GROUP_ABSENT)
             continue;
-        pieces[count] = (piece){
+        pieces[count++] = (piece){
             .offset_bytes = group_offsets[entry->group] + entry->offset_bytes,
             .size_bytes = entry->nbytes,
             .file_offset_bytes = source->places[i].offset_bytes,
             .file_fd = (int)source->places[i].file,
         };
-        is_sorted = is_sorted && (count == 0 || compare_pieces(&pieces[count - 1], &pieces[count]) < 0);
-        count++;
     }
-    if (!is_sorted)
-        qsort(pieces, count, sizeof *pieces, compare_pieces);
+    sort_items(pieces, count, sizeof *pieces, compare_pieces);
     return count;
 }
 
@@ -56,7 +53,7 @@ static rankrun_status read_file(const checkpoint *source, piece *pieces, size_t 
 rankrun_status checkpoint_read(const checkpoint *source, const table *layout, const uint64_t *group_offsets,
                                const contents *hooks, host_draft *draft)
 {
-    piece *pieces = calloc(layout->tensor_count + 1, sizeof *pieces);
+    scoped_free piece *pieces = calloc(layout->tensor_count + 1, sizeof *pieces);
     if (!pieces)
         return error_no_memory();
     size_t count = list_pieces(source, layout, group_offsets, pieces);
@@ -66,6 +63,5 @@ rankrun_status checkpoint_read(const checkpoint *source, const table *layout, co
             end++;
         status = read_file(source, pieces + first, end - first, *hooks, draft);
     }
-    free(pieces);
     return status;
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/arena.h"
@@ -55,7 +56,7 @@ static rankrun_status check_tensors(const save_source *source)
             problem = "its name is not UTF-8; rename it";
         else if (strcmp(tensor->name, SAFETENSORS_METADATA) == 0)
             problem = "the format reserves that name; rename it";
-        else if (!safetensors_can_tie(tensor, &source->tensors[tensor->owner]))
+        else if (!tensor_can_tie(tensor, &source->tensors[tensor->owner]))
             problem = "it is tied to a tensor of another dtype or shape; save a copy in its place";
         if (problem)
             return error_set(RANKRUN_E_INVALID, "tensor %s: %s", text_quote(tensor->name).text, problem);

@@ -3,6 +3,7 @@
 #include "format/shards.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/scoped.h"

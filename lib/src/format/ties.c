@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/scoped.h"
@@ -122,7 +123,7 @@ static rankrun_status join(catalog *self, const char *name, const char *existing
     if (from != to && is_stored(from) && is_stored(to)) {
         if (strcmp(from->tensor.name, name) != 0)
             return error_set(RANKRUN_E_INVALID, "it is already tied to %s", text_quote(from->tensor.name).text);
-        if (!safetensors_can_tie(&from->tensor, &to->tensor))
+        if (!tensor_can_tie(&from->tensor, &to->tensor))
             return error_set(RANKRUN_E_INVALID, "the model stores both, and one is %s but the other %s",
                              describe_layout(&from->tensor).text, describe_layout(&to->tensor).text);
     }

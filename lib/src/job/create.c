@@ -58,16 +58,13 @@ rankrun_status bundle_create(const rankrun_spec *specs, size_t count, rankrun_po
     if (count > 0 && !specs)
         return error_set(RANKRUN_E_INVALID, "the specs are NULL");
 
-    piece *pieces = calloc(count + 1, sizeof *pieces);
+    scoped_free piece *pieces = calloc(count + 1, sizeof *pieces);
     if (!pieces)
         return error_no_memory();
     scoped(table_free) table layout = {0};
-    contents source = {.pieces = pieces};
-    status = specs_lay_out(specs, count, &layout, pieces, &source.piece_count);
-    if (status == RANKRUN_OK)
-        status = make_bundle(&layout, (load_source){.contents = source}, policy, &place, bundle);
-    free(pieces);
-    return status;
+    load_source source = {.contents.pieces = pieces};
+    status = specs_lay_out(specs, count, &layout, pieces, &source.contents.piece_count);
+    return status == RANKRUN_OK ? make_bundle(&layout, source, policy, &place, bundle) : status;
 }
 
 rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle)

@@ -11,20 +11,11 @@
 #include "ipc/protocol.h"
 #include "ipc/socket.h"
 
-rankrun_status forked_ranks_add(forked_ranks *self, pid_t pid)
-{
-    forked_rank *ranks = reallocarray(self->ranks, self->count + 1, sizeof *ranks);
-    if (!ranks)
-        return error_no_memory();
-    ranks[self->count++] = (forked_rank){.pid = pid};
-    self->ranks = ranks;
-    return RANKRUN_OK;
-}
-
 /* `which` is one rank's pid, or 0 for all. */
-static bool report_ended(forked_ranks *self, int socket_fd, pid_t which)
+static bool report_ended(array *ranks, int socket_fd, pid_t which)
 {
-    for (forked_rank *rank = self->ranks; rank < self->ranks + self->count; rank++) {
+    for (size_t i = 0; i < ranks->count; i++) {
+        forked_rank *rank = (forked_rank *)ranks->items + i;
         zombie end;
         if (rank->is_reported || (which != 0 && which != rank->pid) || !zombie_inspect(rank->pid, &end))
             continue;
@@ -36,7 +27,7 @@ static bool report_ended(forked_ranks *self, int socket_fd, pid_t which)
     return true;
 }
 
-rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd)
+rankrun_status forked_ranks_report(array *ranks, int socket_fd)
 {
     sigset_t child_signal;
     sigemptyset(&child_signal);
@@ -46,7 +37,7 @@ rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd)
         /* Signals merge, and the one that is left names the child that ended first. */
         struct signalfd_siginfo info;
         pid_t first = read(signal_fd, &info, sizeof info) == sizeof info ? (pid_t)info.ssi_pid : 0;
-        if ((first != 0 && !report_ended(self, socket_fd, first)) || !report_ended(self, socket_fd, 0))
+        if ((first != 0 && !report_ended(ranks, socket_fd, first)) || !report_ended(ranks, socket_fd, 0))
             break;
         struct pollfd sources[] = {{socket_fd, POLLIN, 0}, {signal_fd, POLLIN, 0}};
         if (TEMP_FAILURE_RETRY(poll(sources, COUNT_OF(sources), -1)) < 0)
@@ -59,18 +50,13 @@ rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd)
     return error_system("cannot watch the forked ranks");
 }
 
-void forked_ranks_kill(forked_ranks *self)
+void forked_ranks_kill(const array *ranks)
 {
-    for (size_t i = 0; i < self->count; i++) {
-        if (kill(-self->ranks[i].pid, SIGKILL) < 0) /* it may have no group yet */
-            kill(self->ranks[i].pid, SIGKILL);
+    const forked_rank *each = ranks->items;
+    for (size_t i = 0; i < ranks->count; i++) {
+        if (kill(-each[i].pid, SIGKILL) < 0) /* it may have no group yet */
+            kill(each[i].pid, SIGKILL);
     }
-    for (size_t i = 0; i < self->count; i++)
-        TEMP_FAILURE_RETRY(waitpid(self->ranks[i].pid, NULL, 0));
-}
-
-void forked_ranks_free(forked_ranks *self)
-{
-    free(memory_take(&self->ranks));
-    self->count = 0;
+    for (size_t i = 0; i < ranks->count; i++)
+        TEMP_FAILURE_RETRY(waitpid(each[i].pid, NULL, 0));
 }

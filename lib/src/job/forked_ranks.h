@@ -5,25 +5,17 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "base/array.h"
 
+/* An item of the arrays below. */
 typedef struct {
     pid_t pid;
     bool is_reported;
 } forked_rank;
 
-typedef struct {
-    forked_rank *ranks;
-    size_t count;
-} forked_ranks;
-
-rankrun_status forked_ranks_add(forked_ranks *self, pid_t pid);
-
 /* Sends a MESSAGE_EXITED for each rank that ends, until the launcher sends any message or is gone. It reaps none, since
  * the launcher may still signal their groups. SIGCHLD must be blocked. */
-rankrun_status forked_ranks_report(forked_ranks *self, int socket_fd);
+rankrun_status forked_ranks_report(array *ranks, int socket_fd);
 
 /* Kills the ranks with their process groups, and reaps them. */
-void forked_ranks_kill(forked_ranks *self);
-
-void forked_ranks_free(forked_ranks *self);
+void forked_ranks_kill(const array *ranks);

@@ -14,7 +14,7 @@ rankrun_status job_error_forked(const char *call)
                      call);
 }
 
-rankrun_status job_check(const rankrun_job *job, const char *call)
+static rankrun_status job_check(const rankrun_job *job, const char *call)
 {
     if (job != &process_job)
         return error_set(RANKRUN_E_INVALID, "%s needs the job that rankrun_init() gives", call);

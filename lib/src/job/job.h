@@ -36,10 +36,8 @@ extern rankrun_job process_job;
 /* Says that `call` is not allowed in a forked child, and returns RANKRUN_E_INVALID. */
 rankrun_status job_error_forked(const char *call);
 
-/* Whether `call` may use the job: it is open, and this is the process that opened it. */
-rankrun_status job_check(const rankrun_job *job, const char *call);
-
-/* The same for a call that uses the control block or the sockets, and calls job_exit() if this succeeds. */
+/* Checks that `call` may use the control block and the sockets: the job is open, and this is the process that opened
+ * it. If this succeeds, rankrun_finalize() waits for job_exit(). */
 rankrun_status job_enter(rankrun_job *job, const char *call);
 void job_exit(rankrun_job *job);
 

@@ -130,7 +130,7 @@ static void become_rank(template_state *self, message *request)
     pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
 }
 
-static void stay_with_ranks(const template_state *self, forked_ranks *ranks)
+static void stay_with_ranks(const template_state *self, array *ranks)
 {
     tell(self, MESSAGE_FORKS_DONE, threads_count(getppid()));
     rankrun_status status = forked_ranks_report(ranks, self->socket_fd);
@@ -142,7 +142,7 @@ static void stay_with_ranks(const template_state *self, forked_ranks *ranks)
 /* The intermediate process. It returns only in the ranks. */
 static void fork_ranks(template_state *self)
 {
-    scoped(forked_ranks_free) forked_ranks ranks = {0};
+    scoped(array_free) array ranks = {0};
     for (;;) {
         scoped(message_close) message request;
         rankrun_status status = message_take(self->socket_fd, 0, &request);
@@ -163,7 +163,7 @@ static void fork_ranks(template_state *self)
             return;
         }
         tell(self, MESSAGE_FORKED, pid);
-        status = forked_ranks_add(&ranks, pid);
+        status = array_append(&ranks, &(forked_rank){.pid = pid}, sizeof(forked_rank));
         if (status != RANKRUN_OK)
             give_up(self, status);
     }
