@@ -15,28 +15,25 @@
 #include "base/size.h"
 #include "format/checkpoint.h"
 #include "format/save.h"
+#include "memory/backend.h"
 #include "support/harness.h"
 
 #define PATH "model.safetensors"
 
 static uint8_t values[9 * MIB]; /* tensor i starts at byte i */
 
-static const void *value_address(size_t index, void *context)
+static rankrun_status save_from(int device, __typeof__(host_backend.read) read, const tensor_info *tensors,
+                                size_t count, const char *path)
 {
-    (void)context;
-    return values + index;
-}
-
-static rankrun_status value_read(size_t index, uint64_t offset_bytes, void *to, size_t size_bytes, void *context)
-{
-    (void)context;
-    memcpy(to, values + index + offset_bytes, size_bytes);
-    return RANKRUN_OK;
+    scoped_free rankrun_tensor *views = calloc(count + 1, sizeof *views);
+    for (size_t i = 0; i < count; i++)
+        views[i] = (rankrun_tensor){.data = values + i, .nbytes = tensors[i].nbytes, .device = device};
+    return save_safetensors(&(save_source){tensors, views, count, read}, path);
 }
 
 static rankrun_status save(const tensor_info *tensors, size_t count, const char *path)
 {
-    return save_safetensors(&(save_source){tensors, count, .address = value_address}, path);
+    return save_from(RANKRUN_CPU, host_backend.read, tensors, count, path);
 }
 
 static tensor_info scalar(const char *name, uint32_t owner)
@@ -93,8 +90,7 @@ TEST_EACH(tensors_load_back_aligned_with_their_names_values_and_ties, 2)
         {"pt", (int64_t[]){2, 3}, 24, RANKRUN_F32, 2, 5},
         {"重み😀", NULL, 8, RANKRUN_F64, 0, 6},
     };
-    assert_ok(save_safetensors(&(save_source){tensors, COUNT_OF(tensors), _i ? value_address : NULL, value_read, NULL},
-                               PATH));
+    assert_ok(save_from(_i ? RANKRUN_CPU : 0, host_backend.read, tensors, COUNT_OF(tensors), PATH));
 
     checkpoint model;
     assert_ok(checkpoint_open(PATH, NULL, 0, &model));
@@ -135,19 +131,22 @@ TEST(what_could_not_be_loaded_back_is_not_written)
     ck_assert_int_eq(access(PATH, F_OK), -1);
 }
 
-static rankrun_status failing_read(size_t index, uint64_t offset_bytes, void *to, size_t size_bytes, void *context)
+static rankrun_status failing_read(void *to, const void *from, size_t size_bytes)
 {
-    if (offset_bytes == 0)
-        return value_read(index, offset_bytes, to, size_bytes, NULL);
-    if (*(const bool *)context)
+    return from == values ? host_backend.read(to, from, size_bytes) : error_set(RANKRUN_E_CUDA, "the device is lost");
+}
+
+static rankrun_status fatal_read(void *to, const void *from, size_t size_bytes)
+{
+    if (from != values)
         raise(SIGKILL);
-    return error_set(RANKRUN_E_CUDA, "the device is lost");
+    return host_backend.read(to, from, size_bytes);
 }
 
 static rankrun_status save_half(bool then_die)
 {
     const tensor_info big = {"big", (int64_t[]){8 * MIB}, 8 * MIB, RANKRUN_U8, 1, 0};
-    return save_safetensors(&(save_source){&big, 1, .read = failing_read, .context = &then_die}, PATH);
+    return save_from(0, then_die ? fatal_read : failing_read, &big, 1, PATH);
 }
 
 TEST_EACH(a_failed_save_leaves_the_old_file_and_no_other, 2)

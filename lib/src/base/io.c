@@ -51,13 +51,19 @@ ssize_t io_read_text(const char *path, char *buffer, size_t capacity_bytes)
     return (ssize_t)length;
 }
 
-int io_memfd(const char *name, uint64_t size_bytes)
+bool io_size_is_allowed(uint64_t size_bytes)
 {
     struct rlimit limit;
-    if (size_bytes > INT64_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_bytes > limit.rlim_cur)) {
+    bool is_allowed = size_bytes <= INT64_MAX && (getrlimit(RLIMIT_FSIZE, &limit) < 0 || size_bytes <= limit.rlim_cur);
+    if (!is_allowed)
         errno = EFBIG;
+    return is_allowed;
+}
+
+int io_memfd(const char *name, uint64_t size_bytes)
+{
+    if (!io_size_is_allowed(size_bytes))
         return -1;
-    }
     scoped_fd fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, (off_t)size_bytes) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
         return -1;

@@ -13,6 +13,9 @@ bool io_write_all(int fd, const void *data, size_t size_bytes);
 /* Reads the start of a small file, such as one under /proc, and ends it with a NUL. Returns its length. */
 ssize_t io_read_text(const char *path, char *buffer, size_t capacity_bytes);
 
+/* Whether RLIMIT_FSIZE allows a file of that size. A write past it would kill the process with SIGXFSZ. */
+bool io_size_is_allowed(uint64_t size_bytes);
+
 /* A memfd of zeros whose size is sealed. Past RLIMIT_FSIZE it fails with EFBIG, and raises no signal. */
 int io_memfd(const char *name, uint64_t size_bytes);
 

@@ -79,21 +79,9 @@ static rankrun_status check_replaceable(const replacement *self, const struct st
     return RANKRUN_OK;
 }
 
-typedef struct {
-    char text[40];
-} descriptor_path;
-
-/* Without privileges, linkat() can name an O_TMPFILE file only through this path. */
-static descriptor_path path_of(int fd)
-{
-    descriptor_path path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
-}
-
 static bool link_as(const replacement *self, const char *name)
 {
-    return linkat(AT_FDCWD, path_of(self->fd).text, self->folder_fd, name, AT_SYMLINK_FOLLOW) == 0;
+    return linkat(AT_FDCWD, self->proc_path, self->folder_fd, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
 static bool create_as(replacement *self, const char *name, mode_t mode)
@@ -139,7 +127,8 @@ rankrun_status replacement_open(replacement *self, const char *path)
 
     mode_t mode = exists ? S_IRUSR | S_IWUSR : DEFFILEMODE;
     self->fd = openat(self->folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-    if (self->fd >= 0 && access(path_of(self->fd).text, F_OK) < 0)
+    snprintf(self->proc_path, sizeof self->proc_path, "/proc/self/fd/%d", self->fd);
+    if (self->fd >= 0 && access(self->proc_path, F_OK) < 0)
         fd_close(&self->fd);
     if (self->fd < 0 && !take_temporary_name(self, mode))
         return error_system("cannot create a file in its folder");

@@ -10,6 +10,7 @@ typedef struct {
     int folder_fd;
     char name[NAME_MAX + 1];
     char temporary[48]; /* the new file's name in the folder; empty while it has none */
+    char proc_path[32]; /* without privileges, linkat() can name an O_TMPFILE file only through /proc */
 } replacement;
 
 /* A link is followed, and stays a link. The new file gets the old one's permissions. Messages do not name the file.

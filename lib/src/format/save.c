@@ -5,7 +5,6 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/arena.h"
 #include "base/array.h"
@@ -179,16 +178,6 @@ static rankrun_status compose_header(writer *self)
     return RANKRUN_OK;
 }
 
-/* A write past the limit would kill the process with SIGXFSZ. */
-static rankrun_status check_size_limit(uint64_t file_bytes)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || file_bytes <= limit.rlim_cur)
-        return RANKRUN_OK;
-    errno = EFBIG;
-    return error_system("cannot write %s", text_bytes(file_bytes).text);
-}
-
 static rankrun_status write_bytes(int fd, const void *data, size_t size_bytes)
 {
     return io_write_all(fd, data, size_bytes) ? RANKRUN_OK : error_system("cannot write it");
@@ -201,22 +190,16 @@ static rankrun_status flush_stage(writer *self, int fd)
     return write_bytes(fd, self->stage, size_bytes);
 }
 
-static rankrun_status write_tensor(writer *self, int fd, uint32_t index)
+static rankrun_status write_tensor(writer *self, int fd, const rankrun_tensor *view)
 {
-    const save_source *source = self->source;
-    uint64_t nbytes = source->tensors[index].nbytes;
-    const char *memory = nbytes > 0 && source->address ? source->address(index, source->context) : NULL;
     rankrun_status status = RANKRUN_OK;
-    if (memory && nbytes > SMALL_TENSOR_BYTES) {
+    if (view->device == RANKRUN_CPU && view->nbytes > SMALL_TENSOR_BYTES) {
         status = flush_stage(self, fd);
-        return status == RANKRUN_OK ? write_bytes(fd, memory, nbytes) : status;
+        return status == RANKRUN_OK ? write_bytes(fd, view->data, view->nbytes) : status;
     }
-    for (uint64_t done = 0; done < nbytes && status == RANKRUN_OK;) {
-        size_t part_bytes = size_min(nbytes - done, STAGE_BYTES - self->staged_bytes);
-        if (memory)
-            memcpy(self->stage + self->staged_bytes, memory + done, part_bytes);
-        else
-            status = source->read(index, done, self->stage + self->staged_bytes, part_bytes, source->context);
+    for (size_t done = 0; done < view->nbytes && status == RANKRUN_OK;) {
+        size_t part_bytes = size_min(view->nbytes - done, STAGE_BYTES - self->staged_bytes);
+        status = self->source->read(self->stage + self->staged_bytes, (const char *)view->data + done, part_bytes);
         done += part_bytes;
         self->staged_bytes += part_bytes;
         if (status == RANKRUN_OK && self->staged_bytes == STAGE_BYTES)
@@ -227,6 +210,9 @@ static rankrun_status write_tensor(writer *self, int fd, uint32_t index)
 
 static rankrun_status write_file(writer *self, const char *path)
 {
+    uint64_t file_bytes = self->header.count + self->data_bytes;
+    if (!io_size_is_allowed(file_bytes))
+        return error_system("cannot write %s", text_bytes(file_bytes).text);
     self->stage = arena_allocate(&self->memory, STAGE_BYTES);
     if (!self->stage)
         return error_no_memory();
@@ -235,7 +221,7 @@ static rankrun_status write_file(writer *self, const char *path)
     if (status == RANKRUN_OK)
         status = write_bytes(file.fd, self->header.items, self->header.count);
     for (size_t i = 0; i < self->owner_count && status == RANKRUN_OK; i++)
-        status = write_tensor(self, file.fd, self->order[i]);
+        status = write_tensor(self, file.fd, &self->source->views[self->order[i]]);
     if (status == RANKRUN_OK)
         status = flush_stage(self, file.fd);
     return status == RANKRUN_OK ? replacement_commit(&file) : status;
@@ -253,8 +239,6 @@ rankrun_status save_safetensors(const save_source *source, const char *path)
         status = choose_order(&self);
     if (status == RANKRUN_OK)
         status = compose_header(&self);
-    if (status == RANKRUN_OK)
-        status = check_size_limit(self.header.count + self.data_bytes);
     if (status == RANKRUN_OK)
         status = write_file(&self, path);
     array_free(&self.header);

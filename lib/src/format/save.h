@@ -3,18 +3,11 @@
 
 #include "base/tensor.h"
 
-/* The tensors to save. The callbacks are called only for tensors that own their memory and are not empty. */
 typedef struct {
     const tensor_info *tensors;
+    const rankrun_tensor *views; /* one for each tensor: only its `data`, `nbytes` and `device` are used */
     size_t count;
-
-    /* Where a tensor is in host memory. If this is NULL or returns NULL, `read` is used. */
-    const void *(*address)(size_t index, void *context);
-
-    /* Copies a range of a tensor to the host. */
-    rankrun_status (*read)(size_t index, uint64_t offset_bytes, void *to, size_t size_bytes, void *context);
-
-    void *context;
+    rankrun_status (*read)(void *to, const void *from, size_t size_bytes); /* copies from that device to the host */
 } save_source;
 
 /* Whatever happens, `path` holds either its old contents or all of the new. Tied tensors load back tied, and what
