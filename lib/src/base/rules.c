@@ -4,11 +4,6 @@
 #include <fnmatch.h>
 #include <string.h>
 
-static const char *next_rule(const char *rule)
-{
-    return rule + strlen(rule) + 1;
-}
-
 bool rules_match(const char *pattern, const char *name)
 {
     return fnmatch(pattern, name, 0) == 0;
@@ -59,7 +54,7 @@ static void apply_rule(const char *rule, const tensor_info *tensors, size_t coun
 void rules_resolve(const char *rules, const tensor_info *tensors, size_t count, uint8_t *policies)
 {
     memset(policies, RANKRUN_CONFIGURED, count);
-    for (const char *rule = rules; *rule; rule = next_rule(rule))
+    for (const char *rule = rules; *rule; rule += strlen(rule) + 1)
         apply_rule(rule, tensors, count, policies);
     for (size_t i = 0; i < count; i++) {
         uint8_t decided = policies[tensors[i].owner];

@@ -16,13 +16,13 @@
 static rankrun_status read_headers(catalog *into, const char *path, size_t folder_length)
 {
     scoped_fd fd = -1;
-    file_kind kind;
+    bool is_json;
     rankrun_status status = file_open(path, &into->root, &fd);
     if (status == RANKRUN_OK)
-        status = file_classify(&into->root, fd, &kind);
+        status = file_classify(&into->root, fd, &is_json);
     if (status != RANKRUN_OK)
         return status;
-    if (kind == FILE_JSON)
+    if (is_json)
         return shards_read(into, &into->root, fd, folder_length);
     status = header_read(into, &into->root, fd);
     return status == RANKRUN_OK ? catalog_sort(into) : status;

@@ -85,7 +85,7 @@ static const char *skip_space(const char *text)
     return text + strspn(text, " \t\r\n");
 }
 
-rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kind)
+rankrun_status file_classify(const checkpoint_file *file, int fd, bool *is_json)
 {
     char start[512] = {0};
     if (!io_read_at(fd, start, size_min(file->size_bytes, sizeof start - 1), 0))
@@ -96,7 +96,7 @@ rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kin
     memcpy(&header_bytes, start, sizeof header_bytes);
     char first = *skip_space(start + SAFETENSORS_LENGTH_BYTES);
     bool has_length = file->size_bytes >= SAFETENSORS_LENGTH_BYTES && header_bytes <= UINT32_MAX;
-    *kind = FILE_SAFETENSORS;
+    *is_json = !has_length;
     if (has_length && first == '{')
         return RANKRUN_OK;
 
@@ -107,10 +107,7 @@ rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kin
         if (can_match && strncmp(text, other_formats[i].signature, strlen(other_formats[i].signature)) == 0)
             return error_set(RANKRUN_E_INVALID, "%s", other_formats[i].explanation);
     }
-    if (has_length)
-        return RANKRUN_OK;
-    *kind = FILE_JSON;
-    if (*text == '{')
+    if (has_length || *text == '{')
         return RANKRUN_OK;
     if (file->size_bytes < SAFETENSORS_LENGTH_BYTES)
         return error_set(RANKRUN_E_INVALID, "it is %s; " FIX_DAMAGED, file->size_bytes ? "cut off" : "empty");

@@ -3,17 +3,12 @@
 
 #include "format/checkpoint.h"
 
-typedef enum {
-    FILE_SAFETENSORS,
-    FILE_JSON
-} file_kind;
-
 /* Opens a regular file and describes it. It never waits on a FIFO, nor opens a device. Messages here do not name the
  * file. */
 rankrun_status file_open(const char *path, checkpoint_file *file, int *fd);
 
-/* Tells the kind from the file's first bytes. A zip archive, an HTML page and the like are refused by name. */
-rankrun_status file_classify(const checkpoint_file *file, int fd, file_kind *kind);
+/* Tells JSON from safetensors by the first bytes. A zip archive, an HTML page and the like are refused by name. */
+rankrun_status file_classify(const checkpoint_file *file, int fd, bool *is_json);
 
 /* Whether `fd` still matches `file`. If `fd` is -1, the file's path is checked instead. */
 bool file_is_unchanged(const checkpoint_file *file, int fd);

@@ -31,8 +31,7 @@ static rankrun_status visit_setting(json_cursor *cursor, const char *key, void *
 
 static rankrun_status parse(int fd, size_t size_bytes, file_path *name)
 {
-    scoped(arena_free) arena strings = {0};
-    scoped(cursor_close) json_cursor cursor = {.strings = &strings};
+    scoped(cursor_close) json_cursor cursor = {.strings = &cursor.memory};
     rankrun_status status = cursor_open(&cursor, fd, 0, size_bytes);
     if (status != RANKRUN_OK || !strstr(cursor.text, "\"" WEIGHTS_KEY "\""))
         return status;

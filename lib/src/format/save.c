@@ -123,10 +123,9 @@ static void put_number(writer *self, const char *before, uint64_t number)
 static void put_string(writer *self, const char *before, const char *text)
 {
     put_text(self, before);
-    json_t *string = json_string_nocheck(text);
+    json_auto_t *string = json_string_nocheck(text);
     if (!string || json_dump_callback(string, put_bytes, self, JSON_ENCODE_ANY) < 0)
         self->is_out_of_memory = true;
-    json_decref(string);
 }
 
 static void put_metadata(writer *self)

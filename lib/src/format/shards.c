@@ -87,12 +87,12 @@ static rankrun_status read_shard(index_reader *self, const char *name)
         return error_no_memory();
 
     checkpoint_file file;
-    file_kind kind;
+    bool is_json;
     scoped_fd fd = -1;
     rankrun_status status = file_open(path, &file, &fd);
     if (status == RANKRUN_OK)
-        status = file_classify(&file, fd, &kind);
-    if (status == RANKRUN_OK && kind == FILE_JSON)
+        status = file_classify(&file, fd, &is_json);
+    if (status == RANKRUN_OK && is_json)
         status = error_set(RANKRUN_E_INVALID, "it is JSON, not weights; " FIX_DAMAGED);
     if (status == RANKRUN_OK)
         status = header_read(self->into, &file, fd);

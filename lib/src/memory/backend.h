@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "rankrun.h"
 
@@ -84,10 +85,7 @@ extern const backend host_backend;
 
 static inline bool device_is_host(const device_id *device)
 {
-    uint8_t any = 0;
-    for (size_t i = 0; i < sizeof device->bytes; i++)
-        any |= device->bytes[i];
-    return any == 0;
+    return memcmp(device, &(device_id){0}, sizeof *device) == 0;
 }
 
 /* Where a group of that size starts in a segment that is filled up to `end_bytes`. Groups never share a page, and a
