@@ -1,32 +1,12 @@
 /* Prints --help and --init from the table of settings. */
-#include "config/help.h"
-
 #include <string.h>
+
+#include "config/settings.h"
 
 enum {
     LINE_COLUMNS = 100,
     DESCRIPTION_COLUMN = 32
 };
-
-phrase help_synopsis(const setting *flag)
-{
-    phrase synopsis;
-    char *end = synopsis.text;
-    if (flag->letter)
-        end = stpcpy(end, (char[]){'-', flag->letter, ',', ' ', '\0'});
-    end = stpcpy(end, setting_flag(flag).text);
-    if (flag->argument)
-        stpcpy(stpcpy(end, " "), flag->argument);
-    return synopsis;
-}
-
-phrase help_description(const setting *self)
-{
-    phrase description;
-    snprintf(description.text, sizeof description.text, self->fallback ? "%s (default: %s)" : "%s", self->help,
-             self->fallback);
-    return description;
-}
 
 /* Starts at DESCRIPTION_COLUMN, on the next line if `column` is past it. */
 static void description_print(const char *text, int column, FILE *out)
@@ -44,18 +24,19 @@ static void description_print(const char *text, int column, FILE *out)
     }
 }
 
-static void group_print(setting_group group, FILE *out)
+/* The table has the settings of one group together. */
+static void flags_print(FILE *out)
 {
-    bool has_title = false;
+    setting_group titled = GROUP_COUNT;
     for (size_t i = 0; setting_at(i); i++) {
         const setting *flag = setting_at(i);
-        if (flag->group != group || !(flag->places & AS_FLAG))
+        if (!(flag->places & AS_FLAG) || flag->group == GROUP_REFUSED)
             continue;
-        if (!has_title)
-            fprintf(out, "\n%s:\n", setting_group_title(group));
-        has_title = true;
-        int column = fprintf(out, "  %s", help_synopsis(flag).text);
-        description_print(help_description(flag).text, column, out);
+        if (flag->group != titled)
+            fprintf(out, "\n%s:\n", setting_group_title(flag->group));
+        titled = flag->group;
+        int column = fprintf(out, "  %s", setting_synopsis(flag).text);
+        description_print(setting_description(flag).text, column, out);
     }
 }
 
@@ -67,8 +48,7 @@ void config_print_help(FILE *out)
           "Starts the ranks of a training job, loads the model once, and hands it to each rank under a policy.\n"
           "Everything from PROGRAM on is the program's. One that ends in .py runs under Python.\n",
           out);
-    for (setting_group group = 0; group < GROUP_REFUSED; group++)
-        group_print(group, out);
+    flags_print(out);
     fputs("\n"
           "Examples:\n"
           "  rankrun -n 4 --model model.safetensors --policy clone ./train\n"

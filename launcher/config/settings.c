@@ -234,6 +234,26 @@ phrase setting_variable(const setting *self)
     return variable;
 }
 
+phrase setting_synopsis(const setting *flag)
+{
+    phrase synopsis;
+    char *end = synopsis.text;
+    if (flag->letter)
+        end = stpcpy(end, (char[]){'-', flag->letter, ',', ' ', '\0'});
+    end = stpcpy(end, setting_flag(flag).text);
+    if (flag->argument)
+        stpcpy(stpcpy(end, " "), flag->argument);
+    return synopsis;
+}
+
+phrase setting_description(const setting *self)
+{
+    phrase description;
+    snprintf(description.text, sizeof description.text, self->fallback ? "%s (default: %s)" : "%s", self->help,
+             self->fallback);
+    return description;
+}
+
 const char *setting_section(const setting *key)
 {
     if (key->places & IN_JOB)

@@ -13,6 +13,10 @@ const setting *setting_find(const char *name, unsigned places);
 phrase setting_flag(const setting *self);
 phrase setting_variable(const setting *self);
 
+/* For the help: "-n, --ranks N", and what the setting does, with its default if it has one. */
+phrase setting_synopsis(const setting *flag);
+phrase setting_description(const setting *self);
+
 /* Where a key of the file goes: "[job]". */
 const char *setting_section(const setting *key);
 

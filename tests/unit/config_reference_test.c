@@ -1,9 +1,9 @@
 /* The help, the manual, the man page and the completion agree with the table of settings, and no name goes away. */
 #include <string.h>
 
-#include "config/reference.h"
 #include "config/settings.h"
 #include "config_support.h"
+#include "support/reference.h"
 
 static const struct {
     const char *path;

@@ -1,10 +1,8 @@
 /* Prints the parts of the manual, the man page and the bash completion that come from the table of settings. */
-#include "config/reference.h"
-
-#include <string.h>
+#include "support/reference.h"
 
 #include "base/scoped.h"
-#include "config/help.h"
+#include "config/settings.h"
 
 static const struct {
     const char *header;
@@ -17,7 +15,7 @@ void reference_print_flags(FILE *out)
     for (size_t i = 0; setting_at(i); i++) {
         const setting *flag = setting_at(i);
         if ((flag->places & AS_FLAG) && !(flag->places & IN_FILE) && flag->group < GROUP_TORCHRUN)
-            fprintf(out, "| `%s` | %s |\n", help_synopsis(flag).text, flag->help);
+            fprintf(out, "| `%s` | %s |\n", setting_synopsis(flag).text, flag->help);
     }
 }
 
@@ -25,7 +23,7 @@ static void key_row_print(const setting *key, FILE *out)
 {
     fprintf(out, "| `%s` |", key->name);
     if (key->places & AS_FLAG)
-        fprintf(out, " `%s`", help_synopsis(key).text);
+        fprintf(out, " `%s`", setting_synopsis(key).text);
     fputs(" |", out);
     if (key->fallback)
         fprintf(out, " `%s`", key->fallback);
@@ -53,12 +51,12 @@ void reference_print_torchrun(FILE *out)
         const setting *flag = setting_at(i);
         if (!(flag->places & AS_TORCHRUN))
             continue;
-        fprintf(out, "| `%s` |", help_synopsis(flag).text);
+        fprintf(out, "| `%s` |", setting_synopsis(flag).text);
         if (flag->places & IN_JOB)
             fprintf(out, " `%s`", flag->name);
         const char *verdict = flag->group == GROUP_REFUSED ? "**refused**: " : "";
         fprintf(out, " | %s%s |\n", flag->group == GROUP_IGNORED ? "no effect: " : verdict,
-                help_description(flag).text);
+                setting_description(flag).text);
     }
 }
 
@@ -76,7 +74,7 @@ static void roff_entry_print(const char *term, const setting *entry, FILE *out)
 {
     fputs(".TP\n.B ", out);
     roff_line_print(term, out);
-    roff_line_print(help_description(entry).text, out);
+    roff_line_print(setting_description(entry).text, out);
 }
 
 void reference_print_man_flags(FILE *out)
@@ -89,7 +87,7 @@ void reference_print_man_flags(FILE *out)
         if (flag->group != titled)
             fprintf(out, ".SS %s\n", setting_group_title(flag->group));
         titled = flag->group;
-        roff_entry_print(help_synopsis(flag).text, flag, out);
+        roff_entry_print(setting_synopsis(flag).text, flag, out);
     }
 }
 
