@@ -14,10 +14,8 @@ static void defaults_set(reader *self)
         (config){.verbosity = SAY_NOTICE, .master_port.value = CONFIG_NONE, .rdzv_endpoint.port = CONFIG_NONE};
     for (size_t i = 0; setting_at(i); i++) {
         const setting *each = setting_at(i);
-        if (each->fallback && each->offset) {
-            assignment given = reader_assignment(self, each, each->fallback, NO_ORIGIN);
-            reader_assign(self, &given);
-        }
+        if (each->fallback && each->offset)
+            reader_assign(self, reader_assignment(self, each, each->fallback, NO_ORIGIN));
     }
 }
 

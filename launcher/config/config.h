@@ -267,3 +267,6 @@ void config_print_help(FILE *out);
 
 /* "spawn", "fork" or "forkserver" */
 const char *start_method_name(start_method method);
+
+/* "cpu", "cuda" or "cuda:1" */
+phrase device_text(int device);

@@ -207,10 +207,8 @@ static rankrun_status key_take(file_reader *self, const ini_entry *entry)
     if (!key)
         return key_unknown(self, entry);
     rankrun_status status = key->type->repeatable ? RANKRUN_OK : key_record_use(self, key->name, entry->origin);
-    if (status == RANKRUN_OK) {
-        assignment given = entry_assignment(self, key, entry);
-        reader_assign(self->reader, &given);
-    }
+    if (status == RANKRUN_OK)
+        reader_assign(self->reader, entry_assignment(self, key, entry));
     self->has_command |= key->offset == offsetof(config, command);
     return status;
 }

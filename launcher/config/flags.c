@@ -47,8 +47,7 @@ static void flag_apply(reader *self, const setting *flag, const char *value, arg
         faults_add(self->faults, where, "a job has one config file; give this option once");
     } else {
         const char *earlier_model = self->config->model.value;
-        assignment given = reader_assignment(self, flag, value ? value : "yes", where);
-        reader_assign(self, &given);
+        reader_assign(self, reader_assignment(self, flag, value ? value : "yes", where));
         replaced_model_warn(self, earlier_model);
     }
 }

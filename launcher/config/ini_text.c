@@ -68,16 +68,12 @@ static rankrun_status bytes_decode(arena *memory, char *bytes, size_t size_bytes
 
 rankrun_status ini_text_load(arena *memory, const char *path, char **text)
 {
-    char *bytes = malloc(CONFIG_MAX_BYTES + 1);
-    if (!bytes)
-        return error_no_memory();
+    scoped(arena_free) arena scratch = {0};
+    char *bytes = arena_allocate(&scratch, CONFIG_MAX_BYTES + 1);
     size_t size_bytes = 0;
-    rankrun_status status = bytes_read(path, bytes, &size_bytes);
-    if (status == RANKRUN_OK) {
-        status = bytes_decode(memory, bytes, size_bytes, text);
-        if (status != RANKRUN_OK)
-            error_prefix("cannot read the config %s", text_quote(path).text);
-    }
-    free(bytes);
-    return status;
+    rankrun_status status = bytes ? bytes_read(path, bytes, &size_bytes) : error_no_memory();
+    if (status != RANKRUN_OK)
+        return status;
+    status = bytes_decode(memory, bytes, size_bytes, text);
+    return status == RANKRUN_OK ? status : error_wrap(status, "cannot read the config %s", text_quote(path).text);
 }

@@ -128,8 +128,7 @@ static void rank_setting_print(const rank_setting *each, FILE *out)
 {
     switch (each->kind) {
     case RANK_DEVICE:
-        fputs("device = ", out);
-        value_print_device(each->number, out);
+        fprintf(out, "device = %s", device_text(each->number).text);
         break;
     case RANK_CPUS:
         fputs("cpus = ", out);

@@ -62,9 +62,15 @@ static void ranges_merge(range_set *set)
     set->count = kept + 1;
 }
 
-static rankrun_status ranges_read(const char *text, range_set *set)
+rankrun_status range_set_parse(arena *memory, const char *text, range_set *set)
 {
-    for (const char *cursor = text;; cursor++) {
+    size_t count = 1;
+    for (const char *comma = strchr(text, ','); comma; comma = strchr(comma + 1, ','))
+        count++;
+    range_set parsed = {.ranges = arena_allocate(memory, count * sizeof *parsed.ranges)};
+    if (!parsed.ranges)
+        return error_no_memory();
+    for (const char *cursor = text; parsed.count < count; cursor++) {
         id_range range;
         if (!range_take(&cursor, &range))
             return error_set(RANKRUN_E_INVALID, "%s is not a list of numbers; write it like 0 or 1-3 or 0,2 or 2-",
@@ -73,26 +79,13 @@ static rankrun_status ranges_read(const char *text, range_set *set)
             return error_set(RANKRUN_E_INVALID, "the range %d-%d runs backwards; write %d-%d", range.first, range.last,
                              range.last, range.first);
         int named = range.last == RANGE_OPEN ? range.first : range.last;
-        if (named > set->highest_named)
-            set->highest_named = named;
-        set->ranges[set->count++] = range;
-        if (*cursor == '\0')
-            return RANKRUN_OK;
+        if (named > parsed.highest_named)
+            parsed.highest_named = named;
+        parsed.ranges[parsed.count++] = range;
     }
-}
-
-rankrun_status range_set_parse(arena *memory, const char *text, range_set *set)
-{
-    size_t most = 1;
-    for (const char *comma = strchr(text, ','); comma; comma = strchr(comma + 1, ','))
-        most++;
-    range_set parsed = {.ranges = arena_allocate(memory, most * sizeof *parsed.ranges)};
-    rankrun_status status = parsed.ranges ? ranges_read(text, &parsed) : error_no_memory();
-    if (status == RANKRUN_OK) {
-        ranges_merge(&parsed);
-        *set = parsed;
-    }
-    return status;
+    ranges_merge(&parsed);
+    *set = parsed;
+    return RANKRUN_OK;
 }
 
 void range_set_append(range_set *set, int number)

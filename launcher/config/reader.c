@@ -18,13 +18,9 @@ bool reader_check(reader *self, origin where, rankrun_status status)
 void reader_warn(reader *self, const char *text)
 {
     config *result = self->config;
-    const char **warnings = arena_grow(&result->arena, result->warnings, result->warning_count, sizeof *warnings);
-    if (!warnings || !text) {
-        reader_check(self, NO_ORIGIN, error_no_memory());
-        return;
-    }
-    warnings[result->warning_count++] = text;
-    result->warnings = warnings;
+    rankrun_status status =
+        text ? value_append(result, &result->warnings, &result->warning_count, &text, sizeof text) : error_no_memory();
+    reader_check(self, NO_ORIGIN, status);
 }
 
 assignment reader_assignment(reader *self, const setting *target, const char *text, origin where)
@@ -37,7 +33,7 @@ assignment reader_assignment(reader *self, const setting *target, const char *te
                         .home = environment_get(self->envp, "HOME")};
 }
 
-static rankrun_status value_read(const assignment *given, origin *field)
+static rankrun_status value_read(const assignment *given)
 {
     const setting *target = given->setting;
     if (!given->text)
@@ -47,23 +43,23 @@ static rankrun_status value_read(const assignment *given, origin *field)
     if (*given->text == '\0')
         return error_set(RANKRUN_E_INVALID, "%s has an empty value; give it one, or leave it out",
                          given->origin.kind == ORIGIN_FILE ? target->name : "this option");
-    rankrun_status status = target->type->read(given, field);
-    if (status == RANKRUN_OK && field)
-        *field = given->origin;
+    rankrun_status status = target->type->read(given);
+    if (status == RANKRUN_OK && given->field)
+        *(origin *)given->field = given->origin;
     return status;
 }
 
-void reader_assign(reader *self, const assignment *given)
+void reader_assign(reader *self, assignment given)
 {
-    size_t offset = given->setting->offset;
+    size_t offset = given.setting->offset;
     origin *field = offset ? (origin *)((char *)self->config + offset) : NULL;
-    bool is_overridden = field && field->kind > given->origin.kind;
+    bool is_overridden = field && field->kind > given.origin.kind;
     config discarded;
-    rankrun_status status = value_read(given, is_overridden ? (origin *)((char *)&discarded + offset) : field);
+    given.field = is_overridden ? (origin *)((char *)&discarded + offset) : field;
 
-    if (!reader_check(self, given->origin, status) && !is_overridden) {
+    if (!reader_check(self, given.origin, value_read(&given)) && !is_overridden) {
         self->ranks_is_invalid |= offset == offsetof(config, ranks);
         self->may_lack_command |= offset == offsetof(config, command) || offset == offsetof(config, file) ||
-                                  given->setting->group == GROUP_REFUSED;
+                                  given.setting->group == GROUP_REFUSED;
     }
 }

@@ -23,7 +23,7 @@ void reader_warn(reader *self, const char *text);
 assignment reader_assignment(reader *self, const setting *target, const char *text, origin where);
 
 /* Checks the value, and keeps it unless a stronger source has given the setting already. */
-void reader_assign(reader *self, const assignment *given);
+void reader_assign(reader *self, assignment given);
 
 /* The sources, which are read in this order: strongest first. */
 void flags_read(reader *self, int argc, char **argv);

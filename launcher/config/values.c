@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/scoped.h"
 #include "config/words.h"
 #include "format/hub.h"
 
@@ -74,9 +73,9 @@ rankrun_status value_read_number(const char *text, const setting *self, int *val
                      text_quote(text).text, self->least, number > self->most ? "the limit of " : "", self->most);
 }
 
-static rankrun_status number_read(const assignment *given, void *field)
+static rankrun_status number_read(const assignment *given)
 {
-    return value_read_number(given->text, given->setting, &((int_setting *)field)->value);
+    return value_read_number(given->text, given->setting, &((int_setting *)given->field)->value);
 }
 
 static void number_print(const setting *self, const void *field, FILE *out)
@@ -91,7 +90,7 @@ static void number_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_number = {.read = number_read, .print = number_print};
 
-static rankrun_status switch_read(const assignment *given, void *field)
+static rankrun_status switch_read(const assignment *given)
 {
     static const keyword answers[] = {{"yes", 1},   {"no", 0}, {"on", 1}, {"off", 0}, {"true", 1},
                                       {"false", 0}, {"1", 1},  {"0", 0},  {NULL, 0}};
@@ -99,7 +98,7 @@ static rankrun_status switch_read(const assignment *given, void *field)
     if (!answer)
         return error_set(RANKRUN_E_INVALID, "%s cannot be %s; use yes or no", given->setting->name,
                          text_quote(given->text).text);
-    ((bool_setting *)field)->value = answer->value;
+    ((bool_setting *)given->field)->value = answer->value;
     return RANKRUN_OK;
 }
 
@@ -153,10 +152,10 @@ static bool duration_parse(const char *text, double *total_ms)
     return true;
 }
 
-static rankrun_status duration_read(const assignment *given, void *field)
+static rankrun_status duration_read(const assignment *given)
 {
     const setting *self = given->setting;
-    duration_setting *duration = field;
+    duration_setting *duration = given->field;
     const keyword *word = keyword_find(self->keywords, given->text);
     if (word) {
         duration->value_ms = word->value;
@@ -186,19 +185,19 @@ static void duration_print(const setting *self, const void *field, FILE *out)
 
 const value_type type_duration = {.read = duration_read, .print = duration_print};
 
-static rankrun_status text_read(const assignment *given, void *field)
+static rankrun_status text_read(const assignment *given)
 {
-    ((text_setting *)field)->value = given->text;
+    ((text_setting *)given->field)->value = given->text;
     return RANKRUN_OK;
 }
 
-static void text_print(const setting *self, const void *field, FILE *out)
+void value_print_text(const setting *self, const void *field, FILE *out)
 {
     (void)self;
     words_print_value(((const text_setting *)field)->value, out);
 }
 
-const value_type type_text = {.read = text_read, .print = text_print, .empty_is_unset = true};
+const value_type type_text = {.read = text_read, .print = value_print_text, .empty_is_unset = true};
 
 bool value_is_relative_path(const setting *self, const char *path)
 {
@@ -206,7 +205,7 @@ bool value_is_relative_path(const setting *self, const char *path)
     return *path != '/' && !is_hub_name;
 }
 
-static rankrun_status path_read(const assignment *given, void *field)
+static rankrun_status path_read(const assignment *given)
 {
     const char *start = "", *rest = given->text;
     if (*rest == '~' && (rest[1] == '/' || rest[1] == '\0')) {
@@ -221,11 +220,11 @@ static rankrun_status path_read(const assignment *given, void *field)
     const char *path = arena_format(&given->config->arena, "%s%s", start, rest);
     if (!path)
         return error_no_memory();
-    ((text_setting *)field)->value = path;
+    ((text_setting *)given->field)->value = path;
     return RANKRUN_OK;
 }
 
-const value_type type_path = {.read = path_read, .print = text_print};
+const value_type type_path = {.read = path_read, .print = value_print_text};
 
 /* Removes quotes that enclose the whole command, so that it is split into words, unless they enclose a file's name. */
 static const char *command_unquote(arena *memory, const char *text)
@@ -240,7 +239,7 @@ static const char *command_unquote(arena *memory, const char *text)
     return stat(inside, &file) == 0 ? text : inside;
 }
 
-static rankrun_status command_read(const assignment *given, void *field)
+static rankrun_status command_read(const assignment *given)
 {
     const char *text = command_unquote(&given->config->arena, given->text);
     if (!text)
@@ -252,7 +251,7 @@ static rankrun_status command_read(const assignment *given, void *field)
         return status;
     if (argc == 0 || *argv[0] == '\0')
         return error_set(RANKRUN_E_INVALID, "the command names no program");
-    command_setting *command = field;
+    command_setting *command = given->field;
     command->argv = argv;
     command->argc = argc;
     return RANKRUN_OK;
@@ -281,7 +280,7 @@ static bool is_module_name(const char *name)
     return *name != '\0';
 }
 
-static rankrun_status modules_read(const assignment *given, void *field)
+static rankrun_status modules_read(const assignment *given)
 {
     static const keyword special[] = {{"auto", false}, {"none", true}, {NULL, 0}};
     char *joined = arena_allocate(&given->config->arena, strlen(given->text) + 1);
@@ -300,11 +299,11 @@ static rankrun_status modules_read(const assignment *given, void *field)
     }
     if (end == joined || (has_none && strchr(joined, ',')))
         return error_set(RANKRUN_E_INVALID, "%s takes either a list of modules or none", given->setting->name);
-    ((text_setting *)field)->value = joined;
+    ((text_setting *)given->field)->value = joined;
     return RANKRUN_OK;
 }
 
-const value_type type_modules = {.read = modules_read, .print = text_print};
+const value_type type_modules = {.read = modules_read, .print = value_print_text};
 
 const keyword value_devices[] = {{"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA_IN_TURN}, {NULL, 0}};
 
@@ -320,30 +319,32 @@ rankrun_status value_read_device(const char *text, int *device)
     return value_read_keyword(text, "device", value_devices, device);
 }
 
-void value_print_device(int device, FILE *out)
+phrase device_text(int device)
 {
+    phrase result;
     if (device < 0)
-        fputs(keyword_name(value_devices, device), out);
+        stpcpy(result.text, keyword_name(value_devices, device));
     else
-        fprintf(out, "cuda:%d", device);
+        snprintf(result.text, sizeof result.text, "cuda:%d", device);
+    return result;
 }
 
-static rankrun_status device_read(const assignment *given, void *field)
+static rankrun_status device_read(const assignment *given)
 {
-    return value_read_device(given->text, &((int_setting *)field)->value);
+    return value_read_device(given->text, &((int_setting *)given->field)->value);
 }
 
 static void device_print(const setting *self, const void *field, FILE *out)
 {
     (void)self;
-    value_print_device(((const int_setting *)field)->value, out);
+    fputs(device_text(((const int_setting *)field)->value).text, out);
 }
 
 const value_type type_device = {.read = device_read, .print = device_print};
 
-static rankrun_status set_read(const assignment *given, void *field)
+static rankrun_status set_read(const assignment *given)
 {
-    return range_set_parse(&given->config->arena, given->text, &((range_set_setting *)field)->set);
+    return range_set_parse(&given->config->arena, given->text, &((range_set_setting *)given->field)->set);
 }
 
 static void set_print(const setting *self, const void *field, FILE *out)
@@ -359,9 +360,8 @@ static bool prints_text(config_action action)
     return action == ACTION_HELP || action == ACTION_VERSION;
 }
 
-static rankrun_status action_read(const assignment *given, void *field)
+static rankrun_status action_read(const assignment *given)
 {
-    (void)field;
     config_action *action = &given->config->action, wanted = (config_action)given->setting->constant;
     if (prints_text(*action))
         return RANKRUN_OK;
@@ -373,9 +373,8 @@ static rankrun_status action_read(const assignment *given, void *field)
 
 const value_type type_action = {.read = action_read};
 
-static rankrun_status verbosity_read(const assignment *given, void *field)
+static rankrun_status verbosity_read(const assignment *given)
 {
-    (void)field;
     given->config->verbosity = given->setting->constant;
     return RANKRUN_OK;
 }

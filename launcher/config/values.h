@@ -10,6 +10,7 @@ typedef struct {
     config *config;
     const setting *setting;
     origin origin;
+    void *field;         /* where the value goes; NULL for a setting with no offset */
     char *text;          /* in the config's arena; parsing may modify it */
     rank_selector ranks; /* of the section that it is in */
     const char *folder;  /* ends in "/", or is empty: what a relative path starts from */
@@ -17,8 +18,8 @@ typedef struct {
 } assignment;
 
 typedef struct {
-    /* Parses the text into `field`, whose origin the caller sets. `field` is NULL for a setting with no offset. */
-    rankrun_status (*read)(const assignment *given, void *field);
+    /* Parses the text into the field, whose origin the caller sets. */
+    rankrun_status (*read)(const assignment *given);
     /* NULL for a type that has no field. */
     void (*print)(const setting *self, const void *field, FILE *out);
     bool repeatable;
@@ -100,7 +101,12 @@ bool value_is_relative_path(const setting *self, const char *path);
 /* One of `value_devices`, or cuda:N. */
 extern const keyword value_devices[];
 rankrun_status value_read_device(const char *text, int *device);
-void value_print_device(int device, FILE *out);
+
+/* The `print` of type_text. */
+void value_print_text(const setting *self, const void *field, FILE *out);
+
+/* Adds a copy of `item` to one of the config's lists, given the addresses of the list's pointer and of its count. */
+rankrun_status value_append(config *owner, void *list_address, size_t *count, const void *item, size_t item_bytes);
 
 /* Reads the ranks that a section or a flag names, and adds them to the config's selectors. */
 rankrun_status value_read_selector(config *owner, const char *text, rank_selector *ranks);

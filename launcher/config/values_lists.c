@@ -6,29 +6,29 @@
 #include "config/values.h"
 #include "config/words.h"
 
+rankrun_status value_append(config *owner, void *list_address, size_t *count, const void *item, size_t item_bytes)
+{
+    char *items = arena_grow(&owner->arena, *(void **)list_address, *count, item_bytes);
+    if (!items)
+        return error_no_memory();
+    memcpy(items + (*count)++ * item_bytes, item, item_bytes);
+    *(void **)list_address = items;
+    return RANKRUN_OK;
+}
+
 rankrun_status value_read_selector(config *owner, const char *text, rank_selector *ranks)
 {
     rankrun_status status = range_set_parse(&owner->arena, text, &ranks->set);
     if (status != RANKRUN_OK)
         return status;
-    rank_selector *selectors = arena_grow(&owner->arena, owner->selectors, owner->selector_count, sizeof *selectors);
-    if (!selectors)
-        return error_no_memory();
-    selectors[owner->selector_count++] = *ranks;
-    owner->selectors = selectors;
-    return RANKRUN_OK;
+    return value_append(owner, &owner->selectors, &owner->selector_count, ranks, sizeof *ranks);
 }
 
 static rankrun_status rule_add(config *owner, policy_rule rule)
 {
     if (rule.pattern && *rule.pattern == '\0')
         return error_set(RANKRUN_E_INVALID, "a pattern is empty; for every tensor, write *");
-    policy_rule *rules = arena_grow(&owner->arena, owner->rules, owner->rule_count, sizeof *rules);
-    if (!rules)
-        return error_no_memory();
-    rules[owner->rule_count++] = rule;
-    owner->rules = rules;
-    return RANKRUN_OK;
+    return value_append(owner, &owner->rules, &owner->rule_count, &rule, sizeof rule);
 }
 
 static rankrun_status policy_add(const assignment *given, const char *name, policy_rule rule)
@@ -41,17 +41,15 @@ static rankrun_status policy_add(const assignment *given, const char *name, poli
     return rule_add(given->config, rule);
 }
 
-static rankrun_status policy_read(const assignment *given, void *field)
+static rankrun_status policy_read(const assignment *given)
 {
-    (void)field;
     return policy_add(given, given->text, (policy_rule){.origin = given->origin, .ranks = given->ranks});
 }
 
 const value_type type_policy = {.read = policy_read};
 
-static rankrun_status patterns_read(const assignment *given, void *field)
+static rankrun_status patterns_read(const assignment *given)
 {
-    (void)field;
     char *cursor = words_are_quoted(given->text) ? words_unquote(given->text) : given->text;
     policy_rule rule = {given->origin, given->ranks, NULL, (rankrun_policy)given->setting->constant};
     rankrun_status status = RANKRUN_OK;
@@ -73,9 +71,8 @@ static bool looks_like_pattern(const char *text)
 }
 
 /* [RANKS:][PATTERN=]POLICY. A pattern may itself have ":" and "=" in it. */
-static rankrun_status policy_flag_read(const assignment *given, void *field)
+static rankrun_status policy_flag_read(const assignment *given)
 {
-    (void)field;
     policy_rule rule = {.origin = given->origin};
     char *rest = given->text;
     char *colon = rest + strspn(rest, "0123456789,- ");
@@ -105,9 +102,8 @@ static rankrun_status policy_flag_read(const assignment *given, void *field)
 
 const value_type type_policy_flag = {.read = policy_flag_read, .repeatable = true};
 
-static rankrun_status tie_read(const assignment *given, void *field)
+static rankrun_status tie_read(const assignment *given)
 {
-    (void)field;
     phrase typed = text_quote(given->text);
     char *equals = strchr(given->text, '=');
     tensor_tie tie = {given->origin, "", ""};
@@ -118,13 +114,7 @@ static rankrun_status tie_read(const assignment *given, void *field)
     }
     if (*tie.name == '\0' || *tie.target == '\0')
         return error_set(RANKRUN_E_INVALID, "cannot read the tie %s; write NEW_NAME = NAME_IN_THE_MODEL", typed.text);
-    config *owner = given->config;
-    tensor_tie *ties = arena_grow(&owner->arena, owner->ties, owner->tie_count, sizeof *ties);
-    if (!ties)
-        return error_no_memory();
-    ties[owner->tie_count++] = tie;
-    owner->ties = ties;
-    return RANKRUN_OK;
+    return value_append(given->config, &given->config->ties, &given->config->tie_count, &tie, sizeof tie);
 }
 
 const value_type type_tie = {.read = tie_read, .repeatable = true};
@@ -132,19 +122,13 @@ const value_type type_tie = {.read = tie_read, .repeatable = true};
 static rankrun_status rank_setting_add(const assignment *given, rank_setting added)
 {
     config *owner = given->config;
-    rank_setting *all = arena_grow(&owner->arena, owner->rank_settings, owner->rank_setting_count, sizeof *all);
-    if (!all)
-        return error_no_memory();
     added.origin = given->origin;
     added.ranks = given->ranks;
-    all[owner->rank_setting_count++] = added;
-    owner->rank_settings = all;
-    return RANKRUN_OK;
+    return value_append(owner, &owner->rank_settings, &owner->rank_setting_count, &added, sizeof added);
 }
 
-static rankrun_status rank_device_read(const assignment *given, void *field)
+static rankrun_status rank_device_read(const assignment *given)
 {
-    (void)field;
     rank_setting added = {.kind = RANK_DEVICE};
     rankrun_status status = value_read_device(given->text, &added.number);
     bool is_overridden = given->config->device.origin.kind > given->origin.kind;
@@ -153,9 +137,8 @@ static rankrun_status rank_device_read(const assignment *given, void *field)
 
 const value_type type_rank_device = {.read = rank_device_read};
 
-static rankrun_status rank_cpus_read(const assignment *given, void *field)
+static rankrun_status rank_cpus_read(const assignment *given)
 {
-    (void)field;
     rank_setting added = {.kind = RANK_CPUS};
     rankrun_status status = range_set_parse(&given->config->arena, given->text, &added.cpus);
     return status != RANKRUN_OK ? status : rank_setting_add(given, added);
@@ -163,9 +146,8 @@ static rankrun_status rank_cpus_read(const assignment *given, void *field)
 
 const value_type type_rank_cpus = {.read = rank_cpus_read};
 
-static rankrun_status rank_numa_node_read(const assignment *given, void *field)
+static rankrun_status rank_numa_node_read(const assignment *given)
 {
-    (void)field;
     rank_setting added = {.kind = RANK_NUMA_NODE};
     rankrun_status status = value_read_number(given->text, given->setting, &added.number);
     return status != RANKRUN_OK ? status : rank_setting_add(given, added);
@@ -188,11 +170,6 @@ rankrun_status value_read_variable(const assignment *given, const char *name)
                          text_quote(name).text);
     if (origin_given(given->ranks.origin))
         return rank_setting_add(given, (rank_setting){.kind = RANK_ENV, .name = name, .value = given->text});
-    config *owner = given->config;
-    env_variable *all = arena_grow(&owner->arena, owner->env, owner->env_count, sizeof *all);
-    if (!all)
-        return error_no_memory();
-    all[owner->env_count++] = (env_variable){given->origin, name, given->text};
-    owner->env = all;
-    return RANKRUN_OK;
+    env_variable added = {given->origin, name, given->text};
+    return value_append(given->config, &given->config->env, &given->config->env_count, &added, sizeof added);
 }

@@ -7,7 +7,7 @@
 #include "config/values.h"
 #include "config/words.h"
 
-static rankrun_status nodes_read(const assignment *given, void *field)
+static rankrun_status nodes_read(const assignment *given)
 {
     char *colon = strchr(given->text, ':');
     if (colon)
@@ -22,7 +22,7 @@ static rankrun_status nodes_read(const assignment *given, void *field)
         return status;
     if (least > most)
         return error_set(RANKRUN_E_INVALID, "the range %d:%d runs backwards", least, most);
-    nodes_setting *nodes = field;
+    nodes_setting *nodes = given->field;
     nodes->value = least;
     nodes->most = most;
     return RANKRUN_OK;
@@ -48,7 +48,7 @@ static bool is_host(const char *text)
 }
 
 /* As torchrun reads it: the port follows the last colon, unless that is within the brackets of an IPv6 address. */
-static rankrun_status endpoint_read(const assignment *given, void *field)
+static rankrun_status endpoint_read(const assignment *given)
 {
     static const setting port_number = {.name = "the port", .most = UINT16_MAX};
     phrase typed = text_quote(given->text);
@@ -68,7 +68,7 @@ static rankrun_status endpoint_read(const assignment *given, void *field)
     if (status != RANKRUN_OK || !is_host(host))
         return error_set(RANKRUN_E_INVALID, "%s cannot be %s; write HOST or HOST:PORT, with a port from 0 to %d",
                          given->setting->name, typed.text, port_number.most);
-    endpoint_setting *endpoint = field;
+    endpoint_setting *endpoint = given->field;
     endpoint->host = host;
     endpoint->port = port;
     return RANKRUN_OK;
@@ -92,7 +92,7 @@ static const keyword signal_names[] = {{"SIGTERM", SIGTERM}, {"SIGINT", SIGINT},
                                        {"SIGABRT", SIGABRT}, {"SIGALRM", SIGALRM}, {"SIGURG", SIGURG},
                                        {"SIGXCPU", SIGXCPU}, {"SIGPWR", SIGPWR},   {NULL, 0}};
 
-static rankrun_status signals_read(const assignment *given, void *field)
+static rankrun_status signals_read(const assignment *given)
 {
     uint64_t mask = 0;
     char *cursor = given->text;
@@ -107,7 +107,7 @@ static rankrun_status signals_read(const assignment *given, void *field)
     }
     if (mask == 0)
         return error_set(RANKRUN_E_INVALID, "%s names no signal", given->setting->name);
-    ((signals_setting *)field)->mask = mask;
+    ((signals_setting *)given->field)->mask = mask;
     return RANKRUN_OK;
 }
 
@@ -163,7 +163,7 @@ static bool streams_collect(arena *memory, const uint8_t chosen[CONFIG_MAX_RANKS
     return true;
 }
 
-static rankrun_status streams_read(const assignment *given, void *field)
+static rankrun_status streams_read(const assignment *given)
 {
     uint8_t chosen[CONFIG_MAX_RANKS] = {0};
     if (!streams_parse(given->text, chosen))
@@ -171,7 +171,7 @@ static rankrun_status streams_read(const assignment *given, void *field)
                          "%s cannot be %s; use 0 (neither), 1 (stdout), 2 (stderr) or 3 (both), or one of those for "
                          "each local rank, as in 0:1,1:2",
                          given->setting->name, text_quote(given->text).text);
-    streams_setting *streams = field;
+    streams_setting *streams = given->field;
     streams->text = given->text;
     if (!streams_collect(&given->config->arena, chosen, STREAM_STDOUT, &streams->stdout_ranks) ||
         !streams_collect(&given->config->arena, chosen, STREAM_STDERR, &streams->stderr_ranks))
@@ -188,25 +188,19 @@ static void streams_print(const setting *self, const void *field, FILE *out)
 const value_type type_streams = {.read = streams_read, .print = streams_print};
 
 /* As in torchrun, a "$" that starts no known macro is plain text. */
-static rankrun_status line_prefix_read(const assignment *given, void *field)
+static rankrun_status line_prefix_read(const assignment *given)
 {
     if (strchr(given->text, '\n') || strlen(given->text) > CONFIG_MAX_PREFIX_BYTES)
         return error_set(RANKRUN_E_INVALID, "%s cannot be %s; use one line of at most %d bytes", given->setting->name,
                          text_quote(given->text).text, CONFIG_MAX_PREFIX_BYTES);
-    return type_text.read(given, field);
+    return type_text.read(given);
 }
 
-static void line_prefix_print(const setting *self, const void *field, FILE *out)
-{
-    type_text.print(self, field, out);
-}
-
-const value_type type_line_prefix = {.read = line_prefix_read, .print = line_prefix_print, .empty_is_unset = true};
+const value_type type_line_prefix = {.read = line_prefix_read, .print = value_print_text, .empty_is_unset = true};
 
 /* Accepts any value, or if the setting has a keyword, only that. */
-static rankrun_status ignored_read(const assignment *given, void *field)
+static rankrun_status ignored_read(const assignment *given)
 {
-    (void)field;
     const setting *self = given->setting;
     if (self->keywords && !words_match(given->text, self->keywords->word))
         return error_set(RANKRUN_E_INVALID, "rankrun supports only %s, not %s; --report FILE records a job's outcome",
@@ -216,9 +210,8 @@ static rankrun_status ignored_read(const assignment *given, void *field)
 
 const value_type type_ignored = {.read = ignored_read, .empty_is_unset = true};
 
-static rankrun_status refused_read(const assignment *given, void *field)
+static rankrun_status refused_read(const assignment *given)
 {
-    (void)field;
     return error_set(RANKRUN_E_INVALID, "rankrun does not support this torchrun option; %s", given->setting->help);
 }
 

@@ -19,8 +19,7 @@ static void variable_read(reader *self, const setting *target, const char *name)
         reader_check(self, NO_ORIGIN, error_no_memory());
         return;
     }
-    assignment given = reader_assignment(self, target, value, where);
-    reader_assign(self, &given);
+    reader_assign(self, reader_assignment(self, target, value, where));
 }
 
 /* Variables that switch on a service of torchrun's agent, which rankrun does not have. */

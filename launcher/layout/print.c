@@ -7,14 +7,6 @@ enum {
     LISTED_GROUPS = 24
 };
 
-phrase device_text(int ordinal)
-{
-    phrase result = {"cpu"};
-    if (ordinal != RANKRUN_CPU)
-        snprintf(result.text, sizeof result.text, "cuda:%d", ordinal);
-    return result;
-}
-
 static phrase bytes_cell(uint64_t bytes)
 {
     return bytes > 0 ? text_bytes(bytes) : (phrase){"-"};
@@ -111,10 +103,8 @@ static void print_groups(const layout *self, FILE *out)
             rows[group].first_name = table_tensor(&self->table, i).name;
     }
     size_t row_count = size_min(self->group_count, LISTED_GROUPS), name_width = strlen("first");
-    for (size_t group = 0; group < row_count; group++) {
-        size_t width = strlen(text_quote(rows[group].first_name).text);
-        name_width = width > name_width ? width : name_width;
-    }
+    for (size_t group = 0; group < row_count; group++)
+        name_width = size_max(name_width, strlen(text_quote(rows[group].first_name).text));
     fprintf(out, "\n%-7s %10s  %-*s  policy and ranks\n", "tensors", "size", (int)name_width, "first");
     for (size_t group = 0; group < row_count; group++) {
         fprintf(out, "%-7zu %10s  %-*s  ", rows[group].tensor_count, text_bytes(self->table.group_bytes[group]).text,

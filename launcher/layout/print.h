@@ -8,6 +8,3 @@
 /* Check `out` for write errors. */
 void layout_print(const layout *self, FILE *out);
 rankrun_status layout_print_json(const layout *self, FILE *out);
-
-/* "cpu" or "cuda:1", as a config spells them. */
-phrase device_text(int ordinal);
