@@ -1,6 +1,4 @@
 /* Adds up the memory that a layout takes, and refuses one that cannot fit. */
-#include <stdlib.h>
-
 #include "layout/stages.h"
 
 /* CUDA hands out memory that can be shared in blocks of this size. */
@@ -107,7 +105,7 @@ static void check_compute_mode(layout_builder *self, int ordinal)
 rankrun_status budget_check(layout_builder *self)
 {
     layout *result = self->layout;
-    result->class_bytes = calloc(self->plan->class_count, sizeof *result->class_bytes);
+    result->class_bytes = arena_allocate(&result->arena, self->plan->class_count * sizeof *result->class_bytes);
     if (!result->class_bytes)
         return error_no_memory();
     for (size_t i = 0; i < result->segment_count; i++)

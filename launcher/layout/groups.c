@@ -2,7 +2,6 @@
  *
  * Tensors that match the same patterns are of one kind, and no rule list can tell them apart. So a list is resolved
  * only for the kinds that its patterns match, and the cost does not multiply ranks by tensors. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/partition.h"
@@ -31,18 +30,10 @@ typedef struct {
     uint8_t other_policy; /* of the remaining kinds */
 } grouping;
 
-static void grouping_free(grouping *self)
+static rankrun_status make_room(grouping *self, arena *scratch)
 {
-    tensor_kinds_free(&self->kinds);
-    partition_free(&self->groups);
-    free(self->policy_of);
-    free(self->decided);
-}
-
-static rankrun_status make_room(grouping *self)
-{
-    self->policy_of = calloc(self->kinds.count + 1, sizeof *self->policy_of);
-    self->decided = calloc(self->kinds.count + 1, sizeof *self->decided);
+    self->policy_of = arena_allocate(scratch, self->kinds.count * sizeof *self->policy_of);
+    self->decided = arena_allocate(scratch, self->kinds.count * sizeof *self->decided);
     return self->policy_of && self->decided ? partition_create(self->kinds.count, &self->groups) : error_no_memory();
 }
 
@@ -111,7 +102,7 @@ static rankrun_status record_policies(layout_builder *self, grouping *work)
     result->group_count = work->groups.part_count;
     if (!steps_spend(&self->steps_left, STEPS_PER_GRANT * result->plan->class_count * result->group_count))
         return steps_refuse(self->found, NO_ORIGIN);
-    result->policies = malloc(result->plan->rule_list_count * result->group_count + 1);
+    result->policies = arena_allocate(&result->arena, result->plan->rule_list_count * result->group_count);
     if (!result->policies)
         return error_no_memory();
     for (size_t list = 0; list < result->plan->rule_list_count; list++) {
@@ -126,15 +117,12 @@ static rankrun_status record_policies(layout_builder *self, grouping *work)
 static rankrun_status build_table(layout_builder *self, const grouping *work)
 {
     const checkpoint *model = self->model;
-    uint32_t *group_of = calloc(model->tensor_count + 1, sizeof *group_of);
+    uint32_t *group_of = arena_allocate(&self->scratch, model->tensor_count * sizeof *group_of);
     if (!group_of)
         return error_no_memory();
     for (size_t i = 0; i < model->tensor_count; i++)
         group_of[i] = work->groups.part_of[work->kinds.kind_of[i]];
-    rankrun_status status =
-        table_build(model->tensors, model->tensor_count, group_of, self->layout->group_count, &self->layout->table);
-    free(group_of);
-    return status;
+    return table_build(model->tensors, model->tensor_count, group_of, self->layout->group_count, &self->layout->table);
 }
 
 rankrun_status groups_lay_out(layout_builder *self)
@@ -142,13 +130,14 @@ rankrun_status groups_lay_out(layout_builder *self)
     grouping work = {0};
     rankrun_status status = patterns_find_kinds(self, &work.kinds);
     if (status == RANKRUN_OK)
-        status = make_room(&work);
+        status = make_room(&work, &self->scratch);
     if (status == RANKRUN_OK)
         status = split_kinds(self, &work);
     if (status == RANKRUN_OK)
         status = record_policies(self, &work);
     if (status == RANKRUN_OK)
         status = build_table(self, &work);
-    grouping_free(&work);
+    array_free(&work.kinds.matches);
+    partition_free(&work.groups);
     return status;
 }

@@ -1,8 +1,6 @@
 /* Runs the stages of laying a bundle out. */
 #include "layout/layout.h"
 
-#include <stdlib.h>
-
 #include "layout/stages.h"
 
 enum {
@@ -32,18 +30,13 @@ rankrun_status layout_make(const plan *planned, const checkpoint *model, const m
     rankrun_status status = model ? groups_lay_out(&self) : RANKRUN_OK;
     if (status == RANKRUN_OK && model)
         status = segments_lay_out(&self);
+    arena_free(&self.scratch);
     return status == RANKRUN_OK ? budget_check(&self) : status;
 }
 
 void layout_free(layout *self)
 {
-    for (size_t i = 0; i < self->segment_count; i++)
-        free(self->segments[i].members);
-    free(self->segments);
-    free(self->groups);
-    free(self->class_bytes);
-    free(self->policies);
-    free(self->gpu_sources);
+    arena_free(&self->arena);
     table_free(&self->table);
     *self = (layout){0};
 }

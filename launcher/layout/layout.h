@@ -73,6 +73,8 @@ typedef struct {
     /* Read these through layout_policy() and layout_grant_of(). */
     uint8_t *policies;
     struct gpu_sources *gpu_sources;
+
+    arena arena; /* owns the arrays above, except the table's */
 } layout;
 
 /* `planned` must outlive the layout. With a NULL `model` it still checks what the ranks alone need of their devices.

@@ -1,11 +1,9 @@
 /* Matches each distinct pattern against the model once, and sorts the tensors into kinds by what they match. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/arena.h"
 #include "base/partition.h"
 #include "base/rules.h"
-#include "base/scoped.h"
 #include "layout/matcher.h"
 #include "layout/name_filter.h"
 #include "layout/patterns.h"
@@ -79,12 +77,11 @@ static int compare_patterns(const void *left, const void *right)
 }
 
 /* Gives each rule the entry of `spans` that is its pattern's: that of the first rule with the same pattern. */
-static rankrun_status share_spans(const config *settings, tensor_kinds *result)
+static rankrun_status share_spans(const config *settings, tensor_kinds *result, arena *scratch)
 {
-    scoped(arena_free) arena scratch = {0};
-    const policy_rule **sorted = arena_allocate(&scratch, (settings->rule_count + 1) * sizeof(const policy_rule *));
-    result->spans = calloc(settings->rule_count + 1, sizeof *result->spans);
-    result->span_of = calloc(settings->rule_count + 1, sizeof *result->span_of);
+    const policy_rule **sorted = arena_allocate(scratch, settings->rule_count * sizeof(const policy_rule *));
+    result->spans = arena_allocate(scratch, settings->rule_count * sizeof *result->spans);
+    result->span_of = arena_allocate(scratch, settings->rule_count * sizeof *result->span_of);
     if (!sorted || !result->spans || !result->span_of)
         return error_no_memory();
     size_t count = 0;
@@ -130,7 +127,7 @@ static rankrun_status number_kinds(search *self)
 {
     const checkpoint *model = self->builder->model;
     tensor_kinds *result = self->result;
-    result->kind_of = calloc(model->tensor_count + 1, sizeof *result->kind_of);
+    result->kind_of = arena_allocate(&self->builder->scratch, model->tensor_count * sizeof *result->kind_of);
     if (!result->kind_of)
         return error_no_memory();
     for (size_t i = 0; i < model->tensor_count; i++)
@@ -139,10 +136,9 @@ static rankrun_status number_kinds(search *self)
 }
 
 /* Replaces the owners in each span with their kinds, each once. */
-static rankrun_status reduce_matches(tensor_kinds *self, size_t span_count)
+static rankrun_status reduce_matches(tensor_kinds *self, size_t span_count, arena *scratch)
 {
-    scoped(arena_free) arena scratch = {0};
-    const match_span **last_seen_in = arena_allocate(&scratch, (self->count + 1) * sizeof(const match_span *));
+    const match_span **last_seen_in = arena_allocate(scratch, self->count * sizeof(const match_span *));
     if (!last_seen_in)
         return error_no_memory();
     uint32_t *matches = self->matches.items;
@@ -165,20 +161,12 @@ rankrun_status patterns_find_kinds(layout_builder *self, tensor_kinds *result)
     search work = {.builder = self, .result = result};
     rankrun_status status = partition_create(self->model->tensor_count, &work.owners);
     if (status == RANKRUN_OK)
-        status = share_spans(self->plan->settings, result);
+        status = share_spans(self->plan->settings, result, &self->scratch);
     if (status == RANKRUN_OK)
         status = match_rules(&work);
     name_filter_free(&work.filter);
     if (status == RANKRUN_OK)
         status = number_kinds(&work);
     partition_free(&work.owners);
-    return status == RANKRUN_OK ? reduce_matches(result, self->plan->settings->rule_count) : status;
-}
-
-void tensor_kinds_free(tensor_kinds *self)
-{
-    free(self->kind_of);
-    free(self->spans);
-    free(self->span_of);
-    array_free(&self->matches);
+    return status == RANKRUN_OK ? reduce_matches(result, self->plan->settings->rule_count, &self->scratch) : status;
 }

@@ -18,9 +18,8 @@ typedef struct {
     uint32_t *span_of; /* for each of the config's rules that has a pattern */
 } tensor_kinds;
 
-/* Call tensor_kinds_free() in every case. */
+/* Call array_free() on `matches` in every case. The other arrays are in the builder's scratch arena. */
 rankrun_status patterns_find_kinds(layout_builder *self, tensor_kinds *result);
-void tensor_kinds_free(tensor_kinds *self);
 
 /* Adds the fault for a pattern that matches no tensor, with a pattern that would if there is a near one. */
 void suggestions_refuse_pattern(layout_builder *self, const policy_rule *rule);

@@ -1,6 +1,4 @@
 /* Decides which segments hold each group, on the host and on the GPUs. */
-#include <stdlib.h>
-
 #include "layout/stages.h"
 
 /* Who holds one group. The sets of GPUs have a bit for each ordinal. */
@@ -45,26 +43,24 @@ static void add_holder(holders *self, const plan_class *holder, rankrun_policy p
 }
 
 /* Those of each group, or NULL if memory ran out. It goes class by class, as the policies lie in memory. */
-static holders *find_holders(const layout *result)
+static holders *find_holders(layout_builder *self)
 {
-    holders *found = calloc(result->group_count + 1, sizeof *found);
-    for (size_t i = result->plan->class_count; found && i-- > 0;) {
+    const layout *result = self->layout;
+    holders *found = arena_allocate(&self->scratch, result->group_count * sizeof *found);
+    for (size_t i = self->plan->class_count; found && i-- > 0;) {
         for (size_t group = 0; group < result->group_count; group++)
-            add_holder(&found[group], &result->plan->classes[i],
-                       layout_policy(result, &result->plan->classes[i], group));
+            add_holder(&found[group], &self->plan->classes[i], layout_policy(result, &self->plan->classes[i], group));
     }
     return found;
 }
 
-/* Returns its index, or LAYOUT_NO_SEGMENT if memory ran out. There is room for it in the array. */
+/* Returns its index. make_room() has allocated it and its members. */
 static int add_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t most_members)
 {
     layout *result = self->layout;
     layout_segment *added = &result->segments[result->segment_count];
-    *added =
-        (layout_segment){.ordinal = ordinal, .policy = policy, .members = calloc(most_members, sizeof(layout_member))};
-    if (!added->members)
-        return LAYOUT_NO_SEGMENT;
+    *added = (layout_segment){.ordinal = ordinal, .policy = policy, .members = self->spare_members};
+    self->spare_members += most_members;
     if (ordinal != RANKRUN_CPU)
         added->device = self->host->gpus.gpus[ordinal].device;
     return (int)result->segment_count++;
@@ -81,40 +77,31 @@ static uint64_t add_member(layout *result, int segment_index, size_t group)
     return offset_bytes;
 }
 
-static rankrun_status place_in_host_segment(layout_builder *self, int *segment_index, rankrun_policy policy,
-                                            size_t group, uint64_t *offset_bytes)
+/* Adds the segment too, if this is its first group. Returns the group's offset. */
+static uint64_t place_in_host_segment(layout_builder *self, int *segment_index, rankrun_policy policy, size_t group)
 {
     if (*segment_index == LAYOUT_NO_SEGMENT)
-        *segment_index = add_segment(self, RANKRUN_CPU, policy, self->layout->group_count - group);
-    if (*segment_index == LAYOUT_NO_SEGMENT)
-        return error_no_memory();
-    *offset_bytes = add_member(self->layout, *segment_index, group);
-    return RANKRUN_OK;
+        *segment_index = add_segment(self, RANKRUN_CPU, policy, self->layout->group_count);
+    return add_member(self->layout, *segment_index, group);
 }
 
-static rankrun_status place_on_host(layout_builder *self, size_t group, const holders *who)
+static void place_on_host(layout_builder *self, size_t group, const holders *who)
 {
     layout *result = self->layout;
     layout_group *placed = &result->groups[group];
     placed->in_snapshot = who->reads_snapshot || result->plan->settings->max_restarts.value > 0;
     placed->in_live = who->cpu_sharer != NULL;
-    rankrun_status status = RANKRUN_OK;
     if (placed->in_snapshot)
-        status = place_in_host_segment(self, &result->snapshot_segment, RANKRUN_READONLY, group,
-                                       &placed->snapshot_offset_bytes);
-    if (placed->in_live && status == RANKRUN_OK)
-        status = place_in_host_segment(self, &result->live_segment, RANKRUN_SHARED, group, &placed->live_offset_bytes);
-    return status;
+        placed->snapshot_offset_bytes = place_in_host_segment(self, &result->snapshot_segment, RANKRUN_READONLY, group);
+    if (placed->in_live)
+        placed->live_offset_bytes = place_in_host_segment(self, &result->live_segment, RANKRUN_SHARED, group);
 }
 
-static rankrun_status add_gpu_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t group,
-                                      int *index)
+static int add_gpu_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t group)
 {
-    *index = add_segment(self, ordinal, policy, 1);
-    if (*index == LAYOUT_NO_SEGMENT)
-        return error_no_memory();
-    add_member(self->layout, *index, group);
-    return RANKRUN_OK;
+    int index = add_segment(self, ordinal, policy, 1);
+    add_member(self->layout, index, group);
+    return index;
 }
 
 static bool gpu_reaches(const layout_builder *self, int ordinal, int other)
@@ -125,22 +112,20 @@ static bool gpu_reaches(const layout_builder *self, int ordinal, int other)
 }
 
 /* Each GPU has its own clone source: behind an IOMMU or ACS, a driver may offer peer access that drops the data. */
-static rankrun_status place_on_gpus(layout_builder *self, size_t group, const holders *who)
+static void place_on_gpus(layout_builder *self, size_t group, const holders *who)
 {
     struct gpu_sources *sources = &self->layout->gpu_sources[group * (size_t)self->plan->gpu_count];
-    rankrun_status status = RANKRUN_OK;
     int live = LAYOUT_NO_SEGMENT;
     if (who->gpu_sharer)
-        status = add_gpu_segment(self, who->gpu_sharer->ordinal, RANKRUN_SHARED, group, &live);
-    for (int ordinal = 0; ordinal < self->plan->gpu_count && status == RANKRUN_OK; ordinal++) {
+        live = add_gpu_segment(self, who->gpu_sharer->ordinal, RANKRUN_SHARED, group);
+    for (int ordinal = 0; ordinal < self->plan->gpu_count; ordinal++) {
         struct gpu_sources *own = &sources[ordinal];
         *own = (struct gpu_sources){.live = live, .readonly = LAYOUT_NO_SEGMENT, .clone = LAYOUT_NO_SEGMENT};
         if (has_gpu(who->readonly_gpus, ordinal))
-            status = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group, &own->readonly);
-        if (has_gpu(who->cloning_gpus, ordinal) && status == RANKRUN_OK)
-            status = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group, &own->clone);
+            own->readonly = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group);
+        if (has_gpu(who->cloning_gpus, ordinal))
+            own->clone = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group);
     }
-    return status;
 }
 
 /* The quoted name of a group's first tensor. */
@@ -219,12 +204,12 @@ static id_mask class_nodes(const layout *result, const plan_class *holder)
     return nodes;
 }
 
-static rankrun_status gather_nodes(layout *result)
+static rankrun_status gather_nodes(layout *result, arena *scratch)
 {
     struct {
         const plan_class *last_user;
         bool has_unbound_user;
-    } *uses = calloc(result->segment_count + 1, sizeof *uses);
+    } *uses = arena_allocate(scratch, result->segment_count * sizeof *uses);
     if (!uses)
         return error_no_memory();
     for (const plan_class *holder = result->plan->classes; holder < result->plan->classes + result->plan->class_count;
@@ -244,7 +229,6 @@ static rankrun_status gather_nodes(layout *result)
         if (uses[i].has_unbound_user)
             result->segments[i].nodes = (id_mask){0};
     }
-    free(uses);
     return RANKRUN_OK;
 }
 
@@ -261,33 +245,34 @@ static rankrun_status make_room(layout_builder *self)
                    filled_count, LAYOUT_MAX_RANK_SEGMENTS);
         return RANKRUN_E_INVALID;
     }
-    result->snapshot_segment = result->live_segment = LAYOUT_NO_SEGMENT;
-    /* On each GPU a group has at most a live copy, a readonly one and a clone source. */
-    result->segments = calloc(2 + filled_count * gpu_count * 3, sizeof *result->segments);
-    result->groups = calloc(result->group_count + 1, sizeof *result->groups);
-    result->gpu_sources = calloc(result->group_count * gpu_count + 1, sizeof *result->gpu_sources);
-    return result->segments && result->groups && result->gpu_sources ? RANKRUN_OK : error_no_memory();
+    /* On each GPU a group has at most a live copy, a readonly one and a clone source. The host has two segments. */
+    size_t most_gpu_segments = filled_count * gpu_count * 3, most_members = 2 * result->group_count + most_gpu_segments;
+    result->segments = arena_allocate(&result->arena, (2 + most_gpu_segments) * sizeof *result->segments);
+    self->spare_members = arena_allocate(&result->arena, most_members * sizeof *self->spare_members);
+    result->groups = arena_allocate(&result->arena, result->group_count * sizeof *result->groups);
+    result->gpu_sources = arena_allocate(&result->arena, result->group_count * gpu_count * sizeof *result->gpu_sources);
+    return result->segments && self->spare_members && result->groups && result->gpu_sources ? RANKRUN_OK
+                                                                                            : error_no_memory();
 }
 
 rankrun_status segments_lay_out(layout_builder *self)
 {
     layout *result = self->layout;
-    holders *all = find_holders(result);
+    const holders *all = find_holders(self);
     rankrun_status status = all ? make_room(self) : error_no_memory();
-    for (size_t group = 0; group < result->group_count && status == RANKRUN_OK; group++) {
+    if (status != RANKRUN_OK)
+        return status;
+    for (size_t group = 0; group < result->group_count; group++) {
         if (result->table.group_bytes[group] > 0)
-            status = place_on_host(self, group, &all[group]);
+            place_on_host(self, group, &all[group]);
     }
-    for (size_t group = 0; result->plan->gpu_count > 0 && group < result->group_count && status == RANKRUN_OK;
-         group++) {
+    for (size_t group = 0; self->plan->gpu_count > 0 && group < result->group_count; group++) {
         if (result->table.group_bytes[group] == 0)
             continue;
-        holders who = all[group];
-        if (who.gpu_sharer)
-            check_sharing(self, group, &who);
-        check_readonly(self, &who);
-        status = place_on_gpus(self, group, &who);
+        if (all[group].gpu_sharer)
+            check_sharing(self, group, &all[group]);
+        check_readonly(self, &all[group]);
+        place_on_gpus(self, group, &all[group]);
     }
-    free(all);
-    return status == RANKRUN_OK && result->plan->bindings ? gather_nodes(result) : status;
+    return self->plan->bindings ? gather_nodes(result, &self->scratch) : RANKRUN_OK;
 }

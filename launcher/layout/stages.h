@@ -12,6 +12,8 @@ typedef struct {
     faults *found;
     int64_t steps_left;
     int64_t suggestion_steps_left;
+    arena scratch;                /* for what the finished layout does not need */
+    layout_member *spare_members; /* room for the members of the segments that are yet to be added */
 } layout_builder;
 
 /* The table, and the policy of each group under each rule list. */

@@ -37,13 +37,9 @@ static void offer_joined(suggestion *self, const char *name, const char *head, s
     if (!would_match(self, joined, name) ||
         !steps_spend(self->steps_left, STEPS_PER_LETTER_PAIR * strlen(joined) * strlen(self->search.word)))
         return;
-    spelling trial = self->search;
-    spelling_offer(&trial, joined);
-    if (trial.best == joined) {
-        stpcpy(self->best, joined);
-        self->search.best = self->best;
-        self->search.distance = trial.distance;
-    }
+    spelling_offer(&self->search, joined);
+    if (self->search.best == joined)
+        self->search.best = memcpy(self->best, joined, strlen(joined) + 1);
 }
 
 /* Offers the name's leading parts in place of the pattern's, with its wildcards kept: "ln_f.*" for "ln_g.*". */

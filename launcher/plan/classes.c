@@ -1,6 +1,4 @@
 /* Gathers the ranks that have the same rule list and the same device into classes. */
-#include <stdlib.h>
-
 #include "base/partition.h"
 #include "plan/stages.h"
 
@@ -22,7 +20,7 @@ rankrun_status classes_plan(planner *self)
     plan *planned = self->plan;
     size_t rank_count = (size_t)planned->local_size;
     uint32_t device_count = 1 + (uint32_t)planned->gpu_count;
-    planned->class_of = calloc(rank_count, sizeof *planned->class_of);
+    planned->class_of = arena_allocate(&planned->arena, rank_count * sizeof *planned->class_of);
     if (!planned->class_of)
         return error_no_memory();
     for (size_t rank = 0; rank < rank_count; rank++)
@@ -33,7 +31,7 @@ rankrun_status classes_plan(planner *self)
     if (status != RANKRUN_OK)
         return status;
 
-    planned->classes = calloc(planned->class_count, sizeof *planned->classes);
+    planned->classes = arena_allocate(&planned->arena, planned->class_count * sizeof *planned->classes);
     if (!planned->classes)
         return error_no_memory();
     for (int rank = 0; rank < planned->local_size; rank++) {

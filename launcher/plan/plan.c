@@ -1,8 +1,6 @@
 /* Runs the stages of planning. */
 #include "plan/plan.h"
 
-#include <stdlib.h>
-
 #include "plan/launch.h"
 #include "plan/stages.h"
 
@@ -17,18 +15,12 @@ rankrun_status plan_make(const config *settings, const machine *host, const clus
     if (status == RANKRUN_OK)
         status = classes_plan(&self);
     result->steps_spent = (uint64_t)(STEPS_MAX - self.steps_left);
-    free(self.ordinal_of);
-    free(self.rule_list_of);
+    arena_free(&self.scratch);
     return status;
 }
 
 void plan_free(plan *self)
 {
-    free(self->class_of);
-    free(self->bindings);
-    free(self->classes);
-    free(self->rule_lists);
-    free(self->listed_rules);
-    free(self->rules);
+    arena_free(&self->arena);
     *self = (plan){0};
 }

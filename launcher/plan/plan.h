@@ -46,13 +46,13 @@ typedef struct {
 
     rule_list *rule_lists; /* the distinct ones */
     size_t rule_list_count;
-    uint32_t *listed_rules; /* what they point into */
-    char *rules;            /* the same lists as text, in the form of base/rules.h */
+    char *rules; /* the same lists as text, in the form of base/rules.h */
     size_t rules_bytes;
 
     int gpu_count;        /* 1 + the highest ordinal that a rank has; 0 if all are on the CPU */
     bool lacks_gpu;       /* a rank's GPU is missing. That is a fault, and the rank was planned for the CPU instead */
     uint64_t steps_spent; /* see plan/steps.h */
+    arena arena;          /* owns the arrays above */
 } plan;
 
 /* `host` has the parts that binding_parts_needed() names. `settings` and `place` must outlive the plan.

@@ -1,6 +1,4 @@
 /* Decides how many ranks there are, and each one's device and binding. */
-#include <stdlib.h>
-
 #include "plan/stages.h"
 
 size_t selector_run_count(const rank_selector *selector)
@@ -121,9 +119,9 @@ static rankrun_status choose_bindings(planner *self, const rank_setting **winner
 {
     plan *planned = self->plan;
     size_t count = (size_t)planned->local_size;
-    planned->bindings = calloc(count, sizeof *planned->bindings);
-    binding_request *requests = planned->bindings ? calloc(count, sizeof *requests) : NULL;
-    if (!requests)
+    planned->bindings = arena_allocate(&planned->arena, count * sizeof *planned->bindings);
+    binding_request *requests = arena_allocate(&self->scratch, count * sizeof *requests);
+    if (!planned->bindings || !requests)
         return error_no_memory();
     find_winners(planned, RANK_CPUS, winners);
     for (size_t rank = 0; rank < count; rank++)
@@ -134,7 +132,6 @@ static rankrun_status choose_bindings(planner *self, const rank_setting **winner
 
     rankrun_status status = binding_plan(self->host, (bind_mode)planned->settings->bind.value, requests, count,
                                          planned->bindings, self->found);
-    free(requests);
     return status == RANKRUN_E_INVALID ? RANKRUN_OK : status;
 }
 
@@ -149,13 +146,10 @@ rankrun_status ranks_plan(planner *self)
         check_named_ranks(self);
 
     size_t count = (size_t)self->plan->local_size;
-    self->ordinal_of = calloc(count, sizeof *self->ordinal_of);
-    const rank_setting **winners = self->ordinal_of ? calloc(count, sizeof(const rank_setting *)) : NULL;
-    if (!winners)
+    self->ordinal_of = arena_allocate(&self->scratch, count * sizeof *self->ordinal_of);
+    const rank_setting **winners = arena_allocate(&self->scratch, count * sizeof(const rank_setting *));
+    if (!self->ordinal_of || !winners)
         return error_no_memory();
     choose_devices(self, winners);
-    if (binding_is_wanted(self->plan->settings))
-        status = choose_bindings(self, winners);
-    free(winners);
-    return status;
+    return binding_is_wanted(self->plan->settings) ? choose_bindings(self, winners) : RANKRUN_OK;
 }

@@ -101,8 +101,8 @@ static void write_drafts(const plan *planned, const partition *rank_groups, draf
     }
 }
 
-/* Fills in the drafts, whose texts then lie in `*block`. Its zeros end each list. */
-static rankrun_status make_drafts(planner *self, const partition *rank_groups, draft *drafts, char **block)
+/* Fills in the drafts. Their texts lie in one block, whose zeros end each list. */
+static rankrun_status make_drafts(planner *self, const partition *rank_groups, draft *drafts)
 {
     write_drafts(self->plan, rank_groups, drafts);
     size_t total_bytes = 0, total_count = 0;
@@ -119,8 +119,8 @@ static rankrun_status make_drafts(planner *self, const partition *rank_groups, d
     }
     if (!steps_spend(&self->steps_left, STEPS_PER_LISTED_RULE * total_count))
         return steps_refuse(self->found, NO_ORIGIN);
-    char *next = *block = calloc(total_bytes + 1, 1);
-    uint32_t *next_rule = self->plan->listed_rules = calloc(total_count + 1, sizeof *next_rule);
+    char *next = arena_allocate(&self->scratch, total_bytes);
+    uint32_t *next_rule = arena_allocate(&self->plan->arena, total_count * sizeof *next_rule);
     if (!next || !next_rule)
         return error_no_memory();
     for (size_t i = 0; i < rank_groups->part_count; i++) {
@@ -152,9 +152,9 @@ static rankrun_status keep_distinct(planner *self, const partition *rank_groups,
     qsort(drafts, rank_groups->part_count, sizeof *drafts, compare_drafts);
     for (size_t i = 0; i < rank_groups->part_count; i++)
         planned->rules_bytes += repeats_previous(drafts, i) ? 0 : drafts[i].size_bytes + 1;
-    planned->rules = malloc(planned->rules_bytes + 1);
-    planned->rule_lists = calloc(rank_groups->item_count + 1, sizeof *planned->rule_lists);
-    self->rule_list_of = calloc(rank_groups->item_count + 1, sizeof *self->rule_list_of);
+    planned->rules = arena_allocate(&planned->arena, planned->rules_bytes);
+    planned->rule_lists = arena_allocate(&planned->arena, rank_groups->item_count * sizeof *planned->rule_lists);
+    self->rule_list_of = arena_allocate(&self->scratch, rank_groups->item_count * sizeof *self->rule_list_of);
     if (!planned->rules || !planned->rule_lists || !self->rule_list_of)
         return error_no_memory();
 
@@ -180,14 +180,11 @@ rankrun_status rule_lists_plan(planner *self)
         return status;
     status = split_ranks(self, &rank_groups);
 
-    char *block = NULL;
-    draft *drafts = calloc(rank_groups.part_count, sizeof *drafts);
+    draft *drafts = arena_allocate(&self->scratch, rank_groups.part_count * sizeof *drafts);
     if (status == RANKRUN_OK)
-        status = drafts ? make_drafts(self, &rank_groups, drafts, &block) : error_no_memory();
+        status = drafts ? make_drafts(self, &rank_groups, drafts) : error_no_memory();
     if (status == RANKRUN_OK)
         status = keep_distinct(self, &rank_groups, drafts);
-    free(block);
-    free(drafts);
     partition_free(&rank_groups);
     return status;
 }

@@ -9,6 +9,7 @@ typedef struct {
     const machine *host;
     faults *found;
     int64_t steps_left;
+    arena scratch;          /* for what the finished plan does not need */
     int *ordinal_of;        /* for each local rank */
     uint32_t *rule_list_of; /* for each local rank */
 } planner;
