@@ -5,11 +5,11 @@
 #include <sys/wait.h>
 
 #include "base/error.h"
-#include "base/io.h"
 #include "base/scoped.h"
 #include "doctor/checks.h"
 #include "ipc/socket.h"
 #include "memory/host.h"
+#include "placement/kernel_file.h"
 #include "process/sweep.h"
 
 static const char sample[] = "rankrun";
@@ -47,12 +47,9 @@ static rankrun_status try_memfd(void)
 /* The word in brackets in a file under /sys/kernel/mm/transparent_hugepage. */
 static phrase huge_page_setting(const char *name)
 {
-    char path[128], text[256];
     phrase chosen = {"unknown"};
-    snprintf(path, sizeof path, "/sys/kernel/mm/transparent_hugepage/%s", name);
-    const char *bracket = io_read_text(path, text, sizeof text) > 0 ? strchr(text, '[') : NULL;
-    if (bracket)
-        snprintf(chosen.text, sizeof chosen.text, "%.*s", (int)strcspn(bracket + 1, "]"), bracket + 1);
+    kernel_file_text("/sys/kernel/mm/transparent_hugepage", name, "[", chosen.text, sizeof chosen.text);
+    chosen.text[strcspn(chosen.text, "]")] = '\0';
     return chosen;
 }
 

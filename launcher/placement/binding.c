@@ -4,8 +4,7 @@
  * else the one with the most cores to spare. Then each node's cores are divided among its ranks. */
 #include "placement/binding.h"
 
-#include <stdlib.h>
-
+#include "base/scoped.h"
 #include "placement/topology.h"
 
 enum {
@@ -330,17 +329,15 @@ rankrun_status binding_plan(const machine *host, bind_mode mode, const binding_r
     if (host->node_count == 0 || count == 0)
         return RANKRUN_OK;
 
+    scoped(arena_free) arena scratch = {0};
     planner self = {.host = host, .mode = mode, .rank_count = count};
-    self.pools = calloc(host->node_count, sizeof *self.pools);
-    self.homes = calloc(count, sizeof *self.homes);
-    rankrun_status status = self.pools && self.homes ? RANKRUN_OK : error_no_memory();
-    if (status == RANKRUN_OK) {
-        divide_nodes(&self, requests, &named_cores, results);
-        fit_shares_to_quota(host->quota_cpus, results, count);
-    }
-    free(self.pools);
-    free(self.homes);
-    return status;
+    self.pools = arena_allocate(&scratch, host->node_count * sizeof *self.pools);
+    self.homes = arena_allocate(&scratch, count * sizeof *self.homes);
+    if (!self.pools || !self.homes)
+        return error_no_memory();
+    divide_nodes(&self, requests, &named_cores, results);
+    fit_shares_to_quota(host->quota_cpus, results, count);
+    return RANKRUN_OK;
 }
 
 phrase binding_text(const binding *self)

@@ -1,18 +1,14 @@
 /* Finds this process's cgroup for a controller, and walks up from it. */
 #include "placement/cgroup.h"
 
+#include <mntent.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool list_has(const char *list, const char *word)
+/* A list of controllers has commas between its words, as a mount's options have. */
+static bool list_has(char *list, const char *word)
 {
-    while (*list) {
-        size_t length = strcspn(list, ",");
-        if (length == strlen(word) && memcmp(list, word, length) == 0)
-            return true;
-        list += length + (list[length] == ',');
-    }
-    return false;
+    return hasmntopt(&(struct mntent){.mnt_opts = list}, word) != NULL;
 }
 
 /* A line is "ID:CONTROLLERS:NAME". The one with no controllers is v2, which has those that no v1 line claims. */
@@ -26,7 +22,7 @@ static bool find_name(const char *root, const char *controller, cgroup *result)
     while ((!found || result->is_v2) && fgets(line, sizeof line, file)) {
         char *rest = line;
         strsep(&rest, ":");
-        const char *controllers = strsep(&rest, ":");
+        char *controllers = strsep(&rest, ":");
         const char *name = strsep(&rest, "\n");
         if (name && (controllers[0] == '\0' || list_has(controllers, controller))) {
             result->name = kernel_path_format("%s", name);

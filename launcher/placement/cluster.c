@@ -2,7 +2,6 @@
  * engine's variables, which override the default. */
 #include "placement/cluster.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/environment.h"
@@ -270,19 +269,10 @@ void cluster_join(cluster *self, const cluster_round *round)
     self->rendezvous = (cluster_rendezvous){0};
 }
 
-static void edits_free(env_edit *edits, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        free(edits[i].name);
-    free(edits);
-}
-
 void cluster_free(cluster *self)
 {
-    edits_free(self->edits, self->edit_count);
-    edits_free(self->leader_edits, self->leader_edit_count);
-    self->edits = self->leader_edits = NULL;
-    self->edit_count = self->leader_edit_count = 0;
+    arena_free(&self->arena);
+    *self = (cluster){0};
 }
 
 static phrase rendezvous_text(const cluster *self)

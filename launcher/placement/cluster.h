@@ -14,7 +14,7 @@ typedef enum {
 
 /* One change to the environment that the ranks inherit. */
 typedef struct {
-    char *name;
+    const char *name;
     const char *value; /* NULL removes the variable */
 } env_edit;
 
@@ -58,6 +58,8 @@ typedef struct {
     /* For local rank 0 alone, on top of those. They only add variables. */
     env_edit *leader_edits;
     size_t leader_edit_count;
+
+    arena arena; /* owns the edits and their names */
 } cluster;
 
 /* What is wrong is added to `found`, and gives RANKRUN_E_INVALID; `result` can then still be used for

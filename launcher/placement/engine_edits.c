@@ -2,7 +2,6 @@
  *
  * They describe rankrun's place among the engine's tasks. A framework in a rank would take them for the rank's own,
  * and every rank would join MPI as the same task. Local rank 0 keeps them under another name, for the collectives. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/scoped.h"
@@ -34,28 +33,23 @@ static bool starts_with_any(const char *entry, const char *const *prefixes, size
     return false;
 }
 
-/* `name` may go on with "=VALUE", which is left out. */
-static bool add_edit(env_edit *edits, size_t *count, const char *prefix, const char *name, const char *value)
-{
-    char *whole_name;
-    if (asprintf(&whole_name, "%s%.*s", prefix, (int)strcspn(name, "="), name) < 0)
-        return false;
-    edits[(*count)++] = (env_edit){whole_name, value};
-    return true;
-}
-
+/* Returns false if memory runs out. */
 static bool hide_variable(cluster *place, const char *entry, bool in_mpi_task)
 {
     const char *equals = strchr(entry, '=');
-    if (!equals)
+    bool is_earlier_edit = starts_with_any(entry, earlier_edit_prefixes, COUNT_OF(earlier_edit_prefixes));
+    bool is_about_task = starts_with_any(entry, slurm_task_prefixes, COUNT_OF(slurm_task_prefixes)) ||
+                         (in_mpi_task && starts_with_any(entry, mpi_prefixes, COUNT_OF(mpi_prefixes)));
+    if (!equals || (!is_earlier_edit && !is_about_task))
         return true;
-    if (starts_with_any(entry, earlier_edit_prefixes, COUNT_OF(earlier_edit_prefixes)))
-        return add_edit(place->edits, &place->edit_count, "", entry, NULL);
-    if (!starts_with_any(entry, slurm_task_prefixes, COUNT_OF(slurm_task_prefixes)) &&
-        !(in_mpi_task && starts_with_any(entry, mpi_prefixes, COUNT_OF(mpi_prefixes))))
-        return true;
-    return add_edit(place->edits, &place->edit_count, "", entry, NULL) &&
-           add_edit(place->leader_edits, &place->leader_edit_count, OUTER_PREFIX, entry, equals + 1);
+    const char *name = arena_copy(&place->arena, entry, (size_t)(equals - entry));
+    const char *outer_name = name ? arena_format(&place->arena, OUTER_PREFIX "%s", name) : NULL;
+    if (!outer_name)
+        return false;
+    place->edits[place->edit_count++] = (env_edit){name, NULL};
+    if (is_about_task)
+        place->leader_edits[place->leader_edit_count++] = (env_edit){outer_name, equals + 1};
+    return true;
 }
 
 rankrun_status engine_plan_edits(char *const *envp, cluster *place)
@@ -63,8 +57,8 @@ rankrun_status engine_plan_edits(char *const *envp, cluster *place)
     size_t capacity = 2;
     for (char *const *entry = envp; *entry; entry++)
         capacity++;
-    place->edits = calloc(capacity, sizeof *place->edits);
-    place->leader_edits = calloc(capacity, sizeof *place->leader_edits);
+    place->edits = arena_allocate(&place->arena, capacity * sizeof *place->edits);
+    place->leader_edits = arena_allocate(&place->arena, capacity * sizeof *place->leader_edits);
     if (!place->edits || !place->leader_edits)
         return error_no_memory();
 
@@ -76,9 +70,8 @@ rankrun_status engine_plan_edits(char *const *envp, cluster *place)
             return error_no_memory();
 
     const char *name = engine_name(place->engine);
-    bool spans_by_mpi = place->node_count > 1 && (place->engine == ENGINE_OPENMPI || place->engine == ENGINE_MPICH);
-    if (!add_edit(place->edits, &place->edit_count, "", ENGINE_VARIABLE, name) ||
-        (spans_by_mpi && !add_edit(place->edits, &place->edit_count, "", MPI_VARIABLE, name)))
-        return error_no_memory();
+    place->edits[place->edit_count++] = (env_edit){ENGINE_VARIABLE, name};
+    if (place->node_count > 1 && (place->engine == ENGINE_OPENMPI || place->engine == ENGINE_MPICH))
+        place->edits[place->edit_count++] = (env_edit){MPI_VARIABLE, name};
     return RANKRUN_OK;
 }

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/size.h"
 #include "placement/kernel_file.h"
 #include "placement/limits.h"
 
@@ -153,9 +152,7 @@ void machine_free(machine *self)
 {
     free(self->cpus);
     free(self->nodes);
-    self->cpus = NULL;
-    self->nodes = NULL;
-    self->cpu_count = self->node_count = 0;
+    *self = (machine){0};
 }
 
 int64_t machine_count_oom_kills(void)

@@ -1,6 +1,8 @@
 /* A bitmap of CPUs or NUMA nodes. */
 #include "placement/mask.h"
 
+#include <sched.h>
+
 #include "base/scoped.h"
 #include "config/range_set.h"
 
@@ -17,10 +19,7 @@ bool mask_has(const id_mask *self, int id)
 
 int mask_count(const id_mask *self)
 {
-    int count = 0;
-    for (size_t i = 0; i < MASK_BITS / MASK_WORD_BITS; i++)
-        count += __builtin_popcountl(self->words[i]);
-    return count;
+    return CPU_COUNT_S(sizeof *self, (const cpu_set_t *)self);
 }
 
 int mask_next(const id_mask *self, int from)
