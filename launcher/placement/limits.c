@@ -1,9 +1,6 @@
 /* Reads the CPU and memory limits of this process's cgroups. A limit may be set on any ancestor. */
 #include "placement/limits.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/size.h"
 #include "placement/cgroup.h"
 
