@@ -24,4 +24,4 @@ rankrun_status classes_plan(planner *self);
 
 /* A selector names this many runs of local ranks. Runs on other nodes are empty: their `first` is above `last`. */
 size_t selector_run_count(const rank_selector *selector);
-id_range selector_run(const plan *job, const rank_selector *selector, size_t index);
+id_range selector_run(const plan *planned, const rank_selector *selector, size_t index);
