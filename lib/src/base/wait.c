@@ -17,10 +17,6 @@ enum {
     INTERRUPT_CHECK_MS = 200
 };
 
-enum {
-    LONGEST_BACKOFF_MS = 64
-};
-
 static _Thread_local struct {
     bool (*should_stop)(void *context);
     void *context;
@@ -75,13 +71,4 @@ rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadli
     if (was_not_notified && interrupt.should_stop && interrupt.should_stop(interrupt.context))
         return error_set(RANKRUN_E_INTERRUPTED, "the wait was interrupted");
     return RANKRUN_OK;
-}
-
-rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns)
-{
-    futex_event never_notified = {0};
-    if (pause->interval_ms < LONGEST_BACKOFF_MS)
-        pause->interval_ms = pause->interval_ms * 2 + 1;
-    int64_t retry_ns = deadline_after_ms(pause->interval_ms);
-    return futex_event_wait(&never_notified, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
 }

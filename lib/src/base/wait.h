@@ -31,15 +31,6 @@ void futex_event_notify(futex_event *self);
  * deadline has passed, or RANKRUN_E_INTERRUPTED. */
 rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadline_ns);
 
-/* Exponential backoff, for retrying a send at the kernel's cap on descriptors in flight, which has no event to wait
- * for. Start from {0}. */
-typedef struct {
-    int64_t interval_ms;
-} backoff;
-
-/* Sleeps for longer each time. Returns as futex_event_wait() does. */
-rankrun_status backoff_sleep(backoff *pause, int64_t deadline_ns);
-
 /* For language bindings: while this thread sleeps in futex_event_wait(), call `should_stop` after each signal and a few
  * times a second, and end the wait if it returns true. NULL turns that off. */
 void wait_set_interrupt(bool (*should_stop)(void *context), void *context);

@@ -8,6 +8,7 @@
 
 enum {
     JOBS_PER_LIMIT = 8,
+    LONGEST_PAUSE_MS = 64,
     REPORT_AFTER_MS = 1000,
     GIVE_UP_AFTER_MS = 30000
 };
@@ -49,8 +50,13 @@ rankrun_status in_flight_check(in_flight_wait *self)
 rankrun_status in_flight_sleep(in_flight_wait *self, int64_t deadline_ns)
 {
     rankrun_status status = deadline_ns == NO_DEADLINE ? in_flight_check(self) : RANKRUN_OK;
-    if (status == RANKRUN_OK)
-        status = backoff_sleep(&self->pause, deadline_ns);
+    if (status != RANKRUN_OK)
+        return status;
+    if (self->pause_ms < LONGEST_PAUSE_MS)
+        self->pause_ms = self->pause_ms * 2 + 1;
+    int64_t retry_ns = deadline_after_ms(self->pause_ms);
+    futex_event never_notified = {0};
+    status = futex_event_wait(&never_notified, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
     return status == RANKRUN_E_TIMEOUT ? error_set(status, "timed out: " IN_FLIGHT_ADVICE) : status;
 }
 

@@ -25,7 +25,7 @@ int in_flight_job_share(void);
 typedef struct {
     int64_t began_ns;
     bool is_reported;
-    backoff pause;
+    int64_t pause_ms; /* the last sleep's. No event tells when the count falls, so each is longer */
 } in_flight_wait;
 
 /* True once: when the wait has lasted so long that the user should hear of it. */
