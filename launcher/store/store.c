@@ -8,7 +8,7 @@
 typedef struct {
     segment memory; /* its descriptor is -1 while it is missing, and once it has been closed */
     bool is_missing;
-    size_t references; /* one for each grant of it to a class with ranks to come, and one if it outlives a restart */
+    size_t references; /* one for each grant of it to a rank that may still ask, and one if it outlives a restart */
 } stored_segment;
 
 struct store_entry {
@@ -19,26 +19,19 @@ struct store_entry {
     int table_fd;
     uint64_t missing_bytes;
     bool *has_released; /* for each local rank */
-    int *ranks_to_come; /* for each class of ranks: how many have not released it */
     size_t segment_count;
     stored_segment segments[];
 };
-
-static void close_entry(store_entry *entry)
-{
-    for (size_t i = 0; i < entry->segment_count; i++)
-        fd_close(&entry->segments[i].memory.fd);
-    fd_close(&entry->table_fd);
-    free(entry->has_released);
-    free(entry->ranks_to_come);
-    free(entry);
-}
 
 static void remove_entry(store_entry **link)
 {
     store_entry *entry = *link;
     *link = entry->next;
-    close_entry(entry);
+    for (size_t i = 0; i < entry->segment_count; i++)
+        fd_close(&entry->segments[i].memory.fd);
+    fd_close(&entry->table_fd);
+    free(entry->has_released);
+    free(entry);
 }
 
 /* Only the snapshot is sure to be as it was made, so no other segment serves two attempts. */
@@ -58,11 +51,10 @@ static void begin_attempt(store_entry *entry)
     }
     memset(entry->has_released, 0, (size_t)planned->local_size * sizeof *entry->has_released);
     for (size_t i = 0; i < planned->class_count; i++) {
-        entry->ranks_to_come[i] = planned->classes[i].rank_count;
         for (size_t group = 0; group < laid->group_count; group++) {
             int index = layout_grant_of(laid, &planned->classes[i], group).segment;
             if (index != LAYOUT_NO_SEGMENT)
-                entry->segments[index].references++;
+                entry->segments[index].references += (size_t)planned->classes[i].rank_count;
         }
     }
 }
@@ -79,20 +71,17 @@ rankrun_status store_add(store *self, const char *name, const layout *laid, stor
         .lifetime = lifetime,
         .table_fd = -1,
         .has_released = calloc((size_t)laid->plan->local_size, sizeof *entry->has_released),
-        .ranks_to_come = calloc(laid->plan->class_count, sizeof *entry->ranks_to_come),
         .segment_count = laid->segment_count,
     };
     for (size_t i = 0; i < entry->segment_count; i++)
         entry->segments[i] = (stored_segment){.memory.fd = -1};
-    rankrun_status status =
-        entry->has_released && entry->ranks_to_come ? table_export(&laid->table, &entry->table_fd) : error_no_memory();
-    if (status != RANKRUN_OK) {
-        close_entry(entry);
-        return status;
-    }
-    begin_attempt(entry);
+    rankrun_status status = entry->has_released ? table_export(&laid->table, &entry->table_fd) : error_no_memory();
     self->first = entry;
-    return RANKRUN_OK;
+    if (status == RANKRUN_OK)
+        begin_attempt(entry);
+    else
+        remove_entry(&self->first);
+    return status;
 }
 
 store_entry *store_find(const store *self, const char *name)
@@ -209,8 +198,6 @@ void store_release(store_entry *entry, int local_rank)
     if (entry->has_released[local_rank])
         return;
     entry->has_released[local_rank] = true;
-    if (--entry->ranks_to_come[laid->plan->class_of[local_rank]] > 0)
-        return;
     for (size_t group = 0; group < laid->group_count; group++) {
         int index = layout_grant_of(laid, plan_class_of(laid->plan, local_rank), group).segment;
         if (index != LAYOUT_NO_SEGMENT && --entry->segments[index].references == 0)
