@@ -21,27 +21,14 @@ void procfs_list_processes(procfs_visitor *visit, void *context)
     closedir(folder);
 }
 
-/* Returns false if the process has ended. */
-static bool read_parent(pid_t pid, pid_t *parent)
+pid_t procfs_parent_of(pid_t pid)
 {
     char path[64], line[256]; /* "PID (NAME) STATE PARENT ..." */
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
     const char *rest = io_read_text(path, line, sizeof line) > 0 ? strrchr(line, ')') : NULL;
     if (!rest || strlen(rest) < sizeof ") S " || strchr("ZX", rest[2]))
-        return false;
-    *parent = (pid_t)strtol(rest + strlen(") S "), NULL, 10);
-    return true;
-}
-
-bool procfs_is_running(pid_t pid)
-{
-    return read_parent(pid, &(pid_t){0});
-}
-
-pid_t procfs_parent_of(pid_t pid)
-{
-    pid_t parent;
-    return read_parent(pid, &parent) ? parent : 0;
+        return -1;
+    return (pid_t)strtol(rest + strlen(") S "), NULL, 10);
 }
 
 static uint64_t signal_set_in(const char *status, const char *label)

@@ -8,8 +8,7 @@ typedef void procfs_visitor(pid_t pid, void *context);
 
 void procfs_list_processes(procfs_visitor *visit, void *context);
 
-/* A process that has ended is not running, and has parent 0, whether or not it has been reaped. */
-bool procfs_is_running(pid_t pid);
+/* -1 if the process has ended, whether or not it has been reaped. */
 pid_t procfs_parent_of(pid_t pid);
 
 /* Whether the signal would be thrown away. False if the system does not tell. */

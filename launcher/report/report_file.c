@@ -198,14 +198,14 @@ static rankrun_status write_text(report_file *self, const char *text, size_t siz
     return RANKRUN_OK;
 }
 
-rankrun_status report_file_write(report_file *self, const job_ending *ending)
+bool report_file_write(report_file *self, const job_ending *ending)
 {
     static const char *const outcomes[] = {
         [OUTCOME_ERROR] = "error",     [OUTCOME_SUCCEEDED] = "succeeded", [OUTCOME_FAILED] = "failed",
         [OUTCOME_STOPPED] = "stopped", [OUTCOME_TIMED_OUT] = "timed_out",
     };
     if (!self->path)
-        return RANKRUN_OK;
+        return true;
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
     json_t *report = json_pack(
@@ -220,7 +220,9 @@ rankrun_status report_file_write(report_file *self, const job_ending *ending)
     rankrun_status status = text ? write_text(self, text, size_bytes) : error_no_memory();
     free(text);
     json_decref(report);
-    return status;
+    if (status != RANKRUN_OK)
+        say(SAY_ERROR, "%s", rankrun_last_error());
+    return status == RANKRUN_OK;
 }
 
 void report_file_write_error(report_file *self, int exit_status, const char *error)
@@ -228,9 +230,7 @@ void report_file_write_error(report_file *self, int exit_status, const char *err
     if (self->fd < 0) /* none was asked for, or the failure to open it has been reported */
         return;
     signal(SIGXFSZ, SIG_IGN); /* a refused job has not blocked it yet */
-    if (report_file_write(self, &(job_ending){.outcome = OUTCOME_ERROR, .exit_status = exit_status, .error = error}) !=
-        RANKRUN_OK)
-        say(SAY_ERROR, "%s", rankrun_last_error());
+    report_file_write(self, &(job_ending){.outcome = OUTCOME_ERROR, .exit_status = exit_status, .error = error});
 }
 
 void report_file_close(report_file *self)

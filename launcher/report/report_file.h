@@ -37,9 +37,10 @@ typedef struct {
  * that holds something other than JSON is refused: it is most likely the program, after a forgotten argument. */
 rankrun_status report_file_open(report_file *self, const char *path);
 void report_file_add_attempt(report_file *self, const attempt_outcome *outcome);
-/* If the job has removed the file, or its folder, they are created again. */
-rankrun_status report_file_write(report_file *self, const job_ending *ending);
-/* For a job that was refused, or whose supervisor could not tell. It says so if it cannot write. */
+/* If the job has removed the file, or its folder, they are created again. If it cannot write, it says
+ * why and returns false. */
+bool report_file_write(report_file *self, const job_ending *ending);
+/* For a job that was refused, or whose supervisor could not tell. */
 void report_file_write_error(report_file *self, int exit_status, const char *error);
 
 void report_file_close(report_file *self);

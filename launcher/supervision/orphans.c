@@ -117,8 +117,8 @@ typedef struct {
 static void count_if_member(pid_t pid, void *context)
 {
     member_search *search = context;
-    /* One that has changed its user cannot be signalled, and is not waited for. */
-    if (!holds_group(search->owner, getpgid(pid)) || !procfs_is_running(pid) || kill(pid, 0) < 0)
+    /* It is not waited for if it has ended, or has changed its user and so cannot be signalled. */
+    if (!holds_group(search->owner, getpgid(pid)) || procfs_parent_of(pid) < 0 || kill(pid, 0) < 0)
         return;
     search->count++;
     search->owner->has_seen_graced |= has_grace(search->owner, pid);

@@ -285,10 +285,8 @@ static sweep_verdict kill_all(pid_t pid, void *context)
 /* For a job that ends while no rank runs. */
 static int end_between_attempts(const rendezvous *self, job_outcome outcome, int exit_status)
 {
-    const cluster *place = &self->setup->place;
-    job_ending ending = {.outcome = outcome, .exit_status = exit_status, .error = "", .run_id = place->run_id};
-    if (report_file_write(self->report, &ending) != RANKRUN_OK)
-        say(SAY_ERROR, "%s", rankrun_last_error());
+    report_file_write(self->report,
+                      &(job_ending){outcome, exit_status, .error = "", .run_id = self->setup->place.run_id});
     return exit_status;
 }
 

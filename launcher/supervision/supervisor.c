@@ -368,10 +368,9 @@ static supervisor_result conclude(supervisor *self)
         ending.outcome = OUTCOME_ERROR;
         ending.exit_status = EXIT_LAUNCHER_FAILED;
     }
-    if (report_file_write(self->report, &ending) == RANKRUN_OK)
-        return (supervisor_result){outcome, ending.exit_status};
-    say(SAY_ERROR, "%s", rankrun_last_error());
-    return (supervisor_result){outcome, ending.exit_status != 0 ? ending.exit_status : EXIT_LAUNCHER_FAILED};
+    if (!report_file_write(self->report, &ending) && ending.exit_status == 0)
+        ending.exit_status = EXIT_LAUNCHER_FAILED;
+    return (supervisor_result){outcome, ending.exit_status};
 }
 
 supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian, report_file *report)
