@@ -12,21 +12,14 @@
 #include "report/exception.h"
 #include "supervision/port.h"
 
-rankrun_status attempt_init(attempt *self, const plan *planned)
+void attempt_init(attempt *self, const plan *planned)
 {
     *self = (attempt){.plan = planned, .exception_log_fd = -1, .shared_fd = -1, .port_claim_fd = -1};
     snprintf(self->run_id, sizeof self->run_id, "%s", planned->place->run_id);
     if (!*self->run_id)
         run_id_make(self->run_id, sizeof self->run_id);
-    self->error_file_fds = calloc((size_t)planned->local_size, sizeof *self->error_file_fds);
-    for (int i = 0; self->error_file_fds && i < planned->local_size; i++)
+    for (int i = 0; i < planned->local_size; i++)
         self->error_file_fds[i] = -1;
-    return self->error_file_fds ? RANKRUN_OK : error_no_memory();
-}
-
-void attempt_free(attempt *self)
-{
-    free(memory_take(&self->error_file_fds));
 }
 
 void attempt_begin(attempt *self, int number)

@@ -21,12 +21,11 @@ typedef struct {
     int shared_fd;
     int master_port;
     int port_claim_fd;
-    int *error_file_fds; /* for each local rank, or -1 */
+    int error_file_fds[CONFIG_MAX_RANKS]; /* for each local rank, or -1 */
 } attempt;
 
 /* Once for the job. */
-rankrun_status attempt_init(attempt *self, const plan *planned);
-void attempt_free(attempt *self);
+void attempt_init(attempt *self, const plan *planned);
 
 /* Starts the attempt's clock. */
 void attempt_begin(attempt *self, int number);

@@ -313,12 +313,11 @@ static void wire_parts(supervisor *self)
 static rankrun_status open_parts(supervisor *self)
 {
     const plan *planned = &self->setup->plan;
+    attempt_init(&self->attempt, planned);
     wire_parts(self);
     rankrun_status status = open_events(self);
     if (status == RANKRUN_OK)
         status = spawner_open(&self->spawner);
-    if (status == RANKRUN_OK)
-        status = attempt_init(&self->attempt, planned);
     if (status == RANKRUN_OK)
         status = server_open(&self->server);
     if (status == RANKRUN_OK)
@@ -338,7 +337,6 @@ static void close_parts(supervisor *self)
     controller_close(&self->controller);
     ranks_close(&self->ranks);
     server_close(&self->server);
-    attempt_free(&self->attempt);
 }
 
 static job_outcome outcome_of(const lifecycle *life)
