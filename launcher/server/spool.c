@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/array.h"
 #include "base/scoped.h"
 #include "process/child.h"
 
@@ -127,40 +128,31 @@ static _Noreturn void run_holder(spool *self, const control_block *shared)
     }
 }
 
-/* Counts the descriptors that a holder needs, and lists them unless `fds` is NULL. */
-static size_t list_descriptors(const spool *self, int *fds)
+/* Adds the descriptors that a holder needs for this queue. */
+static rankrun_status list_descriptors(const spool_queue *queue, array *fds)
 {
-    size_t count = 0;
-    for (int i = 0; i < self->queue_count; i++) {
-        const spool_queue *queue = &self->queues[i];
-        if (!can_offload(queue))
-            continue;
-        if (fds)
-            fds[count] = *queue->socket_fd;
-        count++;
-        for (const spool_entry *entry = queue->first; entry; entry = entry->next) {
-            if (fds)
-                memcpy(fds + count, entry->fds, entry->fd_count * sizeof *fds);
-            count += entry->fd_count;
-        }
+    rankrun_status status = array_append(fds, queue->socket_fd, sizeof(int));
+    for (const spool_entry *entry = queue->first; entry; entry = entry->next) {
+        for (size_t i = 0; status == RANKRUN_OK && i < entry->fd_count; i++)
+            status = array_append(fds, &entry->fds[i], sizeof(int));
     }
-    return count;
+    return status;
 }
 
 rankrun_status spool_offload(spool *self, const control_block *shared)
 {
-    size_t count = list_descriptors(self, NULL);
-    if (count == 0)
+    scoped(array_free) array kept = {0};
+    for (int i = 0; i < self->queue_count; i++) {
+        if (can_offload(&self->queues[i]) && list_descriptors(&self->queues[i], &kept) != RANKRUN_OK)
+            return error_no_memory();
+    }
+    if (kept.count == 0)
         return RANKRUN_OK;
     pid_t *holders = reallocarray(self->holders, self->holder_count + 1, sizeof *holders);
     if (!holders)
         return error_no_memory();
     self->holders = holders;
-    scoped_free int *kept = calloc(count, sizeof *kept);
-    if (!kept)
-        return error_no_memory();
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not follow scoped_free
-    pid_t pid = child_fork(kept, list_descriptors(self, kept));
+    pid_t pid = child_fork(kept.items, kept.count);
     if (pid == 0)
         run_holder(self, shared);
     if (pid < 0)

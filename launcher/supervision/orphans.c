@@ -2,8 +2,8 @@
 #include "supervision/orphans.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
-#include "base/scoped.h"
 #include "process/child.h"
 #include "process/procfs.h"
 #include "process/sweep.h"
@@ -14,39 +14,30 @@ enum {
     RECHECK_MS = 10   /* no event tells when a process that is not our child has ended */
 };
 
-typedef struct {
-    orphans *owner;
-    int signal_number;
-} grace_search;
-
 /* A process that outlives the signal, and does not ignore it, is taken to be handling it. */
 static void grant_if_signalled(pid_t pid, void *context)
 {
-    const grace_search *search = context;
-    orphans *self = search->owner;
+    orphans *self = context;
     pid_t group = getpgid(pid);
     bool gets_signal =
         ranks_find(self->ranks, group) >= 0 || (template_runs_program(self->template) && group == self->template->pid);
-    if (!gets_signal || procfs_discards_signal(pid, search->signal_number))
-        return;
-    pid_t *graced = reallocarray(self->graced, self->graced_count + 1, sizeof *graced);
-    if (graced) {
-        graced[self->graced_count++] = pid;
-        self->graced = graced;
-    }
+    if (gets_signal && !procfs_discards_signal(pid, self->stop_signal))
+        array_append(&self->graced, &pid, sizeof pid);
 }
 
 /* The signal goes to whole groups, so their members are looked for, whichever process or thread is their parent. */
 void orphans_grant_grace(orphans *self, int signal_number)
 {
+    self->stop_signal = signal_number;
     if (signal_number != SIGKILL)
-        procfs_list_processes(grant_if_signalled, &(grace_search){self, signal_number});
+        procfs_list_processes(grant_if_signalled, self);
 }
 
 static bool has_grace(const orphans *self, pid_t pid)
 {
-    for (size_t i = 0; self->life->is_in_grace && i < self->graced_count; i++) {
-        if (self->graced[i] == pid)
+    const pid_t *graced = self->graced.items;
+    for (size_t i = 0; self->life->is_in_grace && i < self->graced.count; i++) {
+        if (graced[i] == pid)
             return true;
     }
     return false;
@@ -109,19 +100,14 @@ static void release_groups(const orphans *self)
     template_release_ranks(self->template);
 }
 
-typedef struct {
-    orphans *owner;
-    size_t count;
-} member_search;
-
 static void count_if_member(pid_t pid, void *context)
 {
-    member_search *search = context;
+    orphans *self = context;
     /* It is not waited for if it has ended, or has changed its user and so cannot be signalled. */
-    if (!holds_group(search->owner, getpgid(pid)) || procfs_parent_of(pid) < 0 || kill(pid, 0) < 0)
+    if (!holds_group(self, getpgid(pid)) || procfs_parent_of(pid) < 0 || kill(pid, 0) < 0)
         return;
-    search->count++;
-    search->owner->has_seen_graced |= has_grace(search->owner, pid);
+    self->left_count++;
+    self->has_seen_graced |= has_grace(self, pid);
 }
 
 static sweep_verdict judge_if_in_own_group(pid_t pid, void *context)
@@ -137,9 +123,9 @@ static void on_recheck(void *context)
 /* What sweep_children() does, for a supervisor that is no subreaper. */
 static size_t sweep_groups(orphans *self)
 {
-    member_search search = {self, sweep_children(judge_if_in_own_group, self)};
-    procfs_list_processes(count_if_member, &search);
-    if (search.count == 0)
+    self->left_count = sweep_children(judge_if_in_own_group, self);
+    procfs_list_processes(count_if_member, self);
+    if (self->left_count == 0)
         return 0;
     if (must_kill(self)) {
         visit_held_groups(self, child_signal_group, SIGKILL);
@@ -149,7 +135,7 @@ static size_t sweep_groups(orphans *self)
     }
     self->recheck.expired = on_recheck;
     loop_arm(self->loop, &self->recheck, deadline_after_ms(RECHECK_MS));
-    return search.count;
+    return self->left_count;
 }
 
 static void on_stage_timer(void *context)
@@ -188,8 +174,7 @@ bool orphans_sweep(orphans *self, bool everything)
         return false;
     loop_arm(self->loop, &self->stage_timer, NO_DEADLINE);
     loop_arm(self->loop, &self->recheck, NO_DEADLINE);
-    free(memory_take(&self->graced));
-    self->graced_count = 0;
+    array_free(&self->graced);
     self->stage = ORPHANS_NEW;
 
     /* The GPU owner goes last, when no process is left that could have its memory open. */

@@ -2,6 +2,7 @@
  * output, or Python's tracker of shared memory. So they get a moment, then SIGTERM, and only then SIGKILL. */
 #pragma once
 
+#include "base/array.h"
 #include "supervision/loading.h"
 #include "supervision/template.h"
 
@@ -27,9 +28,10 @@ typedef struct {
     orphans_stage stage;
     timer stage_timer;
     timer recheck;
-    pid_t *graced; /* got the ranks' stop signal and did not ignore it, and so have the ranks' whole grace */
-    size_t graced_count;
+    int stop_signal;      /* the last that the ranks were sent */
+    array graced;         /* of pid_t: those that got it and did not ignore it, and so have the ranks' whole grace */
     bool has_seen_graced; /* in this sweep */
+    size_t left_count;    /* in this sweep of groups */
 } orphans;
 
 /* Call it just before the ranks' groups get a stop signal. A wrapper such as "bash -c" dies of that at once, while the
