@@ -114,11 +114,9 @@ rankrun_status preflight_check_program(const launch *command, faults *found, int
     if (status != RANKRUN_OK)
         return status;
 
-    const char *own_path = env_list_get(&own, "PATH");
-    const char *search_path = own_path ? own_path : env_list_get(&command->common_env, "PATH");
-    exec_forecast program = executable_forecast(argv, envp, search_path);
+    exec_forecast program = executable_forecast(argv, envp);
     if (program.exec_errno != 0) {
-        *exit_status = unstartable_explain(argv[0], search_path, program.exec_errno);
+        *exit_status = unstartable_explain(argv[0], envp, program.exec_errno);
         faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
         return RANKRUN_OK;
     }

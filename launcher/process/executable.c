@@ -10,6 +10,7 @@
 
 #include "base/io.h"
 #include "base/scoped.h"
+#include "config/environment.h"
 
 /* The kernel's limits. */
 enum {
@@ -21,8 +22,9 @@ enum {
 /* The linker's name for this program's own ELF header. */
 extern const ElfW(Ehdr) own_header __asm__("__ehdr_start");
 
-const char *executable_folders(const char *search_path)
+const char *executable_folders(char *const *envp)
 {
+    const char *search_path = environment_find(envp, "PATH");
     return search_path ? search_path : "/bin:/usr/bin";
 }
 
@@ -116,11 +118,11 @@ static bool strings_fit(char *const *strings, size_t *total_bytes)
     return true;
 }
 
-exec_forecast executable_forecast(char *const *argv, char *const *envp, const char *search_path)
+exec_forecast executable_forecast(char *const *argv, char *const *envp)
 {
     size_t total_bytes = 0;
     if (!strings_fit(argv, &total_bytes) || !strings_fit(envp, &total_bytes) ||
         total_bytes > (size_t)sysconf(_SC_ARG_MAX))
         return (exec_forecast){.exec_errno = E2BIG};
-    return strchr(argv[0], '/') ? forecast_file(argv[0]) : forecast_search(argv[0], executable_folders(search_path));
+    return strchr(argv[0], '/') ? forecast_file(argv[0]) : forecast_search(argv[0], executable_folders(envp));
 }

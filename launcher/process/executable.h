@@ -9,11 +9,10 @@ typedef struct {
     bool is_script; /* it would run, and starts with #! */
 } exec_forecast;
 
-/* `search_path` is the PATH in `envp`, or NULL. */
-exec_forecast executable_forecast(char *const *argv, char *const *envp, const char *search_path);
+exec_forecast executable_forecast(char *const *argv, char *const *envp);
 
-/* The folders that execvp() searches, given a PATH or NULL. */
-const char *executable_folders(const char *search_path);
+/* The folders that execvp() searches in that environment. */
+const char *executable_folders(char *const *envp);
 
 /* Writes the next place to look for `program`, and moves `*folders` on. Returns false when there are no more. */
 bool executable_next_place(const char **folders, const char *program, char path[PATH_MAX]);

@@ -87,12 +87,12 @@ static int explain_file(const char *path, int exec_errno)
     return exec_errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
-int unstartable_explain(const char *program, const char *search_path, int exec_errno)
+int unstartable_explain(const char *program, char *const *envp, int exec_errno)
 {
     if (strchr(program, '/') || (exec_errno != ENOENT && exec_errno != EACCES))
         return explain_file(program, exec_errno);
     char path[PATH_MAX];
-    if (find_in_path(program, executable_folders(search_path), path))
+    if (find_in_path(program, executable_folders(envp), path))
         return explain_file(path, is_executable(path) ? ENOENT : EACCES);
     if (access(program, F_OK) < 0)
         return explain_absence(program);

@@ -54,51 +54,43 @@ void child_inputs_close(child_inputs *self)
     env_list_free(&self->env);
 }
 
-static rankrun_status spawn(const spawner *self, const launcher_link *link, child_inputs *inputs, child_start *started)
+/* Returns as spawner_run() does. */
+static int spawn(const spawner *self, const launcher_link *link, child_inputs *inputs, pid_t *pid)
 {
     const launch *command = self->command;
+    scoped_free char **envp = NULL;
+    scoped_free char **own_argv = NULL;
+    bool has_own_argv = link->role == ROLE_RANK && command->argv_differs;
+    env_list_set(&inputs->env, LINK_VARIABLE, link_format(link).text);
+    if (env_list_settle(&inputs->env) != RANKRUN_OK ||
+        env_list_merge(&command->common_env, &inputs->env, &envp) != RANKRUN_OK ||
+        (has_own_argv && launch_rank_argv(command, link->local_rank, &own_argv) != RANKRUN_OK))
+        return EXIT_LAUNCHER_FAILED;
     child_program program = {
-        .argv = (char *const *)command->argv,
+        .argv = has_own_argv ? own_argv : (char *const *)command->argv,
+        .envp = envp,
         .streams = {inputs->streams[0], inputs->streams[1], inputs->streams[2]},
         .kept_fds = {link->socket_fd, link->control_block_fd},
         .binding = link->role == ROLE_RANK ? plan_binding_of(command->plan, link->local_rank) : NULL,
         .caller = self->caller,
     };
-    char **own_argv = NULL;
-    env_list_set(&inputs->env, LINK_VARIABLE, link_format(link).text);
-    rankrun_status status = env_list_settle(&inputs->env);
-    if (status == RANKRUN_OK)
-        status = env_list_merge(&command->common_env, &inputs->env, &program.envp);
-    if (status == RANKRUN_OK && link->role == ROLE_RANK && command->argv_differs) {
-        status = launch_rank_argv(command, link->local_rank, &own_argv);
-        program.argv = own_argv;
-    }
-    if (status == RANKRUN_OK)
-        status = child_spawn(&program, started);
-    free(own_argv);
-    free(program.envp);
-    return status;
-}
-
-static int explain_exec(const launch *command, const env_list *own_env, int exec_errno)
-{
-    const char *own_path = env_list_get(own_env, "PATH");
-    return unstartable_explain(command->argv[0], own_path ? own_path : env_list_get(&command->common_env, "PATH"),
-                               exec_errno);
-}
-
-int spawner_run(const spawner *self, link_role role, int local_rank, child_inputs *inputs, pid_t *pid)
-{
-    launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->attempt->shared_fd : -1};
-    child_start started = {0};
-    rankrun_status status = dup3(inputs->socket_fd, self->link_fd, O_CLOEXEC) >= 0
-                                ? spawn(self, &link, inputs, &started)
-                                : error_system("cannot pass a socket on");
-    dup3(self->null_fd, self->link_fd, O_CLOEXEC);
-    if (status != RANKRUN_OK)
-        return started.exec_errno ? explain_exec(self->command, &inputs->env, started.exec_errno)
+    child_start started;
+    if (child_spawn(&program, &started) != RANKRUN_OK)
+        return started.exec_errno ? unstartable_explain(command->argv[0], envp, started.exec_errno)
                                   : EXIT_LAUNCHER_FAILED;
     child_warn_of_binding(started.refusal);
     *pid = started.pid;
     return 0;
+}
+
+int spawner_run(const spawner *self, link_role role, int local_rank, child_inputs *inputs, pid_t *pid)
+{
+    if (dup3(inputs->socket_fd, self->link_fd, O_CLOEXEC) < 0) {
+        error_format_errno("cannot pass a socket on");
+        return EXIT_LAUNCHER_FAILED;
+    }
+    launcher_link link = {role, local_rank, self->link_fd, role == ROLE_RANK ? self->attempt->shared_fd : -1};
+    int exit_status = spawn(self, &link, inputs, pid);
+    dup3(self->null_fd, self->link_fd, O_CLOEXEC);
+    return exit_status;
 }
