@@ -35,18 +35,6 @@ void torchrun_check(const cluster *place, faults *found)
                                                          : "give each node its --node-rank");
 }
 
-static rankrun_status open_streams(torchrun *self, bool is_shown, int *worker_end)
-{
-    int ends[2];
-    if (!socket_pair(ends))
-        return error_system("cannot create a socket for torchrun");
-    self->socket_fd = ends[0];
-    *worker_end = ends[1];
-    if (!is_shown && (self->output_fd = memfd_create("rankrun-torchrun", MFD_CLOEXEC)) < 0)
-        return error_system("cannot create a file for torchrun's output");
-    return RANKRUN_OK;
-}
-
 rankrun_status torchrun_start(torchrun *self, const config *settings, const cluster *place, const caller_state *caller)
 {
     *self = (torchrun){.socket_fd = -1, .output_fd = -1};
@@ -56,11 +44,15 @@ rankrun_status torchrun_start(torchrun *self, const config *settings, const clus
     scoped(torchrun_command_free) torchrun_command command = {0};
     const char *worker[] = {own_path, TORCHRUN_WORKER_FLAG, NULL};
     rankrun_status status = torchrun_command_make(settings, place, installation_python(), worker, environ, &command);
-    scoped_fd worker_end = -1;
-    if (status == RANKRUN_OK)
-        status = open_streams(self, settings->verbosity >= SAY_DETAIL, &worker_end);
     if (status != RANKRUN_OK)
         return status;
+    int ends[2];
+    if (!socket_pair(ends))
+        return error_system("cannot create a socket for torchrun");
+    self->socket_fd = ends[0];
+    scoped_fd worker_end = ends[1];
+    if (settings->verbosity < SAY_DETAIL && (self->output_fd = memfd_create("rankrun-torchrun", MFD_CLOEXEC)) < 0)
+        return error_system("cannot create a file for torchrun's output");
     say(SAY_DETAIL, "running %s", command.text);
 
     /* A scheduler may send these to every process of the job. They are meant for the ranks, and would kill torchrun. */
