@@ -21,7 +21,5 @@ class _Watcher:
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == self._name and self in sys.meta_path:
-            sys.meta_path = [
-                finder for finder in sys.meta_path if finder is not self
-            ]  # the old list is in use
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # the old list is in use
             self._action()
