@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,3 +116,14 @@ def test_memory_on_a_gpu_is_copied_into_a_bundle_on_the_host(monkeypatch):
     torch.testing.assert_close({name: view.view(torch.float32) for name, view in bundle.torch().items()}, state)
     with pytest.raises(rankrun.UnsupportedError, match='"far" is on cuda:0'):
         unpack(packed.pickled, bundle)
+
+
+def test_making_the_bundle_does_not_double_the_resident_memory():
+    def peak_mib():
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
+
+    packed = pack(np.ones(128 << 20, "u1"))
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_mib()
+    packed.layout.make_bundle()
+    assert peak_mib() - before < 64
