@@ -78,7 +78,7 @@ static rankrun_status fork_loader(loading *self, segment snapshot)
         return error_system("cannot link to the loader");
     self->socket = (watch){.fd = ends[0], .ready = on_readable, .context = self};
     scoped_fd loader_end = ends[1];
-    int kept[] = {loader_end, snapshot.fd, self->gpu->allocator_fd};
+    int kept[] = {loader_end, snapshot.fd, self->gpu->allocator_fd, self->model->bundle_fd};
     pid_t pid = child_fork(kept, COUNT_OF(kept));
     if (pid == 0)
         _exit(loader_run(self->model, self->layout, snapshot, loader_end, self->gpu->allocator_fd));

@@ -57,8 +57,8 @@ static rankrun_status build_checkpoint(catalog *from, checkpoint *result)
         if (tensors[i].owner == i && !size_add(data_bytes, tensors[i].nbytes, &data_bytes))
             return error_set(RANKRUN_E_LIMIT, "model %s is too large for any memory", text_quote(from->request).text);
     }
-    *result =
-        (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, from->warning, -1, from};
+    *result = (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, from->warning,
+                           -1,      from,   0};
     return RANKRUN_OK;
 }
 
@@ -125,6 +125,8 @@ bool checkpoint_is_current(const checkpoint *self)
 
 void checkpoint_close(checkpoint *self)
 {
+    if (self->bundle_fd > 0)
+        close(self->bundle_fd);
     if (self->catalog) {
         array_free(&self->catalog->files);
         arena_free(&self->catalog->memory);

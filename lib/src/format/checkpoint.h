@@ -35,6 +35,7 @@ typedef struct {
     const char *warning;     /* lines that say where the index and the shards differ, or NULL */
     long failed_tie;         /* after checkpoint_open() fails: the index of the tie at fault, or -1 */
     struct catalog *catalog; /* owns all of the above */
+    int bundle_fd;           /* the segment of a checkpoint that was made from a bundle, which it owns; otherwise 0 */
 } checkpoint;
 
 /* `path` is a safetensors file, a shard index, a folder, or hf:org/name[/path][@revision]. Ties that the files record
