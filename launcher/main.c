@@ -11,6 +11,7 @@
 #include "layout/print.h"
 #include "load/model.h"
 #include "process/torchrun.h"
+#include "supervision/controller.h"
 #include "supervision/rendezvous.h"
 #include "supervision/supervisor.h"
 
@@ -69,6 +70,7 @@ static void say_plan(const layout *planned)
 
 static int run_job(setup *prepared, report_file *report)
 {
+    controller_accept_job();
     if (prepared->settings.verbosity >= SAY_DETAIL)
         say_plan(&prepared->layout);
     if (prepared->place.warning)
@@ -128,6 +130,8 @@ int main(int argc, char **argv)
     caller_fill_standard_streams();
     if (argc == 2 && strcmp(argv[1], TORCHRUN_WORKER_FLAG) == 0)
         return torchrun_worker_run();
+    if (controller_receive_job(&prepared.model) != RANKRUN_OK)
+        return fail(NULL);
     rankrun_status status = config_read(argc, argv, environ, &prepared.settings, &found);
     say_set_level((say_level)prepared.settings.verbosity);
     config_say_warnings(&prepared.settings);

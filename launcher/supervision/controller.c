@@ -4,18 +4,21 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/scoped.h"
+#include "format/from_bundle.h"
+#include "io/say.h"
 
 static void signal_rank(const controller *self, int index, int signal_number)
 {
     if (index < 0 || index >= self->job->plan.local_size)
         return;
     const rank_outcome *rank = &self->ranks[index];
-    if (rank->pid > 0 && !rank->has_ended) /* it is unreaped, so the id is still its own */
+    if (rank->pid > 0 && !rank->has_ended) /* it has not been reaped, so no other process has its pid */
         kill(rank->pid, signal_number);
 }
 
@@ -45,16 +48,50 @@ static void on_command(void *context, uint32_t events)
     }
 }
 
-/* Takes the next number from the list. Returns -1 unless it is an open socket. */
-static int take_socket(const char **list)
+/* Takes the next number from the list. Returns -1 unless it is an open descriptor of that type. */
+static int take_fd(const char **list, mode_t type)
 {
     char *end = NULL;
     long fd = strtol(*list, &end, 10);
     struct stat file;
-    bool is_socket = end != *list && fd > STDERR_FILENO && fd <= INT_MAX && fstat((int)fd, &file) == 0 &&
-                     S_ISSOCK(file.st_mode) && fcntl((int)fd, F_SETFD, FD_CLOEXEC) == 0;
+    bool is_valid = end != *list && fd > STDERR_FILENO && fd <= INT_MAX && fstat((int)fd, &file) == 0 &&
+                    (file.st_mode & S_IFMT) == type && fcntl((int)fd, F_SETFD, FD_CLOEXEC) == 0;
     *list = end;
-    return is_socket ? (int)fd : -1;
+    return is_valid ? (int)fd : -1;
+}
+
+/* -1 if there is no controller. */
+static int command_socket(void)
+{
+    const char *list = getenv(CONTROLLER_VARIABLE);
+    return list ? take_fd(&list, S_IFSOCK) : -1;
+}
+
+static void send_text(void *context, const char *text, size_t size_bytes)
+{
+    (void)context;
+    send(command_socket(), text, size_bytes, MSG_NOSIGNAL);
+}
+
+rankrun_status controller_receive_job(checkpoint *model)
+{
+    const char *list = getenv(CONTROLLER_VARIABLE);
+    if (!list || take_fd(&list, S_IFSOCK) < 0)
+        return RANKRUN_OK;
+    say_redirect(send_text, NULL);
+    list = strchr(list, ';');
+    if (!list)
+        return RANKRUN_OK;
+    list++;
+    int table_fd = take_fd(&list, S_IFREG);
+    return checkpoint_from_bundle(table_fd, take_fd(&list, S_IFREG), model);
+}
+
+void controller_accept_job(void)
+{
+    say_redirect(NULL, NULL);
+    if (command_socket() >= 0)
+        send_text(NULL, "", 1);
 }
 
 rankrun_status controller_open(controller *self, loop *events, setup *job, lifecycle *life, const rank_outcome *ranks)
@@ -63,13 +100,13 @@ rankrun_status controller_open(controller *self, loop *events, setup *job, lifec
     if (!list)
         return RANKRUN_OK;
     *self = (controller){.loop = events, .job = job, .life = life, .ranks = ranks, .is_holding = true};
-    self->commands = (watch){.fd = take_socket(&list), .ready = on_command, .context = self};
+    self->commands = (watch){.fd = take_fd(&list, S_IFSOCK), .ready = on_command, .context = self};
     self->exit_fds = calloc((size_t)job->plan.local_size, sizeof *self->exit_fds);
     if (!self->exit_fds)
         return error_no_memory();
     bool is_valid = self->commands.fd >= 0;
     for (int i = 0; i < job->plan.local_size; i++) {
-        self->exit_fds[i] = take_socket(&list);
+        self->exit_fds[i] = take_fd(&list, S_IFSOCK);
         is_valid &= self->exit_fds[i] >= 0;
     }
     if (!is_valid)
@@ -113,7 +150,7 @@ lifecycle_orders controller_filter(controller *self, lifecycle_orders orders)
 }
 
 /* Each socket gets one message, which fits its buffer. If that is lost, the controller still sees the launcher exit. */
-static void tell(int fd, const int32_t *numbers, int count)
+static void send_numbers(int fd, const int32_t *numbers, int count)
 {
     send(fd, numbers, (size_t)count * sizeof *numbers, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
@@ -126,7 +163,7 @@ static bool send_pids(const controller *self)
         return false;
     for (int i = 0; i < count; i++)
         pids[i] = self->ranks[i].pid;
-    tell(self->commands.fd, pids, count);
+    send_numbers(self->commands.fd, pids, count);
     free(pids);
     return true;
 }
@@ -139,7 +176,7 @@ void controller_report(controller *self, bool is_starting)
         self->has_sent_pids = send_pids(self);
     for (int i = 0; i < self->job->plan.local_size; i++) {
         if (self->ranks[i].has_ended && self->exit_fds[i] >= 0) {
-            tell(self->exit_fds[i], &(int32_t){self->ranks[i].wait_status}, 1);
+            send_numbers(self->exit_fds[i], &(int32_t){self->ranks[i].wait_status}, 1);
             fd_close(&self->exit_fds[i]);
         }
     }

@@ -1,5 +1,6 @@
 """rankrun.spawn."""
 
+import contextlib
 import functools
 import multiprocessing
 import operator
@@ -260,3 +261,39 @@ def test_results_may_have_torchs_newer_dtypes():
 def test_prepare_ddp_takes_back_the_exemption_of_a_parameter_that_was_unfrozen():
     results = rankrun.spawn(rank_functions.unfreeze_and_wrap_again, (nn.Linear(1, 1),), nprocs=2, start_method="fork")
     assert results == [(1.5, ["users_own"])] * 2
+
+
+@pytest.mark.parametrize("join", [True, False])
+def test_a_refusal_is_raised_by_the_call_with_every_fault_and_nothing_printed(join, capfd):
+    with pytest.raises(rankrun.InvalidError, match=r"^--policy absent=clone: .*\n--policy missing=clone: "):
+        rankrun.spawn(call, (np.ones(1),), join=join, policy=["absent=clone", "missing=clone"])
+    assert capfd.readouterr() == ("", "")
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("nprocs", [-1, 5000, 10**12])
+def test_an_impossible_number_of_ranks_is_refused_by_the_launcher(nprocs):
+    with pytest.raises(rankrun.InvalidError, match=r"^--ranks: "):
+        rankrun.spawn(call, nprocs=nprocs)
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_the_launcher_runs_once_and_the_callers_bundle_is_freed_when_it_is_loaded(method, monkeypatch):
+    commands, bundles = [], []
+
+    def record(command, real=subprocess.Popen, **options):
+        commands.append(command)
+        bundles.append(os.fstat(options["pass_fds"][-1]))
+        return real(command, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", record)
+    ours, theirs = multiprocessing.Pipe()
+    context = rankrun.spawn(rank_functions.wait_with, (theirs, np.ones(9)), start_method=method, join=False)
+    supervisor = ours.recv()
+    held = []
+    for link in (link for pid in ("self", supervisor, *context.pids()) for link in Path(f"/proc/{pid}/fd").glob("*")):
+        with contextlib.suppress(OSError):  # it was closed meanwhile
+            held += [link] if os.path.samestat(link.stat(), bundles[0]) else []
+    ours.send(None)
+    context.join()
+    assert (len(commands), held) == (1, [])

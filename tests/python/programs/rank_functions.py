@@ -156,3 +156,8 @@ def unfreeze_and_wrap_again(rank, model):
     ddp(torch.tensor([rank + 1.0])).backward()
     torch.distributed.destroy_process_group()
     return model.weight.grad.item(), model._ddp_params_and_buffers_to_ignore
+
+
+def wait_with(rank, pipe, *tensors):
+    pipe.send(os.getppid())
+    pipe.recv()

@@ -20,13 +20,22 @@ _LONGEST_WAIT_S = 2_000_000  # which fits an int32 as milliseconds
 
 
 class Controller:
-    """The caller's ends of the sockets. Messages are only peeked at, so any thread may wait for any of them."""
+    """The caller's ends of the sockets. Pids and statuses are only peeked at, so any thread may wait for them."""
 
     def __init__(self, commands: int, exits: Sequence[int]) -> None:
         self._socket = socket.socket(fileno=commands)
         self._pids: list[int | None] | None = None
         self.ranks = [RankHandle(self, rank, fd) for rank, fd in enumerate(exits)]
         self.has_signalled = False
+
+    def wait_for_refusal(self) -> str | None:
+        """The launcher's reasons for refusing the job, or None once it has accepted it."""
+        text = bytearray()
+        while _wait_for_any([self._socket.fileno()], None) and (byte := self._socket.recv(1)):
+            if byte == b"\0":
+                return None
+            text += byte
+        return text.decode(errors="replace") or "the launcher exited before it could start the job"
 
     def pids(self) -> list[int | None]:
         """Waits until the launcher has tried to start every rank. A rank that did not start has None."""

@@ -15,7 +15,6 @@ class Descriptors(NamedTuple):
     """What the ranks inherit, at the same numbers."""
 
     call: int  # the pickled Call
-    model: int  # a safetensors file of the arguments' memory, for the launcher
     shared: int  # the final values of shared tensors; see write_back
     exit_log: int  # pickled ExitRecords
     lifeline: int  # the read end of a pipe whose write end only the caller holds

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import io
-import json
 import os
 import pickle
+import resource
 import signal
 import socket
 import subprocess
@@ -30,6 +30,7 @@ from rankrun._workarounds import interpreter_flags
 
 _LAUNCHER = os.path.join(os.path.dirname(_native.__file__), "rankrun")
 _RANK_PROGRAM = "rankrun._spawn.rank"
+_MANY_RANKS = 1024
 
 # For each running job, the write end of a pipe. When it closes, the kernel kills the job's launcher.
 _lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
@@ -59,6 +60,7 @@ class Launch:
         call, self._layout, passed_fds = make_call(fn, args)
         if not policies:
             _refuse_shared_memory(self._layout)
+        _check_large_rank_count(nprocs)
         self._nprocs = nprocs
         self._shares = call.has_model and any(policy.strip().lower().endswith("shared") for policy in policies)
         self._error_folder = call.error_folder
@@ -68,16 +70,17 @@ class Launch:
             self._open_files(resources, until_started)
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
-            if call.has_model:
-                _write_model(self._layout, self._fds.model)
-                options += [f"--model=/proc/self/fd/{self._fds.model}", f"--device={self._layout.device()}"]
-            self._check(options)
+            model_fds = _make_model(self._layout, until_started) if call.has_model else []
+            if model_fds:
+                options += [f"--model=/proc/self/fd/{model_fds[-1]}", f"--device={self._layout.device()}"]
 
             self.processes = [PROCESS_CLASSES[start_method](daemon) for _ in range(nprocs)]
             call.processes = pickle_for_child(self.processes)
             files.write_at(self._fds.call, 0, pickle.dumps(call))
             fd_passing.put(self._fds, passed_fds, nprocs)
-            self._start(options, _rank_command(start_method, call.imports), resources)
+            self._start(options, _rank_command(start_method, call.imports), model_fds, resources)
+            if refusal := self.controller.wait_for_refusal():
+                raise _invalid_error(refusal)
             for process, handle in zip(self.processes, self.controller.ranks, strict=True):
                 process.attach(handle)
             self._resources = resources.pop_all()
@@ -89,17 +92,12 @@ class Launch:
         # Closed here once the job has started, or the caller would never see the tracker exit, or a passed pipe end.
         tracker = _own_fd(os.dup(resource_tracker.getfd() or 0), until_started)
         fd_sockets = [_own_fd(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
-        call, model, shared, exit_log, self._report = (_own_fd(_native.anonymous_file(), resources) for _ in range(5))
-        self._fds = Descriptors(call, model, shared, exit_log, lifeline, tracker, *fd_sockets)
+        call, shared, exit_log, self._report = (_own_fd(_native.anonymous_file(), resources) for _ in range(4))
+        self._fds = Descriptors(call, shared, exit_log, lifeline, tracker, *fd_sockets)
 
-    def _check(self, options: list[str]) -> None:
-        """The ranks share the caller's stderr, so a run of its own is the way to get a refusal's text."""
-        command = [_LAUNCHER, "--check", *options]
-        check = subprocess.run(command, env=_environment(), pass_fds=[self._fds.model], capture_output=True)
-        if check.returncode != 0:
-            raise InvalidError(check.stderr.decode(errors="replace").replace("rankrun: ", "").strip())
-
-    def _start(self, options: list[str], command: list[str], resources: contextlib.ExitStack) -> None:
+    def _start(
+        self, options: list[str], command: list[str], model_fds: list[int], resources: contextlib.ExitStack
+    ) -> None:
         options = [*options, "--output=raw", "--stdin=none", "-q", f"--report=/proc/self/fd/{self._report}"]
         program = [*command, *map(str, self._fds)]
         for stream in (sys.stdout, sys.stderr):
@@ -108,12 +106,13 @@ class Launch:
 
         with contextlib.ExitStack() as until_started:
             ours, theirs = [], []
-            for _ in range(1 + self._nprocs):
+            for _ in range(1 + len(self.processes)):
                 one, other = socket.socketpair()
                 ours.append(until_started.enter_context(one))
                 theirs.append(_own_fd(other.detach(), until_started))
-            environment = _environment() | {controller.VARIABLE: " ".join(map(str, theirs))}
-            fds = [*self._fds, self._report, *theirs]
+            listing = ";".join(" ".join(map(str, part)) for part in (theirs, model_fds) if part)
+            environment = _environment() | {controller.VARIABLE: listing}
+            fds = [*self._fds, self._report, *theirs, *model_fds]
             self._process = subprocess.Popen([_LAUNCHER, *options, *program], env=environment, pass_fds=fds)
             self.controller = controller.Controller(ours[0].detach(), [end.detach() for end in ours[1:]])
             resources.callback(self.controller.close)
@@ -121,7 +120,8 @@ class Launch:
             resources.callback(self._process.kill)
 
         # When the last write end closes, however the caller ends, the kernel kills the launcher, which ends the job.
-        fcntl.fcntl(self._fds.lifeline, fcntl.F_SETOWN, self._process.pid)
+        with contextlib.suppress(ProcessLookupError):  # it has refused the job, and the caller ignores SIGCHLD
+            fcntl.fcntl(self._fds.lifeline, fcntl.F_SETOWN, self._process.pid)
         fcntl.fcntl(self._fds.lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(self._fds.lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
@@ -195,22 +195,26 @@ def _own_fd(fd: int, resources: contextlib.ExitStack) -> int:
     return moved
 
 
-def _write_model(layout: Layout, fd: int) -> None:
-    """Writes the blocks as a safetensors file, whose metadata ties each further name to the first."""
-    ties = {name: block.names[0] for block in layout.blocks for name in block.names[1:]}
-    entries: dict[str, object] = {"__metadata__": ties}
-    offsets = [0]
-    for block in layout.blocks:
-        offsets.append(offsets[-1] + block.nbytes)
-        entries[block.names[0]] = {"dtype": "U8", "shape": [block.nbytes], "data_offsets": offsets[-2:]}
-    text = json.dumps(entries).encode()
-    header = len(text).to_bytes(8, "little") + text
-    os.ftruncate(fd, len(header) + offsets[-1])
-    files.write_at(fd, 0, header)
-    for span, source in layout.sources.items():
-        host = None if span.device == "cpu" else source.owner.cpu()
-        memory = files.memory_at(span.address if host is None else host.data_ptr(), span.nbytes)
-        files.write_at(fd, len(header) + offsets[source.block] + source.offset_bytes, memory)
+def _make_model(layout: Layout, resources: contextlib.ExitStack) -> list[int]:
+    """The descriptors of a bundle of the arguments' memory. The memory is freed once the launcher has loaded it."""
+    with contextlib.ExitStack() as originals:
+        fds = _native.descriptors(layout.make_bundle()._handle)
+        for fd in fds:
+            originals.callback(os.close, fd)
+        return [_own_fd(os.dup(fd), resources) for fd in fds]
+
+
+def _check_large_rank_count(nprocs: int) -> None:
+    """Starting the launcher takes sockets for every rank. If they might run out, it first checks the count alone."""
+    if nprocs > min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MANY_RANKS):
+        command = [_LAUNCHER, "--check", "--standalone", f"--ranks={nprocs}"]
+        check = subprocess.run(command, env=_environment(), capture_output=True)
+        if check.returncode != 0:
+            raise _invalid_error(check.stderr.decode(errors="replace"))
+
+
+def _invalid_error(refusal: str) -> InvalidError:
+    return InvalidError(refusal.replace("rankrun: ", "").strip())
 
 
 def _environment() -> dict[str, str]:

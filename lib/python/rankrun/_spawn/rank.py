@@ -44,7 +44,6 @@ def main() -> None:
             use_resource_tracker(fds.tracker)  # again, since a fork makes newer Pythons drop it
             os.environ.update(call.environment)
             model = init().model() if call.has_model else {}
-            os.ftruncate(fds.model, 0)  # the launcher has its own copy by now
             arguments = unpack(call.pickled, model, [*map(PassedFd, fd_passing.take(fds, call.fd_count))])
 
     result = b""
