@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/exit.h"
 #include "doctor/doctor.h"
 #include "io/files.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "layout/print.h"
 #include "load/model.h"
 #include "process/torchrun.h"

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-#include "base/arena.h"
 #include "config/precedence.h"
 #include "config/reader.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 
 static void defaults_set(reader *self)
 {

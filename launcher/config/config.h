@@ -9,9 +9,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/arena.h"
 #include "config/faults.h"
 #include "config/range_set.h"
+#include "launcher_api/base.h"
 #include "rankrun.h"
 
 enum {

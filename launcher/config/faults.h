@@ -3,8 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 /* Weakest first: a flag beats a variable, which beats the file. */
 typedef enum {

@@ -3,12 +3,12 @@
 #include <search.h>
 #include <string.h>
 
-#include "base/scoped.h"
 #include "config/environment.h"
 #include "config/ini_lines.h"
 #include "config/ini_text.h"
 #include "config/reader.h"
 #include "config/words.h"
+#include "launcher_api/base.h"
 
 typedef struct {
     const char *name;

@@ -5,8 +5,8 @@
 #include <iconv.h>
 #include <string.h>
 
-#include "base/scoped.h"
 #include "config/config.h"
+#include "launcher_api/base.h"
 
 /* `bytes` has room for one byte past the limit, to detect a file that is too large. */
 static rankrun_status bytes_read(const char *path, char *bytes, size_t *size_bytes)

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/arena.h"
+#include "launcher_api/base.h"
 
 enum {
     STRENGTH_OF_FLAG = NAMES_BOTH + 1,

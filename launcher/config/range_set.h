@@ -5,8 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "base/arena.h"
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 #define RANGE_OPEN INT_MAX /* the `last` of "2-" */
 

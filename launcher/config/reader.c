@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "base/arena.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 
 bool reader_check(reader *self, origin where, rankrun_status status)
 {

@@ -4,9 +4,9 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/scoped.h"
 #include "config/words.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 
 enum {
     MAX_NUMA_NODE = 1023

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "config/words.h"
-#include "format/hub.h"
+#include "launcher_api/tensors.h"
 
 static const keyword *keyword_find(const keyword *keywords, const char *text)
 {

@@ -2,9 +2,9 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/rules.h"
 #include "config/values.h"
 #include "config/words.h"
+#include "launcher_api/tensors.h"
 
 rankrun_status value_append(config *owner, void *list_address, size_t *count, const void *item, size_t item_bytes)
 {

@@ -1,10 +1,9 @@
 /* Reads the environment variables that torchrun reads in place of its flags. */
 #include <string.h>
 
-#include "base/arena.h"
-#include "base/scoped.h"
 #include "config/environment.h"
 #include "config/reader.h"
+#include "launcher_api/base.h"
 
 static void variable_read(reader *self, const setting *target, const char *name)
 {

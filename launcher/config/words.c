@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/scoped.h"
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 /* What word processors and web pages put in place of quotes. */
 static const char *const curly_quotes[][2] = {{"\u201c", "\u201d"}, {"\u2018", "\u2019"}};

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "base/arena.h"
+#include "launcher_api/base.h"
 
 /* The size of the blank that `text` starts with, or 0. No-break and zero-width spaces are blanks. */
 size_t words_blank_bytes(const char *text);

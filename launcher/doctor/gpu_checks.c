@@ -6,11 +6,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "base/error.h"
-#include "base/io.h"
-#include "base/scoped.h"
 #include "doctor/checks.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 
 enum {
     SAMPLE_BYTES = 4096,

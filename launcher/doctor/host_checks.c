@@ -4,11 +4,9 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "base/error.h"
-#include "base/scoped.h"
 #include "doctor/checks.h"
-#include "ipc/socket.h"
-#include "memory/host.h"
+#include "launcher_api/ipc.h"
+#include "launcher_api/tensors.h"
 #include "placement/kernel_file.h"
 #include "process/sweep.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 json_t *json_text(const char *text)
 {

@@ -3,9 +3,7 @@
 
 #include <limits.h>
 
-#include "base/error.h"
-#include "base/scoped.h"
-#include "base/wait.h"
+#include "launcher_api/base.h"
 
 rankrun_status loop_open(loop *self)
 {

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "launcher_api/base.h"
 
 typedef enum {
     SAY_ERROR = 0,  /* shown even with -q */

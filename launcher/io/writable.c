@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 
 enum {
     MOST_LINKS = 40 /* as in the kernel */

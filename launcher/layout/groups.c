@@ -4,7 +4,7 @@
  * only for the kinds that its patterns match, and the cost does not multiply ranks by tensors. */
 #include <string.h>
 
-#include "base/partition.h"
+#include "launcher_api/base.h"
 #include "layout/patterns.h"
 
 /* For both of the times that a list is resolved. */

@@ -2,9 +2,7 @@
  * hold those (segments), and what each class of ranks is given (grants). Making it has no side effects. */
 #pragma once
 
-#include "base/rules.h"
-#include "format/checkpoint.h"
-#include "format/table.h"
+#include "launcher_api/tensors.h"
 #include "plan/plan.h"
 
 enum {

@@ -1,11 +1,10 @@
 /* Matches names against a pattern at a known cost. fnmatch() cannot be interrupted, so its time is bounded beforehand:
- * at each byte of the name, the latest "*" may try the piece of the pattern that follows it. */
+ * at each byte of the name, the latest "*" may try the part of the pattern that follows it. */
 #include "layout/matcher.h"
 
 #include <string.h>
 
-#include "base/rules.h"
-#include "base/size.h"
+#include "launcher_api/tensors.h"
 
 enum {
     STEPS_PER_CALL = 30,
@@ -31,14 +30,14 @@ void matcher_init(matcher *self, const char *pattern)
                       .pass_steps = STEPS_PER_BYTE * size_bytes + STEPS_PER_BRACKETED_BYTE * in_brackets,
                       .has_bracket = in_brackets > 0};
     size_t retried_byte_steps = STEPS_PER_RETRIED_BYTE + (strstr(pattern, "[:") ? STEPS_PER_BRACKETED_BYTE : 0);
-    for (const char *piece = pattern; (piece = strchr(piece, '*'));) {
-        piece += strspn(piece, "*?"); /* which are passed once, not retried */
-        size_t piece_bytes = strcspn(piece, "*[\\");
-        if (piece[piece_bytes] != '*') /* a "*" in brackets or after a backslash would not end it */
-            piece_bytes = size_bytes - (size_t)(piece - pattern);
+    for (const char *part = pattern; (part = strchr(part, '*'));) {
+        part += strspn(part, "*?"); /* which are passed once, not retried */
+        size_t part_bytes = strcspn(part, "*[\\");
+        if (part[part_bytes] != '*') /* a "*" in brackets or after a backslash would not end it */
+            part_bytes = size_bytes - (size_t)(part - pattern);
         uint32_t *most =
-            *piece == '[' || *piece == '\\' ? &self->any_retry_steps : &self->retry_steps[(unsigned char)*piece];
-        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + retried_byte_steps * piece_bytes);
+            *part == '[' || *part == '\\' ? &self->any_retry_steps : &self->retry_steps[(unsigned char)*part];
+        *most = (uint32_t)size_max(*most, STEPS_PER_RETRY + retried_byte_steps * part_bytes);
     }
 }
 

@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
-#include "base/rules.h"
-#include "base/size.h"
+#include "launcher_api/tensors.h"
 
 enum {
     ROW_BITS = 9,

@@ -1,7 +1,7 @@
 /* Rules out, 64 names at a time, those that lack some of a pattern's literal text. */
 #pragma once
 
-#include "base/tensor.h"
+#include "launcher_api/tensors.h"
 
 enum {
     FILTER_BLOCK_NAMES = 64,

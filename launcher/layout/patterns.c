@@ -1,9 +1,7 @@
 /* Matches each distinct pattern against the model once, and sorts the tensors into kinds by what they match. */
 #include <string.h>
 
-#include "base/arena.h"
-#include "base/partition.h"
-#include "base/rules.h"
+#include "launcher_api/tensors.h"
 #include "layout/matcher.h"
 #include "layout/name_filter.h"
 #include "layout/patterns.h"

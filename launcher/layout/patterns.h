@@ -1,7 +1,7 @@
 /* Sorts a model's tensors into kinds by the config's patterns that they match. */
 #pragma once
 
-#include "base/array.h"
+#include "launcher_api/base.h"
 #include "layout/stages.h"
 
 typedef struct {

@@ -7,11 +7,11 @@ enum {
 };
 
 /* Takes both, and returns the array, or NULL if either is missing. */
-static json_t *appended(json_t *array, json_t *value)
+static json_t *appended(json_t *list, json_t *value)
 {
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
+    if (json_array_append_new(list, value) == 0)
+        return list;
+    json_decref(list);
     return NULL;
 }
 

@@ -1,7 +1,7 @@
 /* Refuses a pattern that matches nothing, and suggests one that would. */
 #include <string.h>
 
-#include "base/rules.h"
+#include "launcher_api/tensors.h"
 #include "layout/matcher.h"
 #include "layout/patterns.h"
 

@@ -4,11 +4,9 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
-#include "ipc/in_flight.h"
-#include "job/load.h"
+#include "launcher_api/ipc.h"
+#include "launcher_api/tensors.h"
 
 enum {
     PROGRESS_STEP_BYTES = 32 << 20

@@ -2,7 +2,7 @@
  * its own, a load that stalls on a disk holds nothing up, and the supervisor keeps one thread. */
 #pragma once
 
-#include "ipc/protocol.h"
+#include "launcher_api/ipc.h"
 #include "layout/layout.h"
 
 typedef struct {

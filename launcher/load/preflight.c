@@ -4,11 +4,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "base/argument.h"
-#include "base/scoped.h"
-#include "base/size.h"
-#include "collectives/collectives.h"
-#include "ipc/control_block.h"
+#include "launcher_api/ipc.h"
 #include "output/output.h"
 #include "process/executable.h"
 #include "process/python.h"

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "load/model.h"
 #include "load/preflight.h"
 #include "process/installation.h"

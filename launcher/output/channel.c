@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 
 bool channel_open_pipe(int *our_fd, int *child_fd)
 {

@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-#include "base/wait.h"
+#include "launcher_api/base.h"
 
 #define ERASE_LINE "\r\033[K"
 

@@ -6,12 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/io.h"
-#include "base/scoped.h"
-#include "base/text.h"
 #include "io/files.h"
 #include "io/say.h"
 #include "io/writable.h"
+#include "launcher_api/base.h"
 
 enum {
     RUN_NAME_BYTES = 200,

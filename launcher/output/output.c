@@ -4,9 +4,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/scoped.h"
-#include "base/text.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "output/prefix.h"
 #include "output/progress.h"
 #include "output/stream.h"

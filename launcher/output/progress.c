@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/size.h"
-#include "base/text.h"
-#include "base/wait.h"
+#include "launcher_api/base.h"
 
 #define FULL_BAR "####################"
 #define ERASE_TO_END "\033[K"

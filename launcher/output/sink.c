@@ -10,11 +10,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/scoped.h"
-#include "base/size.h"
-#include "base/wait.h"
 #include "io/files.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 
 enum {
     FULL_BYTES = 128 << 10,

@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "output/channel.h"
 
 enum {

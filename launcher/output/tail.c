@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/size.h"
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 #define ESCAPE '\033'
 

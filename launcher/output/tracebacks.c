@@ -5,9 +5,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
-#include "base/size.h"
-#include "base/workarounds.h"
+#include "launcher_api/base.h"
 #include "output/tail.h"
 
 enum {

@@ -3,8 +3,7 @@
 #include <sched.h>
 #include <string.h>
 
-#include "memory/host.h"
-#include "memory/numa_policy.h"
+#include "launcher_api/tensors.h"
 #include "placement/binding.h"
 
 binding_refusal binding_apply_cpus(const binding *self, pid_t pid)

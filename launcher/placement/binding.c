@@ -4,7 +4,7 @@
  * else the one with the most cores to spare. Then each node's cores are divided among its ranks. */
 #include "placement/binding.h"
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "placement/topology.h"
 
 enum {

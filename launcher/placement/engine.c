@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/scoped.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 
 static const struct {
     const char *name;

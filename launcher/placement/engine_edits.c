@@ -4,8 +4,8 @@
  * and every rank would join MPI as the same task. Local rank 0 keeps them under another name, for the collectives. */
 #include <string.h>
 
-#include "base/scoped.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 #include "placement/engine.h"
 
 #define OUTER_PREFIX "RANKRUN_OUTER_"

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/error.h"
+#include "launcher_api/base.h"
 
 /* Each call reads FOLDER/NAME. With a `key`, the value is what follows it on the first line that has it; with "", the
  * first line. False means that the file, the key or a value of that kind is not there, and leaves the result alone. */

@@ -1,7 +1,7 @@
 /* Reads the CPU and memory limits of this process's cgroups. A limit may be set on any ancestor. */
 #include "placement/limits.h"
 
-#include "base/size.h"
+#include "launcher_api/base.h"
 #include "placement/cgroup.h"
 
 static bool read_quota(const cgroup *group, uint64_t *quota_us, uint64_t *period_us)

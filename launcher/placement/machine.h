@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "cuda/cuda.h"
+#include "launcher_api/tensors.h"
 #include "placement/mask.h"
 #include "placement/other_gpus.h"
 

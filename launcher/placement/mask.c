@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include "base/scoped.h"
 #include "config/range_set.h"
+#include "launcher_api/base.h"
 
 void mask_add(id_mask *self, int id)
 {

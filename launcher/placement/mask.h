@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 enum {
     MASK_BITS = 4096,

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/scoped.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 #include "placement/kernel_file.h"
 
 enum {

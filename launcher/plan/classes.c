@@ -1,5 +1,5 @@
 /* Gathers the ranks that have the same rule list and the same device into classes. */
-#include "base/partition.h"
+#include "launcher_api/base.h"
 #include "plan/stages.h"
 
 static plan_class class_from(const planner *self, int local_rank)

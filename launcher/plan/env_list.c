@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "launcher_api/base.h"
 
 static bool make_room(env_list *self)
 {

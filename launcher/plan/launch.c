@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/argument.h"
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "plan/launch_env.h"
 
 enum {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/scoped.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 
 /* What the launcher sets. A template must not inherit one that differs between ranks or attempts. */
 static const struct {

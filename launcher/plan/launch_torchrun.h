@@ -1,7 +1,7 @@
 /* The command line and the environment of the torchrun that holds a job's rendezvous. Pure. */
 #pragma once
 
-#include "base/arena.h"
+#include "launcher_api/base.h"
 #include "plan/launch.h"
 
 enum {

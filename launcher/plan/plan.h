@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "config/config.h"
-#include "memory/backend.h"
+#include "launcher_api/tensors.h"
 #include "placement/binding.h"
 #include "placement/cluster.h"
 #include "placement/machine.h"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/partition.h"
+#include "launcher_api/base.h"
 #include "plan/stages.h"
 
 enum {

@@ -8,9 +8,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 
 /* What a child tells the supervisor after vfork(), through the memory that they share. */
 typedef struct {

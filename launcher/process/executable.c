@@ -8,9 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/io.h"
-#include "base/scoped.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 
 /* The kernel's limits. */
 enum {

@@ -1,10 +1,9 @@
 /* Forks the GPU owner. */
 #include "process/gpu_owner.h"
 
-#include "base/scoped.h"
-#include "cuda/cuda.h"
 #include "io/say.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
+#include "launcher_api/tensors.h"
 #include "process/child.h"
 
 rankrun_status gpu_owner_start(gpu_owner *self)

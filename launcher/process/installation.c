@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/io.h"
+#include "launcher_api/base.h"
 
 const char *installation_folder(void)
 {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/io.h"
+#include "launcher_api/base.h"
 
 void procfs_list_processes(procfs_visitor *visit, void *context)
 {

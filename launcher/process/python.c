@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "plan/launch.h"
 #include "process/child.h"
 

@@ -6,7 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 #include "process/procfs.h"
 

@@ -7,10 +7,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 #include "placement/engine.h"
 #include "plan/launch_torchrun.h"
 #include "process/child.h"

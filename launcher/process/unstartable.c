@@ -6,11 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/exit.h"
-#include "base/io.h"
-#include "base/text.h"
 #include "config/environment.h"
+#include "launcher_api/base.h"
 #include "process/executable.h"
 
 /* The file is there, so what the kernel could not find is what runs it. */

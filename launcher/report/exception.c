@@ -11,11 +11,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/io.h"
-#include "base/scoped.h"
-#include "base/size.h"
-#include "base/workarounds.h"
-#include "format/json_cursor.h"
+#include "launcher_api/tensors.h"
 
 /* The message comes before the traceback, so the start of a long file will do. */
 #define READ_MAX_BYTES (16 * MIB)

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/text.h"
+#include "launcher_api/base.h"
 
 #define EXCEPTION_LOG_VARIABLE "RANKRUN_EXCEPTION_LOG"
 

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
 #include "config/config.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 
 enum {

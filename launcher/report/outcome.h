@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "ipc/protocol.h"
+#include "launcher_api/ipc.h"
 #include "report/exception.h"
 
 typedef struct {

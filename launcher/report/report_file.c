@@ -8,13 +8,11 @@
 #include <sys/wait.h>
 #include <time.h>
 
-#include "base/io.h"
-#include "base/scoped.h"
-#include "base/wait.h"
 #include "io/files.h"
 #include "io/json_text.h"
 #include "io/say.h"
 #include "io/writable.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 #include "report/failure.h"
 

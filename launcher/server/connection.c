@@ -3,8 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "base/scoped.h"
-#include "ipc/in_flight.h"
+#include "launcher_api/ipc.h"
 
 bool connection_send(const connection *self, const void *data, size_t size_bytes)
 {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "io/loop.h"
-#include "ipc/control_block.h"
-#include "ipc/protocol.h"
+#include "launcher_api/ipc.h"
 
 /* Each descriptor is -1 while there is none. */
 typedef struct {

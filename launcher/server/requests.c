@@ -4,9 +4,8 @@
 
 #include <string.h>
 
-#include "base/scoped.h"
 #include "io/say.h"
-#include "ipc/in_flight.h"
+#include "launcher_api/ipc.h"
 #include "process/child.h"
 
 enum {

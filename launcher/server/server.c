@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "server/requests.h"
 
 /* The largest message that a rank sends. */

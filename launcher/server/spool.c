@@ -4,8 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/array.h"
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 
 typedef struct spool_entry {
@@ -34,7 +33,7 @@ static void remove_entry(spool_queue *queue, spool_entry **link)
 }
 
 rankrun_status spool_add(spool *self, const control_block *shared, int local_receiver, const int *socket_fd,
-                         const message_head *message, size_t size_bytes, fd_list *fds)
+                         const message_head *head, size_t size_bytes, fd_list *fds)
 {
     if (!self->queues) {
         self->queues = calloc((size_t)shared->shape.local_size, sizeof *self->queues);
@@ -48,7 +47,7 @@ rankrun_status spool_add(spool *self, const control_block *shared, int local_rec
         free(copy);
         return error_no_memory();
     }
-    memcpy(copy, message, size_bytes);
+    memcpy(copy, head, size_bytes);
     *entry = (spool_entry){.message = copy, .size_bytes = size_bytes, .fd_count = fds->count};
     for (size_t i = 0; i < fds->count; i++)
         entry->fds[i] = fd_take(&fds->fds[i]);

@@ -3,9 +3,7 @@
  * for more, it forks a holder: a process that inherits the bundles, delivers them, and exits. */
 #pragma once
 
-#include "ipc/control_block.h"
-#include "ipc/protocol.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 
 typedef struct spool_queue spool_queue;
 
@@ -20,7 +18,7 @@ typedef struct {
 /* Copies a MESSAGE_BUNDLE and takes its descriptors. `socket_fd` points to where the receiver's control socket is
  * kept, which is -1 while it has none. */
 rankrun_status spool_add(spool *self, const control_block *shared, int local_receiver, const int *socket_fd,
-                         const message_head *message, size_t size_bytes, fd_list *fds);
+                         const message_head *head, size_t size_bytes, fd_list *fds);
 
 /* Sends the receiver the sender's next bundle, if that is here and the control block says that it is wanted. */
 void spool_deliver(spool *self, const control_block *shared, int local_receiver, int local_sender);

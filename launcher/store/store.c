@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 
 typedef struct {
     segment memory; /* its descriptor is -1 while it is missing, and once it has been closed */

@@ -2,7 +2,7 @@
  * policies, and a segment is closed as soon as no rank can still ask for it. The store knows nothing of processes. */
 #pragma once
 
-#include "ipc/manifest.h"
+#include "launcher_api/ipc.h"
 #include "layout/layout.h"
 
 #define STORE_MODEL "model" /* the name of the job's model */

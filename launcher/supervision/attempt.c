@@ -7,8 +7,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
-#include "collectives/collectives.h"
+#include "launcher_api/ipc.h"
 #include "report/exception.h"
 #include "supervision/port.h"
 

@@ -2,7 +2,7 @@
  * records its exceptions. */
 #pragma once
 
-#include "ipc/control_block.h"
+#include "launcher_api/ipc.h"
 #include "plan/launch.h"
 
 enum {

@@ -8,14 +8,12 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
-#include "base/scoped.h"
-#include "format/from_bundle.h"
 #include "io/say.h"
+#include "launcher_api/tensors.h"
 
 static void signal_rank(const controller *self, int index, int signal_number)
 {
-    if (index < 0 || index >= self->job->plan.local_size)
+    if (index < 0 || index >= self->rank_count)
         return;
     const rank_outcome *rank = &self->ranks[index];
     if (rank->pid > 0 && !rank->has_ended) /* it has not been reaped, so no other process has its pid */
@@ -26,7 +24,7 @@ static void release(controller *self, int32_t grace_ms)
 {
     self->is_holding = false;
     if (grace_ms >= 0) {
-        self->job->settings.grace.value_ms = grace_ms;
+        *self->grace_ms = grace_ms;
         self->is_timer_due = true;
     }
 }
@@ -94,18 +92,24 @@ void controller_accept_job(void)
         send_text(NULL, "", 1);
 }
 
-rankrun_status controller_open(controller *self, loop *events, setup *job, lifecycle *life, const rank_outcome *ranks)
+rankrun_status controller_open(controller *self, loop *events, launch *command, int64_t *grace_ms, lifecycle *life,
+                               const rank_outcome *ranks)
 {
     const char *list = getenv(CONTROLLER_VARIABLE);
     if (!list)
         return RANKRUN_OK;
-    *self = (controller){.loop = events, .job = job, .life = life, .ranks = ranks, .is_holding = true};
+    *self = (controller){.loop = events,
+                         .rank_count = command->plan->local_size,
+                         .grace_ms = grace_ms,
+                         .life = life,
+                         .ranks = ranks,
+                         .is_holding = true};
     self->commands = (watch){.fd = take_fd(&list, S_IFSOCK), .ready = on_command, .context = self};
-    self->exit_fds = calloc((size_t)job->plan.local_size, sizeof *self->exit_fds);
+    self->exit_fds = calloc((size_t)self->rank_count, sizeof *self->exit_fds);
     if (!self->exit_fds)
         return error_no_memory();
     bool is_valid = self->commands.fd >= 0;
-    for (int i = 0; i < job->plan.local_size; i++) {
+    for (int i = 0; i < self->rank_count; i++) {
         self->exit_fds[i] = take_fd(&list, S_IFSOCK);
         is_valid &= self->exit_fds[i] >= 0;
     }
@@ -113,8 +117,8 @@ rankrun_status controller_open(controller *self, loop *events, setup *job, lifec
         return error_set(RANKRUN_E_INVALID, CONTROLLER_VARIABLE " is for rankrun.spawn alone; unset it");
     if (!loop_watch(events, &self->commands, EPOLLIN))
         return error_system("cannot listen to the caller of rankrun.spawn");
-    env_list_set(&job->launch.common_env, CONTROLLER_VARIABLE, NULL);
-    return env_list_settle(&job->launch.common_env);
+    env_list_set(&command->common_env, CONTROLLER_VARIABLE, NULL);
+    return env_list_settle(&command->common_env);
 }
 
 void controller_close(controller *self)
@@ -122,7 +126,7 @@ void controller_close(controller *self)
     if (!self->exit_fds)
         return;
     loop_drop(self->loop, &self->commands);
-    for (int i = 0; i < self->job->plan.local_size; i++)
+    for (int i = 0; i < self->rank_count; i++)
         fd_close(&self->exit_fds[i]);
     free(memory_take(&self->exit_fds));
 }
@@ -157,7 +161,7 @@ static void send_numbers(int fd, const int32_t *numbers, int count)
 
 static bool send_pids(const controller *self)
 {
-    int count = self->job->plan.local_size;
+    int count = self->rank_count;
     int32_t *pids = calloc((size_t)count, sizeof *pids);
     if (!pids)
         return false;
@@ -174,7 +178,7 @@ void controller_report(controller *self, bool is_starting)
         return;
     if (!is_starting && !self->has_sent_pids)
         self->has_sent_pids = send_pids(self);
-    for (int i = 0; i < self->job->plan.local_size; i++) {
+    for (int i = 0; i < self->rank_count; i++) {
         if (self->ranks[i].has_ended && self->exit_fds[i] >= 0) {
             send_numbers(self->exit_fds[i], &(int32_t){self->ranks[i].wait_status}, 1);
             fd_close(&self->exit_fds[i]);

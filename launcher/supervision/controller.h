@@ -11,7 +11,8 @@
 #pragma once
 
 #include "io/loop.h"
-#include "load/setup.h"
+#include "launcher_api/tensors.h"
+#include "plan/launch.h"
 #include "report/outcome.h"
 #include "supervision/lifecycle.h"
 
@@ -32,7 +33,8 @@ typedef struct {
 /* All zeros if the job has no controller. */
 typedef struct {
     loop *loop;
-    setup *job;
+    int rank_count;
+    int64_t *grace_ms; /* the job's setting, which a command may change */
     lifecycle *life;
     const rank_outcome *ranks;
     watch commands;
@@ -50,7 +52,8 @@ rankrun_status controller_receive_job(checkpoint *model);
 void controller_accept_job(void);
 
 /* Takes over the sockets, if there are any, and hides the variable from the ranks. The arguments must outlive it. */
-rankrun_status controller_open(controller *self, loop *events, setup *job, lifecycle *life, const rank_outcome *ranks);
+rankrun_status controller_open(controller *self, loop *events, launch *command, int64_t *grace_ms, lifecycle *life,
+                               const rank_outcome *ranks);
 void controller_close(controller *self);
 
 /* Returns the orders to carry out: the lifecycle's, except that a stop after a rank's failure waits for a command. */

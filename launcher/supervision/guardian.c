@@ -9,13 +9,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
-#include "base/wait.h"
-#include "base/workarounds.h"
 #include "io/loop.h"
 #include "io/say.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 #include "process/child.h"
 #include "process/sweep.h"
 #include "supervision/takeover.h"

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/exit.h"
+#include "launcher_api/base.h"
 
 static void start_attempt(lifecycle *self, int attempt)
 {

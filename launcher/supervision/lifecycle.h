@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "ipc/protocol.h"
+#include "launcher_api/ipc.h"
 
 typedef enum {
     PHASE_RUNNING,

@@ -3,9 +3,8 @@
 
 #include <sys/socket.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "load/loader.h"
 #include "load/model.h"
 #include "process/child.h"

@@ -2,7 +2,7 @@
  * output, or Python's tracker of shared memory. So they get a moment, then SIGTERM, and only then SIGKILL. */
 #pragma once
 
-#include "base/array.h"
+#include "launcher_api/base.h"
 #include "supervision/loading.h"
 #include "supervision/template.h"
 

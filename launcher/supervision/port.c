@@ -9,9 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/error.h"
-#include "base/scoped.h"
-#include "base/wait.h"
+#include "launcher_api/base.h"
 
 enum {
     FIRST_PORT = 20000,

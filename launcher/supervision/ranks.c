@@ -3,9 +3,8 @@
 
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 
 /* A killed process's peers see its sockets close, and may raise, before the supervisor can reap it. So it is taken to

@@ -2,7 +2,7 @@
  * tells the lifecycle of each start and exit. */
 #pragma once
 
-#include "base/zombie.h"
+#include "launcher_api/base.h"
 #include "output/output.h"
 #include "report/outcome.h"
 #include "server/server.h"

@@ -4,9 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/exit.h"
-#include "base/size.h"
-#include "base/workarounds.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 
 /* For a process whose memory the ranks depend on. */

@@ -7,12 +7,9 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
-#include "base/wait.h"
 #include "io/loop.h"
 #include "io/say.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 #include "output/sink.h"
 #include "process/child.h"
 #include "process/sweep.h"

@@ -3,8 +3,7 @@
 
 #include <fcntl.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
+#include "launcher_api/base.h"
 #include "placement/engine.h"
 #include "process/child.h"
 #include "process/installation.h"

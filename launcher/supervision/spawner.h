@@ -1,7 +1,7 @@
 /* Gives a rank or a template its socket, streams and variables, and executes the job's command with them. */
 #pragma once
 
-#include "ipc/link.h"
+#include "launcher_api/ipc.h"
 #include "output/output.h"
 #include "process/caller.h"
 #include "server/server.h"

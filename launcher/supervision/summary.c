@@ -3,8 +3,8 @@
 
 #include <sys/wait.h>
 
-#include "base/exit.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 #include "report/failure.h"
 

@@ -5,9 +5,8 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 #include "supervision/controller.h"
 #include "supervision/orphans.h"
@@ -323,7 +322,8 @@ static rankrun_status open_parts(supervisor *self)
     if (status == RANKRUN_OK)
         status = ranks_open(&self->ranks, planned->local_size);
     if (status == RANKRUN_OK)
-        status = controller_open(&self->controller, &self->loop, self->setup, &self->life, self->ranks.each);
+        status = controller_open(&self->controller, &self->loop, &self->setup->launch,
+                                 &self->setup->settings.grace.value_ms, &self->life, self->ranks.each);
     if (status == RANKRUN_OK)
         status = output_open(&self->loop, planned->settings, self->attempt.run_id, planned->local_size,
                              planned->first_rank, &self->output);

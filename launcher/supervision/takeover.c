@@ -5,10 +5,9 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include "base/scoped.h"
-#include "base/wait.h"
 #include "io/loop.h"
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "process/child.h"
 #include "process/procfs.h"
 #include "process/sweep.h"

@@ -6,11 +6,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/exit.h"
-#include "base/scoped.h"
-#include "base/workarounds.h"
 #include "io/say.h"
-#include "ipc/message.h"
+#include "launcher_api/ipc.h"
 #include "process/child.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "ipc/in_flight.h"
+#include "launcher_api/ipc.h"
 #include "supervision/ranks.h"
 #include "supervision/spawner.h"
 

@@ -1,8 +1,7 @@
 /* Asks the supervisor for signs of life. */
 #include "supervision/watchdog.h"
 
-#include "base/wait.h"
-#include "ipc/socket.h"
+#include "launcher_api/ipc.h"
 
 void watchdog_arm(watchdog *self, int64_t after_ms)
 {
