@@ -41,23 +41,25 @@ def calls(build: Path) -> Graph:
 
 def includes() -> Graph:
     def included(header: Path) -> Iterator[Path]:
-        for name in re.findall(r'^#include "(.+)"', header.read_text(), re.MULTILINE):
+        for name in re.findall(r'^#include (?:"|<(?=.*/))(.+)[">]', header.read_text(), re.MULTILINE):
             yield from (path for folder in (header.parent, *INCLUDE_FOLDERS) if (path := folder / name).exists())
 
     return {header: set(included(header)) for folder in PRODUCT for header in folder.rglob("*.h")}
 
 
 def imports() -> Graph:
+    def name_of(path: Path) -> str:
+        return ".".join(path.relative_to(PYTHON_FOLDER).with_suffix("").parts).removesuffix(".__init__")
+
     def imported(module: Path) -> Iterator[str]:
         for node in ast.walk(ast.parse(module.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}{name}" for alias in node.names for name in ("", f".{alias.name}"))
+            elif isinstance(node, ast.ImportFrom):  # never relative: ruff refuses those
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in modules else str(node.module) for name in names)
 
-    modules = {
-        ".".join(path.relative_to(PYTHON_FOLDER).with_suffix("").parts): path for path in PYTHON_FOLDER.rglob("*.py")
-    }
+    modules = {name_of(path): path for pattern in ("*.py", "*.pyi") for path in PYTHON_FOLDER.rglob(pattern)}
     return {path: {modules[name] for name in imported(path) if name in modules} for path in modules.values()}
 
 

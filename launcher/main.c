@@ -26,6 +26,8 @@ static int fail(report_file *report)
 static int refuse(const setup *prepared, const faults *found, report_file *report)
 {
     int exit_status = found->count == 1 && prepared->program_status != 0 ? prepared->program_status : EXIT_REFUSED;
+    if (exit_status != EXIT_REFUSED) /* to a controller, a program that cannot run is a failure of the ranks */
+        controller_accept_job();
     faults_say(found);
     report_file_write_error(report, exit_status, found->messages[0]);
     return exit_status;

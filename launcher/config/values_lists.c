@@ -67,7 +67,7 @@ const value_type type_patterns = {.read = patterns_read, .repeatable = true, .ke
 /* Whether text that stands where a policy should is a tensor's dotted name or a pattern, not a misspelt policy. */
 static bool looks_like_pattern(const char *text)
 {
-    return strchr(text, '.') || text[rules_literal_bytes(text)] != '\0';
+    return strpbrk(text, "*.") != NULL;
 }
 
 /* [RANKS:][PATTERN=]POLICY. A pattern may itself have ":" and "=" in it. */

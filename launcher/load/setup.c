@@ -88,6 +88,7 @@ rankrun_status setup_prepare(setup *self, faults *found)
         return status;
     if (!settings->model.value && settings->tie_count > 0)
         say(SAY_NOTICE, "%s: a tie does nothing in a job with no model", origin_text(settings->ties[0].origin).text);
+    /* A controller may have given its bundle as the model already. */
     bool has_model = self->model.bundle_fd > 0 || (settings->model.value && model_open(settings, &self->model, found));
     status = make_plan(self, has_model, found);
     if (status != RANKRUN_OK)

@@ -31,7 +31,7 @@ typedef struct {
     int stop_signal;      /* the last that the ranks were sent */
     array graced;         /* of pid_t: those that got it and did not ignore it, and so have the ranks' whole grace */
     bool has_seen_graced; /* in this sweep */
-    size_t left_count;    /* in this sweep of groups */
+    size_t left_count;    /* the processes that the current look through the ranks' groups has found */
 } orphans;
 
 /* Call it just before the ranks' groups get a stop signal. A wrapper such as "bash -c" dies of that at once, while the

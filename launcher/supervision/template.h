@@ -38,7 +38,7 @@ typedef struct {
     pid_t group;     /* its process group and session */
     pid_t inner_pid; /* of the process that forks */
     watch socket;
-    bool is_request_due; /* one is under way at a time, and the next has yet to be sent */
+    bool is_request_due; /* the template is ready for the next order to fork, which has not been sent */
     timer retry;
     in_flight_wait stall;
     struct stat streams[3]; /* that it was started with */

@@ -50,6 +50,20 @@ def reports(result):
     return sorted(objects, key=lambda report: report["rank"])
 
 
+def open_bundle(layout, policy="readonly"):
+    """The bundle that a packer's layout writes, opened in this process."""
+    import numpy
+
+    import rankrun
+
+    table_fd, data_fd, offsets = layout.write_bundle()
+    os.close(table_fd)
+    with open(data_fd, "rb") as file:
+        data = numpy.fromfile(file, numpy.uint8)
+    views = {name: data[offsets[name] :][: block.nbytes] for block in layout.blocks for name in block.names}
+    return rankrun.Bundle(views, policy=policy)
+
+
 def untimed(text):
     """Without the time and the process id that torch puts before a warning."""
     return re.sub(r"\b[WEI]\d{3,4} [\d:.]+( \d+)?", "", text)

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,19 +10,20 @@ from torch import nn
 
 import rankrun
 from rankrun._packer import pack, packing, spans, unpack
+from support import open_bundle
 
 
 def round_trip(value, **options):
     """A copy of `value`, and the writable bundle that it is a view of."""
     packed = pack(value, **options)
-    bundle = rankrun.Bundle(packed.layout.make_bundle(), policy="clone")
+    bundle = open_bundle(packed.layout, policy="clone")
     return unpack(packed.pickled, bundle).value, bundle
 
 
 def test_the_bundle_has_the_memory_as_it_was_made_and_the_pickle_stays_small():
     state = {"tensor": torch.ones(100_000), "array": np.ones(100_000)}
     packed = pack(state)
-    bundle = packed.layout.make_bundle()
+    bundle = open_bundle(packed.layout)
     state["tensor"] += 1
     copy = unpack(packed.pickled, bundle).value
     assert len(packed.pickled) < 1000
@@ -111,19 +111,8 @@ def test_memory_on_a_gpu_is_copied_into_a_bundle_on_the_host(monkeypatch):
     for module in (spans, packing):
         monkeypatch.setattr(module, "span_of_storage", with_a_pretended_gpu)
     packed = pack(state)
-    bundle = packed.layout.make_bundle()
+    bundle = open_bundle(packed.layout)
     assert (pack([state["far"]]).layout.device(), packed.layout.device()) == ("cuda:0", "cpu")
     torch.testing.assert_close({name: view.view(torch.float32) for name, view in bundle.torch().items()}, state)
     with pytest.raises(rankrun.UnsupportedError, match='"far" is on cuda:0'):
         unpack(packed.pickled, bundle)
-
-
-def test_making_the_bundle_does_not_double_the_resident_memory():
-    def peak_mib():
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
-
-    packed = pack(np.ones(128 << 20, "u1"))
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = peak_mib()
-    packed.layout.make_bundle()
-    assert peak_mib() - before < 64

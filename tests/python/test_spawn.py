@@ -271,6 +271,38 @@ def test_a_refusal_is_raised_by_the_call_with_every_fault_and_nothing_printed(jo
     assert not multiprocessing.active_children()
 
 
+def test_a_refused_call_leaves_no_descriptor_to_the_garbage_collector():
+    def refused():
+        with pytest.raises(rankrun.InvalidError) as caught:
+            rankrun.spawn(call, (np.ones(1),), nprocs=8, policy="absent=clone")
+        return caught, len(os.listdir("/proc/self/fd"))
+
+    first, second = refused(), refused()
+    assert second[1] <= first[1]
+
+
+def test_an_interpreter_that_cannot_run_is_a_failure_of_the_ranks(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/absent/python")
+    context = rankrun.spawn(call, join=False)
+    with pytest.raises(rankrun.RankError) as caught:
+        context.join()
+    assert caught.value.status == 127
+
+
+def test_the_arguments_need_no_second_mapping_in_the_caller(tmp_path):
+    script = tmp_path / "limited.py"
+    script.write_text(
+        "import resource, numpy, psutil, rankrun\n"
+        "def last(rank, values): return values[-1]\n"
+        "if __name__ == '__main__':\n"
+        "    values = numpy.ones(1 << 26)\n"
+        "    limit = psutil.Process().memory_info().vms + values.nbytes // 2\n"
+        "    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))\n"
+        "    print(*rankrun.spawn(last, (values,)))\n"
+    )
+    assert run(sys.executable, script, env={"OPENBLAS_NUM_THREADS": "1"}).stdout == "1.0\n"
+
+
 @pytest.mark.parametrize("nprocs", [-1, 5000, 10**12])
 def test_an_impossible_number_of_ranks_is_refused_by_the_launcher(nprocs):
     with pytest.raises(rankrun.InvalidError, match=r"^--ranks: "):

@@ -11,6 +11,7 @@ from torch import nn
 import rankrun
 from rankrun import _workarounds
 from rankrun._packer import pack, unpack
+from support import open_bundle
 
 PACKAGE = Path(rankrun.__file__).parent
 DOCUMENTED = {"_fields", "_replace", "_getframe"}  # of named tuples and of sys
@@ -75,7 +76,7 @@ def test_packing_takes_public_routes_if_the_private_ones_have_changed(monkeypatc
     monkeypatch.setattr(_workarounds, "_torch_passes", lambda _: False)
     model = nn.Sequential(nn.BatchNorm1d(2))
     packed = pack(model)
-    bundle = packed.layout.make_bundle()
+    bundle = open_bundle(packed.layout)
     assert set(bundle) >= set(model.state_dict())
     torch.testing.assert_close(unpack(packed.pickled, bundle).value.state_dict(), model.state_dict())
 

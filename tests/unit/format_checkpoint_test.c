@@ -85,6 +85,10 @@ static const struct {
      "\"quantised_with_zero\":0}}",
      1, 1},
     {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"a key with a \\u0000\":0}}", 1, 1},
+    {"{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1],\"a key with a \\u0000\":0,\"a key with a "
+     "\\u0001\":0,"
+     "\"a key with a \\\\u0000\":0,\"a key with a \\\\uffff\":0}}",
+     1, 1},
     {"{" U8("huge", 5000000000, 0, 5000000000) "}", 5000000000, 1},
 };
 

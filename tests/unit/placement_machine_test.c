@@ -55,7 +55,9 @@ static void assert_memory_limit(uint64_t gib, const char *source)
 TEST(masks_are_read_and_written_as_lists)
 {
     id_mask mask;
-    ck_assert(!mask_parse("3-1", &mask));
+    static const char *const malformed[] = {"-1", "3-1", "1,", "1 2", "x"};
+    for (size_t i = 0; i < COUNT_OF(malformed); i++)
+        ck_assert_msg(!mask_parse(malformed[i], &mask), "%s", malformed[i]);
     ck_assert(mask_parse("0-2,63-64,4095-9000", &mask));
     ck_assert_str_eq(mask_text(&mask).text, "0-2,63-64,4095");
     mask = (id_mask){0};

@@ -3,6 +3,7 @@
 
 #include "base/scoped.h"
 #include "job/api.h"
+#include "job/specs.h"
 
 static const char capsule_name[] = "rankrun.bundle";
 
@@ -60,31 +61,75 @@ static bool spec_parse(PyObject *entry, rankrun_spec *spec)
     return !PyErr_Occurred();
 }
 
+typedef struct {
+    rankrun_spec *items;
+    size_t count;
+} spec_list;
+
+static void spec_list_free(spec_list *self)
+{
+    for (size_t i = 0; i < self->count; i++)
+        free((void *)self->items[i].shape);
+    free(self->items);
+}
+
+static bool spec_list_parse(PyObject *entries, spec_list *result)
+{
+    size_t count = (size_t)PyList_Size(entries);
+    result->items = calloc(count + 1, sizeof *result->items);
+    bool ok = result->items || PyErr_NoMemory();
+    for (; ok && result->count < count; result->count++)
+        ok = spec_parse(PyList_GetItem(entries, (Py_ssize_t)result->count), &result->items[result->count]);
+    return ok;
+}
+
 static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *entries;
     rankrun_policy policy;
     int device;
-    if (!PyArg_ParseTuple(args, "O!O&i", &PyList_Type, &entries, convert_policy, &policy, &device))
+    scoped(spec_list_free) spec_list specs = {0};
+    if (!PyArg_ParseTuple(args, "O!O&i", &PyList_Type, &entries, convert_policy, &policy, &device) ||
+        !spec_list_parse(entries, &specs))
         return NULL;
-    Py_ssize_t count = PyList_Size(entries);
-    rankrun_spec *specs = calloc((size_t)count + 1, sizeof *specs);
-    if (!specs)
-        return PyErr_NoMemory();
-
-    bool ok = true;
-    for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = spec_parse(PyList_GetItem(entries, i), &specs[i]);
     rankrun_bundle *bundle = NULL;
-    if (ok) {
-        blocking_call call;
-        call_begin(&call);
-        ok = call_end(&call, rankrun_bundle_create(specs, (size_t)count, policy, device, &bundle));
+    blocking_call call;
+    call_begin(&call);
+    return call_end(&call, rankrun_bundle_create(specs.items, specs.count, policy, device, &bundle))
+               ? bundle_handle_wrap(bundle)
+               : NULL;
+}
+
+static PyObject *offsets_describe(const table *layout)
+{
+    PyObject *offsets = PyDict_New();
+    for (size_t i = 0; offsets && i < layout->tensor_count; i++) {
+        PyObject *offset = PyLong_FromUnsignedLongLong(layout->entries[i].offset_bytes);
+        if (!offset || PyDict_SetItemString(offsets, table_tensor(layout, i).name, offset) < 0)
+            Py_CLEAR(offsets);
+        Py_XDECREF(offset);
     }
-    for (Py_ssize_t i = 0; i < count; i++)
-        free((void *)specs[i].shape);
-    free(specs);
-    return ok ? bundle_handle_wrap(bundle) : NULL;
+    return offsets;
+}
+
+static PyObject *native_make_table(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *entries;
+    scoped(spec_list_free) spec_list specs = {0};
+    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &entries) || !spec_list_parse(entries, &specs))
+        return NULL;
+    scoped(table_free) table layout = {0};
+    scoped_fd table_fd = -1;
+    blocking_call call;
+    call_begin(&call);
+    rankrun_status status = specs_lay_out(specs.items, specs.count, &layout, NULL, NULL);
+    if (!call_end(&call, status == RANKRUN_OK ? table_export(&layout, &table_fd) : status))
+        return NULL;
+    PyObject *result =
+        Py_BuildValue("iKN", table_fd, (unsigned long long)layout.group_bytes[0], offsets_describe(&layout));
+    if (result)
+        fd_take(&table_fd);
+    return result;
 }
 
 static PyObject *native_load(PyObject *Py_UNUSED(module), PyObject *args)
@@ -158,7 +203,11 @@ static PyObject *native_sender(PyObject *Py_UNUSED(module), PyObject *capsule)
 }
 
 PyMethodDef bundle_functions[] = {
-    {"create", native_create, METH_VARARGS, NULL}, {"load", native_load, METH_VARARGS, NULL},
-    {"save", native_save, METH_VARARGS, NULL},     {"describe", native_describe, METH_O, NULL},
-    {"sender", native_sender, METH_O, NULL},       {NULL, NULL, 0, NULL},
+    {"create", native_create, METH_VARARGS, NULL},
+    {"load", native_load, METH_VARARGS, NULL},
+    {"save", native_save, METH_VARARGS, NULL},
+    {"describe", native_describe, METH_O, NULL},
+    {"sender", native_sender, METH_O, NULL},
+    {"make_table", native_make_table, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

@@ -39,7 +39,6 @@ int convert_bundle_handle(PyObject *capsule, void *result);
 void bundle_handle_release(bundle_handle *self);
 
 extern PyMethodDef bundle_functions[];
-extern PyMethodDef descriptor_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef job_functions[];
 extern PyMethodDef system_functions[];

@@ -81,11 +81,14 @@ static rankrun_status check_string(json_cursor *self, size_t start)
 }
 
 /* A fault in a long string is reported at its start, since Jansson's messages quote only short tokens. Jansson also
- * refuses a NUL in a key, but a long key inside a value is never read and may have one, so \u0000 becomes \u0001. */
+ * refuses a NUL in a key, but a long key inside a value is never read and may have one, so \u0000 becomes \uffff. */
 static rankrun_status admit_long_string(json_cursor *self, size_t start)
 {
-    for (char *at = self->text + start; (at = memmem(at, (size_t)(self->text + self->position - at), "\\u0000", 6));)
-        at[5] = '1';
+    char *end = self->text + self->position;
+    for (char *at = self->text + start; (at = memchr(at, '\\', (size_t)(end - at))); at += 2) {
+        if (strncmp(at, "\\u0000", 6) == 0)
+            memset(at + 2, 'f', 4);
+    }
     return check_string(self, start);
 }
 

@@ -1,5 +1,5 @@
-/* The messages between the processes of a job. Each is one packet on a Unix socket pair, starts with a message_head,
- * and may carry descriptors.
+/* The messages of the ranks, the template and the loader. Each is one packet on a Unix socket pair, starts with a
+ * message_head, and may carry descriptors.
  *
  *   rank     <-> supervisor   the rank's control socket   lib/src/job/control.c    launcher/server/requests.c
  *   rank      -> rank         the receiver's inbox        lib/src/job/outbox.c     lib/src/job/inbox.c
@@ -23,8 +23,8 @@ enum {
 
 /* A kind's comment gives what the head's `value` and `serial` hold, where they are used, and what else is sent. */
 typedef enum {
-    /* A rank's requests. The supervisor answers at once, with the same kind and value. These numbers must be below 32,
-     * since the rank keeps a bit for each request that is unanswered. */
+    /* A rank's requests. The supervisor answers at once, with the same kind and value.
+     * Data in an answer goes in `serial`, after the head, or in descriptors. */
     MESSAGE_MODEL = 1,     /* the answer is the model's manifest; see ipc/manifest.h */
     MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer carries a socket that leads to that rank's inbox */
     MESSAGE_ALLOCATOR = 3, /* the answer carries a socket that leads to the GPU owner */

@@ -9,7 +9,8 @@
 typedef const char *(*fork_function)(void);
 
 /* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
- * a new call goes at the end. It also needs a function in api.c. */
+ * a new call goes at the end. It also needs a function in api.c. The copy that serves may be from an older release, so
+ * for a call that was added later, that function must first check that the table's `size_bytes` reaches it. */
 #define API_CALLS(CALL)                                                                                                \
     CALL(init, job_init)                                                                                               \
     CALL(finalize, job_finalize)                                                                                       \

@@ -85,15 +85,12 @@ rankrun_status control_take(control *self, message_kind kind, message *result)
 
 rankrun_status control_ask(control *self, message_kind kind, int32_t value, message *answer)
 {
-    uint32_t bit = 1U << kind;
-    bool is_sent = false;
     pthread_mutex_lock(&self->lock);
     rankrun_status status = take_message(self, kind, answer);
     if (status == RANKRUN_OK && answer->head)
-        self->unanswered &= ~bit;
-    else if (status == RANKRUN_OK && !(self->unanswered & bit))
-        status = control_try_tell(self, kind, value, &is_sent);
-    self->unanswered |= is_sent ? bit : 0;
+        self->is_unanswered[kind] = false;
+    else if (status == RANKRUN_OK && !self->is_unanswered[kind])
+        status = control_try_tell(self, kind, value, &self->is_unanswered[kind]);
     pthread_mutex_unlock(&self->lock);
     if (status == RANKRUN_OK && answer->head && answer->head->kind == MESSAGE_ERROR)
         return protocol_take_error(answer->head, answer->size_bytes);

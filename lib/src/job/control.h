@@ -13,11 +13,11 @@ typedef struct {
     bool has_launcher;
     int fd; /* open until the process ends: a write to a readonly tensor is reported after rankrun_finalize() too */
     pthread_mutex_t lock;
-    uint32_t unanswered;          /* a bit for each kind of request that is under way */
-    unclaimed_message *unclaimed; /* read while looking for another kind; the oldest is first */
+    bool is_unanswered[UINT8_MAX + 1]; /* for each message_kind: a request of that kind is under way */
+    unclaimed_message *unclaimed;      /* read while looking for another kind; the oldest is first */
 } control;
 
-/* With an `fd` of -1 there is no launcher, and nothing ever arrives. */
+/* With an `fd` of -1 there is no launcher: nothing ever arrives, and a request fails. */
 void control_open(control *self, int fd);
 void control_close(control *self);
 

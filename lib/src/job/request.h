@@ -12,7 +12,8 @@ enum {
 /* If the launcher cannot pass descriptors now, it asks again until it can. Close `answer` whatever the result. */
 rankrun_status request_and_wait(rankrun_job *job, message_kind kind, message *answer);
 
-/* Sets the deadline of this thread's request_and_wait(), which a timed call may reach through the GPU's back end. */
+/* Sets a deadline for this thread's request_and_wait(). A send or receive with a timeout needs that, since the GPU back
+ * end makes a request from deep inside it, for the allocator socket. */
 void request_set_deadline(int64_t deadline_ns);
 
 /* Sleeps while the kernel's cap on descriptors in flight is reached, as in_flight_sleep() does. After a long wait it

@@ -89,7 +89,7 @@ rankrun_status specs_lay_out(const rankrun_spec *specs, size_t count, table *lay
     }
     if (status == RANKRUN_OK)
         status = table_build(tensors, count, NULL, 1, layout);
-    if (status == RANKRUN_OK)
+    if (status == RANKRUN_OK && pieces)
         *piece_count = list_pieces(sorted, layout, pieces);
     free(tensors);
     free(sorted);

@@ -94,6 +94,12 @@ void host_draft_close(host_draft *self)
     fd_close(&self->fd);
 }
 
+static rankrun_status draft_from(const contents *source, bool is_shareable, host_draft *draft)
+{
+    rankrun_status status = host_draft_open(source->size_bytes, is_shareable, draft);
+    return status == RANKRUN_OK ? host_draft_fill(draft, source) : status;
+}
+
 static rankrun_status host_identify(int ordinal, device_id *device)
 {
     (void)ordinal;
@@ -133,10 +139,7 @@ static rankrun_status host_publish(const contents *source, rankrun_policy policy
     if (is_quicker_written(source))
         return publish_by_writing(source, policy, result);
     scoped(host_draft_close) host_draft draft;
-    rankrun_status status = host_draft_open(source->size_bytes, true, &draft);
-    draft.unmaps_as_it_fills = true;
-    if (status == RANKRUN_OK)
-        status = host_draft_fill(&draft, source);
+    rankrun_status status = draft_from(source, true, &draft);
     return status == RANKRUN_OK ? host_draft_publish(&draft, policy, result) : status;
 }
 
@@ -144,9 +147,7 @@ static rankrun_status host_allocate(const contents *source, const device_id *dev
 {
     (void)device;
     scoped(host_draft_close) host_draft draft;
-    rankrun_status status = host_draft_open(source->size_bytes, false, &draft);
-    if (status == RANKRUN_OK)
-        status = host_draft_fill(&draft, source);
+    rankrun_status status = draft_from(source, false, &draft);
     if (status == RANKRUN_OK)
         *result = host_draft_keep(&draft);
     return status;

@@ -14,8 +14,7 @@
 typedef struct {
     char *base; /* on a huge page's boundary, if it is large enough for one */
     uint64_t size_bytes;
-    int fd;                  /* -1 for private memory */
-    bool unmaps_as_it_fills; /* for a shareable draft: filled pages do not count in this process's resident memory */
+    int fd; /* -1 for private memory */
 } host_draft;
 
 /* The memory starts as zeros. Only a draft that `is_shareable` can be published; only another can be kept. */

@@ -124,8 +124,6 @@ static bool fill_chunk(const fill *self, uint64_t start_bytes)
     }
     if (!run_read(&run))
         return false;
-    if (self->draft->unmaps_as_it_fills)
-        madvise(self->draft->base + start_bytes, end_bytes - start_bytes, MADV_DONTNEED);
     if (source->progress)
         source->progress(copied_bytes, source->context);
     return true;

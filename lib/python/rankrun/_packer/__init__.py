@@ -1,7 +1,8 @@
 """The packer turns any object into one bundle and a small pickle, and back, with ties, views and strides kept.
 
     packed = pack(model)
-    copy = unpack(packed.pickled, packed.layout.make_bundle()).value
+    files = packed.layout.write_bundle()
+    copy = unpack(packed.pickled, bundle).value  # in a process that was given the bundle
 
 The bundle holds the memory of the object's torch tensors and NumPy arrays, and the pickle holds all the rest. The
 copy's tensors and arrays are views of the bundle that unpack() is given, so they follow that bundle's policies.

@@ -6,18 +6,17 @@ memory in the object shares it in the same way once it is unpacked. A block's fu
 
 from __future__ import annotations
 
-import ctypes
-import mmap
+import contextlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rankrun import _native
-from rankrun._bundle import Bundle
+from rankrun._packer.file_io import memory_at, write_at
 from rankrun._packer.spans import Span, span_of
-from rankrun._tensor import CPU
 
-_ALIGNMENT_BYTES = 16  # the most that any element needs; a block starts on a multiple, so its spans stay aligned
+_ALIGNMENT_BYTES = 64  # a block starts on a multiple of this, so each span in it keeps its alignment
 
 
 @dataclass(slots=True)
@@ -37,6 +36,14 @@ class Block:
     address: int
     nbytes: int
     names: list[str]
+
+
+class BundleFiles(NamedTuple):
+    """A bundle as it passes between processes: its table of tensors and its memory, each in a memfd."""
+
+    table_fd: int
+    data_fd: int
+    offsets: dict[str, int]  # of each tensor in the memory, as the table has them
 
 
 class Layout:
@@ -75,27 +82,25 @@ class Layout:
         devices = {block.device for block in self.blocks}
         return devices.pop() if len(devices) == 1 else "cpu"
 
-    def make_bundle(self) -> Bundle:
-        """Copies the memory, as it is now, into a bundle on the host that can be handed on without another copy.
+    def write_bundle(self) -> BundleFiles:
+        """Copies the memory, as it is now, into a bundle for other processes. The caller closes its descriptors.
 
-        The bundle is readonly, or shared if some of the memory is on a GPU and so has to be written in afterwards.
+        It is written and never mapped, so it takes none of this process's address space, which `ulimit -v` may limit.
         """
-        specs: list[tuple[str, str, tuple[int, ...], int, str | None]] = []
-        for block in self.blocks:
-            first, *others = block.names
-            specs.append((first, "U8", (block.nbytes,), block.address if block.device == "cpu" else 0, None))
-            specs += [(name, "U8", (block.nbytes,), 0, first) for name in others]
-        on_gpus = [source for span, source in self.sources.items() if span.device != "cpu"]
-        bundle = Bundle._wrap(_native.create(specs, "shared" if on_gpus else "readonly", CPU))
-        for source in on_gpus:
-            block_storage = bundle[self.blocks[source.block].names[0]].torch().untyped_storage()
-            target = block_storage[source.offset_bytes : source.offset_bytes + source.owner.nbytes()]
-            target.copy_(source.owner)
-            _unmap_shared_pages(target.data_ptr(), target.nbytes())
-        return bundle
-
-
-def _unmap_shared_pages(address: int, nbytes: int) -> None:
-    """Takes the pages out of this process's resident memory. Their contents stay in the bundle."""
-    start = address - address % mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + nbytes - start), mmap.MADV_DONTNEED)
+        specs: list[_native.Spec] = [
+            (name, "U8", (block.nbytes,), 0, block.names[0] if index else None)
+            for block in self.blocks
+            for index, name in enumerate(block.names)
+        ]
+        with contextlib.ExitStack() as on_failure:
+            table_fd, nbytes, offsets = _native.make_table(specs)
+            on_failure.callback(os.close, table_fd)
+            data_fd = _native.anonymous_file()
+            on_failure.callback(os.close, data_fd)
+            os.ftruncate(data_fd, nbytes)
+            for span, source in self.sources.items():
+                host = None if span.device == "cpu" else source.owner.cpu()
+                memory = memory_at(span.address if host is None else host.data_ptr(), span.nbytes)
+                write_at(data_fd, offsets[self.blocks[source.block].names[0]] + source.offset_bytes, memory)
+            on_failure.pop_all()
+        return BundleFiles(table_fd, data_fd, offsets)

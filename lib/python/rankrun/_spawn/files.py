@@ -1,14 +1,15 @@
-"""The anonymous files of a job: copying memory in and out, and the log in which ranks record how they exited."""
+"""The anonymous files of a job, and the log in which ranks record how they exited."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import fcntl
 import os
 import pickle
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from rankrun._packer.file_io import write_at
 
 
 class Descriptors(NamedTuple):
@@ -31,25 +32,6 @@ class ExitRecord(NamedTuple):
     failure: str | None  # what happened, to follow "rank N "
     shared_blocks: list[int]
     traceback: str = ""  # if it raised
-
-
-def memory_at(address: int, nbytes: int) -> memoryview:
-    return memoryview((ctypes.c_ubyte * nbytes).from_address(address))
-
-
-def write_at(fd: int, offset_bytes: int, data: bytes | memoryview) -> None:
-    rest = memoryview(data)
-    while rest:
-        written = os.pwrite(fd, rest, offset_bytes)
-        rest, offset_bytes = rest[written:], offset_bytes + written
-
-
-def read_at(fd: int, offset_bytes: int, into: memoryview) -> None:
-    while into:
-        count = os.preadv(fd, [into], offset_bytes)
-        if count == 0:
-            raise EOFError
-        into, offset_bytes = into[count:], offset_bytes + count
 
 
 def read_all(fd: int) -> bytes:

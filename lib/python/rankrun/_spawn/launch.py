@@ -19,6 +19,7 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError, RankError
+from rankrun._packer.file_io import write_at
 from rankrun._packer.layout import Layout
 from rankrun._packer.spans import is_array
 from rankrun._spawn import controller, error_files, fd_passing, files, write_back
@@ -71,15 +72,17 @@ class Launch:
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
             model_fds = _make_model(self._layout, until_started) if call.has_model else []
-            if model_fds:
+            if model_fds:  # the launcher takes the bundle through the controller, and this path only names it
                 options += [f"--model=/proc/self/fd/{model_fds[-1]}", f"--device={self._layout.device()}"]
 
             self.processes = [PROCESS_CLASSES[start_method](daemon) for _ in range(nprocs)]
             call.processes = pickle_for_child(self.processes)
-            files.write_at(self._fds.call, 0, pickle.dumps(call))
+            write_at(self._fds.call, 0, pickle.dumps(call))
             fd_passing.put(self._fds, passed_fds, nprocs)
             self._start(options, _rank_command(start_method, call.imports), model_fds, resources)
             if refusal := self.controller.wait_for_refusal():
+                for handle in self.controller.ranks:
+                    handle.close()
                 raise _invalid_error(refusal)
             for process, handle in zip(self.processes, self.controller.ranks, strict=True):
                 process.attach(handle)
@@ -198,7 +201,7 @@ def _own_fd(fd: int, resources: contextlib.ExitStack) -> int:
 def _make_model(layout: Layout, resources: contextlib.ExitStack) -> list[int]:
     """The descriptors of a bundle of the arguments' memory. The memory is freed once the launcher has loaded it."""
     with contextlib.ExitStack() as originals:
-        fds = _native.descriptors(layout.make_bundle()._handle)
+        fds = layout.write_bundle()[:2]
         for fd in fds:
             originals.callback(os.close, fd)
         return [_own_fd(os.dup(fd), resources) for fd in fds]

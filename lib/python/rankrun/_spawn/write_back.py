@@ -10,9 +10,9 @@ from typing import Any
 from rankrun._errors import UnsupportedError
 from rankrun._memory import is_torch_tensor
 from rankrun._packer import Unpacked
+from rankrun._packer.file_io import memory_at, read_at, write_at
 from rankrun._packer.layout import Layout
 from rankrun._packer.spans import Span, is_array
-from rankrun._spawn.files import memory_at, read_at, write_at
 
 
 def shared_blocks(arguments: Unpacked) -> list[int]:
