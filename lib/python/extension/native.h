@@ -38,6 +38,15 @@ PyObject *bundle_handle_wrap(rankrun_bundle *bundle);
 int convert_bundle_handle(PyObject *capsule, void *result);
 void bundle_handle_release(bundle_handle *self);
 
+/* Start from {0}, and free it whatever the result. Its strings point into `entries`, which is a list. */
+typedef struct {
+    rankrun_spec *items;
+    size_t count;
+} spec_list;
+
+bool spec_list_parse(PyObject *entries, spec_list *result);
+void spec_list_free(spec_list *self);
+
 extern PyMethodDef bundle_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef job_functions[];
