@@ -29,7 +29,9 @@ bool spec_list_parse(PyObject *entries, spec_list *result)
 {
     size_t count = (size_t)PyList_Size(entries);
     result->items = calloc(count + 1, sizeof *result->items);
-    bool ok = result->items || PyErr_NoMemory();
+    bool ok = result->items != NULL;
+    if (!ok)
+        PyErr_NoMemory();
     for (; ok && result->count < count; result->count++)
         ok = spec_parse(PyList_GetItem(entries, (Py_ssize_t)result->count), &result->items[result->count]);
     return ok;
