@@ -1,4 +1,4 @@
-/* Hands out blocks from anonymous mappings, and frees them all together. */
+/* Hands out blocks from a few large chunks, and frees them all together. */
 #include "base/arena.h"
 
 #include <stdarg.h>
@@ -10,6 +10,7 @@
 #include "base/size.h"
 
 #define CHUNK_BYTES (256 * KIB)
+#define HEAP_CHUNK_BYTES (4 * KIB) /* most arenas need no more, and mapping so little would slow each start */
 
 struct arena_chunk {
     struct arena_chunk *older;
@@ -20,9 +21,13 @@ void *arena_allocate(arena *self, size_t size_bytes)
 {
     size_bytes = size_round_up(size_bytes, sizeof(uint64_t));
     if (!self->newest || size_bytes > self->free_bytes) {
-        size_t chunk_bytes = size_round_up(sizeof(struct arena_chunk) + size_bytes, CHUNK_BYTES);
-        struct arena_chunk *chunk = mmap(NULL, chunk_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (chunk == MAP_FAILED)
+        size_t needed_bytes = sizeof(struct arena_chunk) + size_bytes;
+        bool is_on_heap = !self->newest && needed_bytes <= HEAP_CHUNK_BYTES;
+        size_t chunk_bytes = is_on_heap ? HEAP_CHUNK_BYTES : size_round_up(needed_bytes, CHUNK_BYTES);
+        struct arena_chunk *chunk =
+            is_on_heap ? calloc(1, chunk_bytes)
+                       : mmap(NULL, chunk_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (!chunk || chunk == MAP_FAILED)
             return NULL;
         *chunk = (struct arena_chunk){self->newest, chunk_bytes};
         *self = (arena){chunk, (char *)(chunk + 1), chunk_bytes - sizeof *chunk};
@@ -69,7 +74,10 @@ void arena_free(arena *self)
     while (self->newest) {
         struct arena_chunk *chunk = self->newest;
         self->newest = chunk->older;
-        munmap(chunk, chunk->size_bytes);
+        if (chunk->size_bytes == HEAP_CHUNK_BYTES)
+            free(chunk);
+        else
+            munmap(chunk, chunk->size_bytes);
     }
     *self = (arena){0};
 }

@@ -1,5 +1,6 @@
-/* An allocator for many small blocks, such as the millions of names in a large header. It uses mmap(), so freeing it
- * returns the memory to the system at once, and does not fragment the heap of a long-lived process. */
+/* An allocator for many small blocks, such as the millions of names in a large header. Past the first few it uses
+ * mmap(), so freeing it returns the memory to the system at once, and does not fragment the heap of a long-lived
+ * process. */
 #pragma once
 
 #include <stddef.h>
