@@ -17,6 +17,14 @@ struct arena_chunk {
     size_t size_bytes;
 };
 
+static void *allocate_chunk(size_t size_bytes)
+{
+    if (size_bytes == HEAP_CHUNK_BYTES)
+        return calloc(1, size_bytes);
+    void *mapped = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
 void *arena_allocate(arena *self, size_t size_bytes)
 {
     size_bytes = size_round_up(size_bytes, sizeof(uint64_t));
@@ -24,10 +32,8 @@ void *arena_allocate(arena *self, size_t size_bytes)
         size_t needed_bytes = sizeof(struct arena_chunk) + size_bytes;
         bool is_on_heap = !self->newest && needed_bytes <= HEAP_CHUNK_BYTES;
         size_t chunk_bytes = is_on_heap ? HEAP_CHUNK_BYTES : size_round_up(needed_bytes, CHUNK_BYTES);
-        struct arena_chunk *chunk =
-            is_on_heap ? calloc(1, chunk_bytes)
-                       : mmap(NULL, chunk_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (!chunk || chunk == MAP_FAILED)
+        struct arena_chunk *chunk = allocate_chunk(chunk_bytes);
+        if (!chunk)
             return NULL;
         *chunk = (struct arena_chunk){self->newest, chunk_bytes};
         *self = (arena){chunk, (char *)(chunk + 1), chunk_bytes - sizeof *chunk};
