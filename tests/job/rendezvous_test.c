@@ -11,7 +11,8 @@
 static const char show[] = BIN_DIR "/rank_engines";
 static const char obey[] = BIN_DIR "/rank_obey";
 
-/* `script` may call "round RANK NODES RESTARTS", which runs one worker, and "hold", which waits for ever. */
+/* `script` may call "round RANK NODES RESTARTS", which runs one worker, and "hold", which waits for ever. A worker may
+ * be killed as it exits, and a leak check that is cut short so would add its complaint to torchrun's stderr. */
 static void fake_torchrun(const char *script)
 {
     test_write_file("python", test_format("#!/bin/sh\n"
@@ -19,7 +20,7 @@ static void fake_torchrun(const char *script)
                                           "shift 2; echo \"$*\" >arguments; env >variables; echo \"pid $$\" >pid\n"
                                           "while [ \"$1\" != --no-python ]; do shift; done\n"
                                           "worker=$2 flag=$3\n"
-                                          "export MASTER_ADDR=head MASTER_PORT=4242\n"
+                                          "export MASTER_ADDR=head MASTER_PORT=4242 LSAN_OPTIONS=detect_leaks=0\n"
                                           "round() { RANK=$1 WORLD_SIZE=$2 TORCHELASTIC_RESTART_COUNT=$3 "
                                           "\"$worker\" \"$flag\"; }\n"
                                           "hold() { read -r _ <never; }\n"
