@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import rankrun
-from rankrun import _workarounds
 from rankrun._packer import pack, unpack
+from rankrun._workarounds import distributed, modules, pickling, versions
 from support import open_bundle
 
 PACKAGE = Path(rankrun.__file__).parent
@@ -39,8 +39,8 @@ def used_names(node):
                     yield from path.split(".")
 
 
-def test_only_the_module_of_workarounds_uses_other_programs_private_names():
-    paths = [path for path in PACKAGE.rglob("*.py") if path.name != "_workarounds.py"]
+def test_only_the_workarounds_use_other_programs_private_names():
+    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "_workarounds"]
     nodes = [(path.name, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     allowed = DOCUMENTED | {name for _, node in nodes for name in defined_names(node)}
     used = {(file, name) for file, node in nodes for name in used_names(node) if name not in allowed}
@@ -49,31 +49,32 @@ def test_only_the_module_of_workarounds_uses_other_programs_private_names():
 
 @pytest.fixture
 def unknown_torch(monkeypatch):
-    monkeypatch.setattr(_workarounds, "_TESTED_TORCH", ((1, 0), (1, 0)))
-    _workarounds._torch_passes.cache_clear()
+    monkeypatch.setattr(versions, "_TESTED_TORCH", ((1, 0), (1, 0)))
+    versions.torch_passes.cache_clear()
     yield
-    _workarounds._torch_passes.cache_clear()
+    versions.torch_passes.cache_clear()
 
 
 @pytest.mark.parametrize(
     "check",
     [
-        "_has_quiet_typed_storage",
-        "_has_module_tables",
-        "_can_swap_tensors",
-        "_has_ddp_ignore_list",
-        "_has_store_factory",
+        pickling._has_quiet_typed_storage,
+        modules._has_module_tables,
+        modules._can_swap_tensors,
+        modules._has_ddp_ignore_list,
+        distributed._has_store_factory,
     ],
 )
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode, lambda: torch.device("meta")])
 def test_an_unknown_torch_that_behaves_like_this_one_is_trusted(unknown_torch, check, mode):
     with mode():
-        assert _workarounds._torch_passes(getattr(_workarounds, check))
+        assert versions.torch_passes(check)
 
 
 @pytest.mark.filterwarnings("error")
 def test_packing_takes_public_routes_if_the_private_ones_have_changed(monkeypatch):
-    monkeypatch.setattr(_workarounds, "_torch_passes", lambda _: False)
+    for module in (modules, pickling):
+        monkeypatch.setattr(module, "torch_passes", lambda _: False)
     model = nn.Sequential(nn.BatchNorm1d(2))
     packed = pack(model)
     bundle = open_bundle(packed.layout)
@@ -94,4 +95,4 @@ def test_a_meta_module_is_refused_untouched_if_torch_cannot_swap_tensors(unknown
 def test_there_is_a_warning_if_ddp_may_not_honour_its_list_of_exemptions(unknown_torch, monkeypatch):
     monkeypatch.delattr(nn.parallel.DistributedDataParallel, "_set_params_and_buffers_to_ignore_for_model")
     with pytest.warns(UserWarning, match="DDP may still write to frozen tensors"):
-        _workarounds.set_ddp_ignored_names(nn.Linear(1, 1), {"weight"})
+        modules.set_ddp_ignored_names(nn.Linear(1, 1), {"weight"})

@@ -11,7 +11,7 @@ from rankrun._errors import InvalidError
 from rankrun._job import model_in_use
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
-from rankrun._workarounds import ddp_ignored_names, set_ddp_ignored_names
+from rankrun._workarounds.modules import ddp_ignored_names, set_ddp_ignored_names
 
 if TYPE_CHECKING:
     import torch

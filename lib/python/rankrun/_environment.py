@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rankrun._workarounds import RANK_CACHES
+from rankrun._workarounds.startup import RANK_CACHES
 
 # What numerical libraries read as they load, partly from native code, where it cannot be seen.
 READ_BY_LIBRARIES = re.compile(

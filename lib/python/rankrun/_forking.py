@@ -5,8 +5,9 @@ import os
 import sys
 from collections.abc import Iterable
 
-from rankrun import _native, _open_files, _seeds, _workarounds
+from rankrun import _native, _open_files, _seeds
 from rankrun._errors import InvalidError
+from rankrun._workarounds import cpython, distributed, startup
 
 
 def fork_ranks() -> None:
@@ -26,13 +27,13 @@ def fork_ranks() -> None:
     restore_seed()
     _open_files.unshare_read_positions()
     _update_os_environ(before)
-    _workarounds.renew_torch_pool(template_pid)
-    _workarounds.refresh_thread_id()
-    _workarounds.refresh_cached_ranks()
-    _workarounds.reseed_fingerprints()
-    _workarounds.connect_to_store_promptly()
+    startup.renew_torch_pool(template_pid)
+    cpython.refresh_thread_id()
+    startup.refresh_cached_ranks()
+    startup.reseed_fingerprints()
+    distributed.connect_to_store_promptly()
     if torch:
-        _workarounds.prevent_ddp_deadlock()
+        distributed.prevent_ddp_deadlock()
 
 
 def _update_os_environ(before: dict[bytes, bytes]) -> None:
@@ -45,7 +46,7 @@ def _update_os_environ(before: dict[bytes, bytes]) -> None:
             continue
         os.environb[name] = value
         if name == b"OMP_NUM_THREADS" and value.isdigit() and int(value) > 0:
-            _workarounds.resize_thread_pools(int(value))
+            startup.resize_thread_pools(int(value))
 
 
 def _parse_environment(entries: Iterable[bytes]) -> dict[bytes, bytes]:

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
-from rankrun import _preload, _seeds, _workarounds
+from rankrun import _preload, _seeds
 from rankrun._environment import set_variables
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
 from rankrun._import_hook import before_import
 from rankrun._scan import Step, scan_module, scan_script
+from rankrun._workarounds import cpython, startup
 
 
 def main() -> None:
@@ -24,7 +25,7 @@ def main() -> None:
     _, preload_list, kind, program, _, *arguments = sys.argv[1 + is_quiet :]
     say = (lambda _: None) if is_quiet else _say
     is_script = kind == "--script"
-    run_module = _workarounds.module_runner()  # before the program's folder can shadow the standard library
+    run_module = cpython.module_runner()  # before the program's folder can shadow the standard library
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd())
     command = [*sys.orig_argv[: sys.orig_argv.index("-c")], *([] if is_script else ["-m"]), program]
@@ -82,7 +83,7 @@ def _preload_and_fork(names: list[str], steps: list[Step], say: Callable[[str], 
     reseed()
     if "auto" in names and not omissions and "torch" not in sys.modules and os.environ["LOCAL_RANK"] == "0":
         missed = "auto did not see that the program imports torch; to start sooner, add --preload torch,"
-        before_import(_workarounds.TORCH_EXTENSION, lambda: say(missed + _workarounds.TORCH_COMPILER))
+        before_import(startup.TORCH_EXTENSION, lambda: say(missed + startup.TORCH_COMPILER))
     return None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rankrun._errors import InvalidError
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
-from rankrun._workarounds import check_meta_tensors_can_be_replaced, replace_meta_tensor
+from rankrun._workarounds.modules import check_meta_tensors_can_be_replaced, replace_meta_tensor
 
 if TYPE_CHECKING:
     import torch

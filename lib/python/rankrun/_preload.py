@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rankrun._environment import READ_BY_LIBRARIES, VariableUse
 from rankrun._errors import InvalidError
 from rankrun._scan import Import, Step, Write
-from rankrun._workarounds import CUDA_CHECK_VARIABLE, TORCH_COMPILER
+from rankrun._workarounds.startup import CUDA_CHECK_VARIABLE, TORCH_COMPILER
 
 _READ_BY_COMPILER = re.compile(r"TORCH(?!ELASTIC|_NCCL|_DISTRIBUTED|.*ALLOC_CONF)|TRITON|INDUCTOR|^SYMPY_")
 _AUTOMATIC = {"numpy": ["numpy"], "torch": ["torch", TORCH_COMPILER]}

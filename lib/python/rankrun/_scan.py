@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import NamedTuple
 
-from rankrun._workarounds import BUILT_ON_TORCH, IMPORTED_BEFORE_TORCH
+from rankrun._workarounds.startup import BUILT_ON_TORCH, IMPORTED_BEFORE_TORCH
 
 _ENVIRON_WRITERS = {"clear", "pop", "popitem", "setdefault", "update"}
 _WRITING_FUNCTIONS = {"putenv", "unsetenv", "load_dotenv"}

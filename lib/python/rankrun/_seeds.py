@@ -13,7 +13,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from rankrun._workarounds import RANDOM_ENTROPY_SOURCE, seed_sequence
+from rankrun._workarounds.cpython import RANDOM_ENTROPY_SOURCE
+from rankrun._workarounds.startup import seed_sequence
 
 _GLOBAL: random.Random = random.seed.__self__  # type: ignore[attr-defined]
 _LARGEST_USER_SEED = 2**32  # torch does not record who seeded it, but a seed from the system has 64 bits

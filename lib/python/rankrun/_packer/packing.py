@@ -15,7 +15,7 @@ from rankrun._memory import is_torch_tensor
 from rankrun._packer import paths
 from rankrun._packer.layout import Layout, Source
 from rankrun._packer.spans import Span, is_array, span_of, span_of_array, span_of_storage
-from rankrun._workarounds import torch_reducers, unwrap_storage
+from rankrun._workarounds.pickling import torch_reducers, unwrap_storage
 
 Reducers = Mapping[type, Callable[[Any], Any]]
 

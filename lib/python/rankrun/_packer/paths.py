@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from rankrun._workarounds import module_attributes
+from rankrun._workarounds.modules import module_attributes
 
 _SCALARS = (str, bytes, int, float, type(None), type, ModuleType)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rankrun._errors import UnsupportedError
 from rankrun._tensor import Tensor
-from rankrun._workarounds import typed_storage
+from rankrun._workarounds.pickling import typed_storage
 
 
 class StorageView(NamedTuple):

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from multiprocessing import context, spawn
 from typing import Any, NamedTuple
 
-from rankrun import _workarounds
 from rankrun._errors import InvalidError
 from rankrun._packer import has_cloudpickle, pack, paths
 from rankrun._packer.layout import Layout
 from rankrun._spawn import error_files
+from rankrun._workarounds import cpython, startup
 
 
 @dataclass
@@ -80,13 +80,13 @@ def make_call(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Lay
             {"fn": fn, "args": args},
             names=itertools.chain(paths.walk({"args": args}), _names_in_first_module(args)),
             unnamed_prefix="args.unnamed",
-            reducers=_workarounds.multiprocessing_reducers(),
+            reducers=cpython.multiprocessing_reducers(),
             is_external=_is_passed_fd,
             prefer_by_value=not main_is_importable,
         )
     call = Call(
         preparation=pickle_for_child(preparation),
-        imports=[name for name in ("numpy", "torch", _workarounds.TORCH_COMPILER) if name in sys.modules],
+        imports=[name for name in ("numpy", "torch", startup.TORCH_COMPILER) if name in sys.modules],
         environment={name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT") if name in os.environ},
         pickled=packed.pickled,
         by_value=packed.by_value,
@@ -104,6 +104,6 @@ def _names_in_first_module(args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _is_passed_fd(value: object) -> bool:
-    if _workarounds.is_fork_only_lock(value):
+    if cpython.is_fork_only_lock(value):
         raise TypeError('only a fork can inherit it; make it with multiprocessing.get_context("spawn")')
     return type(value) is PassedFd

@@ -27,7 +27,7 @@ from rankrun._spawn.call import make_call, pickle_for_child
 from rankrun._spawn.files import Descriptors, ExitRecord
 from rankrun._spawn.outcome import first_failure
 from rankrun._spawn.process import PROCESS_CLASSES
-from rankrun._workarounds import interpreter_flags
+from rankrun._workarounds.cpython import interpreter_flags
 
 _LAUNCHER = os.path.join(os.path.dirname(_native.__file__), "rankrun")
 _RANK_PROGRAM = "rankrun._spawn.rank"

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from multiprocessing import context, process
 
-from rankrun import _workarounds
+from rankrun._workarounds import cpython
 
 
 class RankProcess(process.BaseProcess):
@@ -17,7 +17,7 @@ class RankProcess(process.BaseProcess):
     def __init__(self, daemon: bool) -> None:
         super().__init__(daemon=daemon)
         self._body: Callable[[], None] | None = None
-        _workarounds.clear_daemon_flag(self)
+        cpython.clear_daemon_flag(self)
 
     @property
     def daemon(self) -> bool:
@@ -30,7 +30,7 @@ class RankProcess(process.BaseProcess):
 
     def attach(self, handle: object) -> None:
         """In the caller: marks the process as started, with `handle` as its Popen. The caller may be a daemon."""
-        _workarounds.set_popen(self, handle)
+        cpython.set_popen(self, handle)
         caller = multiprocessing.current_process()
         with contextlib.ExitStack() as afterwards:
             if caller.daemon:
@@ -41,7 +41,7 @@ class RankProcess(process.BaseProcess):
     def bootstrap(self, body: Callable[[], None], parent_sentinel: int) -> int:
         """In the rank: runs `body` between multiprocessing's own start-up and shut-down, and returns the exit code."""
         self._body = body
-        return _workarounds.bootstrap(self, parent_sentinel)
+        return cpython.bootstrap(self, parent_sentinel)
 
     def run(self) -> None:
         if self._body:
@@ -66,7 +66,7 @@ PROCESS_CLASSES = {"spawn": SpawnProcess, "fork": ForkProcess, "forkserver": For
 
 def _forget_ranks() -> None:
     """In a forked child of the caller, which would otherwise stop or join the ranks as it exits."""
-    children = _workarounds.child_processes()
+    children = cpython.child_processes()
     children -= {child for child in children if isinstance(child, RankProcess)}
 
 

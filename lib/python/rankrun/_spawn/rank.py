@@ -22,7 +22,8 @@ from rankrun._spawn import error_files, fd_passing, files, write_back
 from rankrun._spawn.call import Call, PassedFd
 from rankrun._spawn.files import Descriptors, ExitRecord
 from rankrun._spawn.process import RankProcess
-from rankrun._workarounds import inheriting, prevent_ddp_deadlock, run_exit_handlers, use_resource_tracker
+from rankrun._workarounds.cpython import inheriting, run_exit_handlers, use_resource_tracker
+from rankrun._workarounds.distributed import prevent_ddp_deadlock
 
 
 def main() -> None:

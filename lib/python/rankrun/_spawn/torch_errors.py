@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from rankrun._workarounds import exited_exception_fields, raised_exception_fields
+from rankrun._workarounds.distributed import exited_exception_fields, raised_exception_fields
 
 
 def as_raised(error: BaseException, rank: int, pid: int | None, traceback: str) -> BaseException:
