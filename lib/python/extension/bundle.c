@@ -6,18 +6,39 @@
 #include "job/specs.h"
 
 static const char capsule_name[] = "rankrun.bundle";
+static const char weak_capsule_name[] = "rankrun.weak_bundle";
+
+static void bundle_handle_release_weak(bundle_handle *self)
+{
+    if (atomic_fetch_sub(&self->weak_references, 1) == 1)
+        free(self);
+}
 
 void bundle_handle_release(bundle_handle *self)
 {
     if (atomic_fetch_sub(&self->references, 1) > 1)
         return;
     rankrun_bundle_release(self->bundle);
-    free(self);
+    bundle_handle_release_weak(self);
 }
 
 static void capsule_destroy(PyObject *capsule)
 {
     bundle_handle_release(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+static void weak_capsule_destroy(PyObject *capsule)
+{
+    bundle_handle_release_weak(PyCapsule_GetPointer(capsule, weak_capsule_name));
+}
+
+/* Takes over one reference, even when it fails. */
+static PyObject *capsule_make(bundle_handle *self)
+{
+    PyObject *capsule = PyCapsule_New(self, capsule_name, capsule_destroy);
+    if (!capsule)
+        bundle_handle_release(self);
+    return capsule;
 }
 
 PyObject *bundle_handle_wrap(rankrun_bundle *bundle)
@@ -29,12 +50,8 @@ PyObject *bundle_handle_wrap(rankrun_bundle *bundle)
     }
     self->bundle = bundle;
     atomic_init(&self->references, 1);
-    PyObject *capsule = PyCapsule_New(self, capsule_name, capsule_destroy);
-    if (!capsule) {
-        rankrun_bundle_release(bundle);
-        free(self);
-    }
-    return capsule;
+    atomic_init(&self->weak_references, 1);
+    return capsule_make(self);
 }
 
 int convert_bundle_handle(PyObject *capsule, void *result)
@@ -42,6 +59,29 @@ int convert_bundle_handle(PyObject *capsule, void *result)
     bundle_handle *self = PyCapsule_GetPointer(capsule, capsule_name);
     *(bundle_handle **)result = self;
     return self != NULL;
+}
+
+static PyObject *native_downgrade(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    bundle_handle *handle;
+    if (!convert_bundle_handle(capsule, &handle))
+        return NULL;
+    PyObject *weak = PyCapsule_New(handle, weak_capsule_name, weak_capsule_destroy);
+    if (weak)
+        atomic_fetch_add(&handle->weak_references, 1);
+    return weak;
+}
+
+static PyObject *native_upgrade(PyObject *Py_UNUSED(module), PyObject *weak)
+{
+    bundle_handle *handle = PyCapsule_GetPointer(weak, weak_capsule_name);
+    if (!handle)
+        return NULL;
+    size_t seen = atomic_load(&handle->references);
+    while (seen > 0)
+        if (atomic_compare_exchange_weak(&handle->references, &seen, seen + 1))
+            return capsule_make(handle);
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -169,6 +209,8 @@ PyMethodDef bundle_functions[] = {
     {"save", native_save, METH_VARARGS, NULL},
     {"describe", native_describe, METH_O, NULL},
     {"sender", native_sender, METH_O, NULL},
+    {"downgrade", native_downgrade, METH_O, NULL},
+    {"upgrade", native_upgrade, METH_O, NULL},
     {"make_table", native_make_table, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

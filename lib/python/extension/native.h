@@ -30,7 +30,8 @@ int convert_policy(PyObject *name, void *policy);
  * Python object's own count cannot be used. */
 typedef struct {
     rankrun_bundle *bundle;
-    atomic_size_t references;
+    atomic_size_t references;      /* keep the bundle */
+    atomic_size_t weak_references; /* keep only this structure; all of `references` together hold one */
 } bundle_handle;
 
 /* Returns a capsule around a new handle. It takes over the reference to `bundle`, even when it fails. */

@@ -25,6 +25,8 @@ ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 class Bundle(Mapping[str, Tensor]):
     """A mapping of names to tensors, in order of name."""
 
+    _is_registered = False
+
     def __init__(
         self, tensors: Mapping[str, Any], policy: str = "cow", device: str | torch.device | None = None
     ) -> None:

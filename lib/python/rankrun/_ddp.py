@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from rankrun._address_map import region_of
 from rankrun._bundle import ModuleT
 from rankrun._errors import InvalidError
-from rankrun._job import model_in_use
-from rankrun._memory import is_lazy
-from rankrun._tensor import Tensor
 from rankrun._workarounds.modules import ddp_ignored_names, set_ddp_ignored_names
 
 if TYPE_CHECKING:
     import torch
 
 
-class _AddressMap:
-    """Tells which policy covers a torch tensor's memory."""
-
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
-        self._tensors = sorted((tensor for tensor in tensors if tensor.nbytes), key=lambda tensor: tensor._address)
-
-    def policy_of(self, view: torch.Tensor) -> str | None:
-        if view.is_sparse or is_lazy(view):
-            return None
-        address = view.data_ptr()
-        index = bisect_right(self._tensors, address, key=lambda tensor: tensor._address)
-        if index == 0:
-            return None
-        tensor = self._tensors[index - 1]
-        return tensor.policy if address < tensor._address + tensor.nbytes else None
+def _policy_of(view: torch.Tensor) -> str | None:
+    region = region_of(view)
+    return region.policy if region and region.from_job else None
 
 
 def prepare_ddp(module: ModuleT) -> ModuleT:
@@ -39,13 +23,12 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
 
     Call it on the outermost module, after freezing and just before wrapping; and again before each later wrapping.
     """
-    model = _AddressMap(model_in_use().values())
     # An earlier call's exemptions are dropped: such a parameter may be trainable now, and DDP would not average it.
     ignored_by_user = ddp_ignored_names(module) - getattr(module, "_rankrun_exempted", set())
     ignored = set(ignored_by_user)
 
     for name, parameter in module.named_parameters(remove_duplicate=False):
-        policy = model.policy_of(parameter)
+        policy = _policy_of(parameter)
         if parameter.requires_grad and policy in ("shared", "readonly"):
             harm = "every rank's optimizer would step the one copy" if policy == "shared" else "it cannot be written"
             raise InvalidError(f'parameter "{name}" is trainable but {policy}, so {harm}; freeze it, or make it cow')
@@ -53,7 +36,7 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
             ignored.add(name)
 
     for name, buffer in module.named_buffers(remove_duplicate=False):
-        policy = model.policy_of(buffer)
+        policy = _policy_of(buffer)
         # Running statistics change as they train, and DDP's broadcast is what keeps the ranks' copies equal.
         is_statistic = getattr(module.get_submodule(name.rpartition(".")[0]), "track_running_stats", False)
         if policy and not (is_statistic and policy in ("cow", "clone")):

@@ -10,10 +10,11 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._bundle import Bundle
-from rankrun._errors import Error, InvalidError, NoModelError
+from rankrun._errors import InvalidError, NoModelError
 from rankrun._forking import fork_ranks
+from rankrun._holdings import register
 from rankrun._memory import Memory, memory_of
-from rankrun._tensor import CPU, Tensor
+from rankrun._tensor import CPU
 
 _OPS = {"sum": 1, "avg": 2, "min": 3, "max": 4}
 _ANY_RANK = -1
@@ -21,7 +22,6 @@ _LONGEST_TIMEOUT_MS = 2**31 - 1
 
 _job: Job | None = None
 _model: Bundle | None = None
-_model_was_released = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Job:
         global _model
         if _model is None:
             _model = Bundle._wrap(_native.model())
+            register(_model)
         return _model
 
     def release_model(self) -> None:
@@ -46,11 +47,11 @@ class Job:
 
         Until then, `model()` takes it back. Afterwards that raises NoModelError.
         """
-        global _model, _model_was_released
+        global _model
         if _model is None:
             with contextlib.suppress(NoModelError):
                 _native.model()  # the launcher holds the model for each rank that has not yet taken it
-        _model, _model_was_released = None, True
+        _model = None
 
     def send(
         self, tensors: Mapping[str, Any], to: int, policy: str | None = None, timeout: float | None = None
@@ -99,14 +100,6 @@ def init() -> Job:
             fork_ranks()
         _job = Job(*_native.init())
     return _job
-
-
-def model_in_use() -> Mapping[str, Tensor]:
-    """The job's model if this process has asked for it and not freed it, and otherwise nothing."""
-    if _model is None and _model_was_released:
-        with contextlib.suppress(Error):  # it is gone, or this is a forked child
-            return Bundle._wrap(_native.model())
-    return _model or {}
 
 
 def _to_ms(timeout: float | None) -> int:

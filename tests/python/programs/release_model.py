@@ -3,7 +3,7 @@
 import ctypes
 
 import rankrun
-from rankrun._job import model_in_use
+from rankrun._address_map import region_at
 
 
 def is_mapped(address):
@@ -17,14 +17,14 @@ middle = view.ctypes.data + view.nbytes // 2
 
 job.release_model()
 assert view.sum() == view.size
-assert list(model_in_use()) == ["weight"]  # which prepare_ddp() goes by
+assert region_at(middle).names == ["weight"]  # which prepare_ddp() goes by
 assert job.model()["weight"].numpy().ctypes.data == view.ctypes.data
 
 del view
 assert is_mapped(middle)
 job.release_model()
 assert not is_mapped(middle)
-assert not model_in_use()
+assert not region_at(middle)
 try:
     job.model()
 except rankrun.NoModelError as error:

@@ -1,0 +1,73 @@
+"""Tells which tensor of a tracked bundle an address lies in, without keeping any bundle alive."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from typing import TYPE_CHECKING, NamedTuple
+
+from rankrun import _native
+from rankrun._memory import is_lazy
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Region(NamedTuple):
+    """The memory of one tensor of a bundle."""
+
+    address: int
+    nbytes: int
+    names: list[str]  # several if they are tied
+    policy: str
+    from_job: bool  # whether the job's rules chose the policy
+
+    def name_for(self, key: str) -> str:
+        """The name that is most like `key`, which is what a module calls a view of this memory."""
+        related = [name for name in self.names if f".{name}".endswith(f".{key}") or key.endswith(f".{name}")]
+        return min(related or self.names, key=lambda name: abs(len(name) - len(key)))
+
+
+class _TrackedBundle:
+    def __init__(self, handle: _native.Handle, from_job: bool) -> None:
+        self.weak_handle = _native.downgrade(handle)
+        self._from_job = from_job
+        self._regions: list[Region] | None = None  # listed at the first look-up, which most programs never make
+
+    def region_at(self, address: int) -> Region | None:
+        handle = _native.upgrade(self.weak_handle)
+        if handle is None:  # its addresses may belong to something else
+            return None
+        if self._regions is None:
+            self._regions = self._list_regions(handle)
+        index = bisect_right(self._regions, address, key=lambda region: region.address)
+        region = self._regions[index - 1] if index else None
+        return region if region and address < region.address + region.nbytes else None
+
+    def _list_regions(self, handle: _native.Handle) -> list[Region]:
+        regions: dict[int, Region] = {}
+        for name, address, nbytes, _, _, policy, _ in _native.describe(handle):
+            if nbytes:
+                regions.setdefault(address, Region(address, nbytes, [], policy, self._from_job)).names.append(name)
+        return sorted(regions.values())
+
+
+_tracked: set[_TrackedBundle] = set()
+
+
+def track(handle: _native.Handle, from_job: bool) -> None:
+    _tracked.difference_update([bundle for bundle in list(_tracked) if _native.upgrade(bundle.weak_handle) is None])
+    _tracked.add(_TrackedBundle(handle, from_job))
+
+
+def region_at(address: int) -> Region | None:
+    return next((region for bundle in list(_tracked) if (region := bundle.region_at(address))), None)
+
+
+def region_of(view: torch.Tensor) -> Region | None:
+    if is_lazy(view):
+        return None
+    try:
+        address = view.data_ptr()
+    except RuntimeError:  # a sparse tensor, or another kind with no memory of its own
+        return None
+    return region_at(address)
