@@ -8,7 +8,18 @@ The bundle holds the memory of the object's torch tensors and NumPy arrays, and 
 copy's tensors and arrays are views of the bundle that unpack() is given, so they follow that bundle's policies.
 """
 
+from rankrun._packer.names import tensor_names
 from rankrun._packer.packing import Packed, has_cloudpickle, pack, pickle_with_tensors
+from rankrun._packer.same_program import SameProgram
 from rankrun._packer.unpacking import Unpacked, unpack
 
-__all__ = ["Packed", "Unpacked", "has_cloudpickle", "pack", "pickle_with_tensors", "unpack"]
+__all__ = [
+    "Packed",
+    "SameProgram",
+    "Unpacked",
+    "has_cloudpickle",
+    "pack",
+    "pickle_with_tensors",
+    "tensor_names",
+    "unpack",
+]

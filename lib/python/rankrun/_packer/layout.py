@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rankrun import _native
+from rankrun._bundle import Bundle
 from rankrun._packer.file_io import memory_at, write_at
 from rankrun._packer.spans import Span, span_of
+from rankrun._tensor import CPU
 
 _ALIGNMENT_BYTES = 64  # a block starts on a multiple of this, so each span in it keeps its alignment
 
@@ -26,6 +28,7 @@ class Source:
     index: int  # by which the pickle refers to it
     owner: Any  # the storage or array
     views: list[Any]  # the writable tensors, arrays and storages through which the object reaches it
+    host_only: bool = False  # one of those cannot be on a GPU
     block: int = 0
     offset_bytes: int = 0  # in that block
 
@@ -36,6 +39,7 @@ class Block:
     address: int
     nbytes: int
     names: list[str]
+    host_only: bool = False
 
 
 class BundleFiles(NamedTuple):
@@ -61,6 +65,7 @@ class Layout:
                 self.blocks.append(last)
             last.nbytes = max(last.nbytes, span.address + span.nbytes - last.address)
             source = self.sources[span]
+            last.host_only |= source.host_only
             source.block, source.offset_bytes = len(self.blocks) - 1, span.address - last.address
 
     def _name_blocks(self, names: Iterable[tuple[str, Any]], unnamed_prefix: str) -> None:
@@ -76,6 +81,7 @@ class Layout:
                 while name in taken:
                     name += "_"
                 block.names.append(name)
+                block.host_only = True  # a reducer made it, as for a generator's state, and expects it back as it was
 
     def device(self) -> str:
         """The device to receive the bundle on: a GPU only if all the memory came from that one."""
@@ -87,11 +93,7 @@ class Layout:
 
         It is written and never mapped, so it takes none of this process's address space, which `ulimit -v` may limit.
         """
-        specs: list[_native.Spec] = [
-            (name, "U8", (block.nbytes,), 0, block.names[0] if index else None)
-            for block in self.blocks
-            for index, name in enumerate(block.names)
-        ]
+        specs = [spec for block in self.blocks for spec in _specs(block, 0)]
         with contextlib.ExitStack() as on_failure:
             table_fd, nbytes, offsets = _native.make_table(specs)
             on_failure.callback(os.close, table_fd)
@@ -104,3 +106,30 @@ class Layout:
                 write_at(data_fd, offsets[self.blocks[source.block].names[0]] + source.offset_bytes, memory)
             on_failure.pop_all()
         return BundleFiles(table_fd, data_fd, offsets)
+
+    def make_bundles(self) -> tuple[Bundle, Bundle]:
+        """Copies the memory into two readonly host bundles: what may go to a GPU, and what must stay on the host."""
+        downloads = self._download()
+        movable: list[_native.Spec] = []
+        host_only: list[_native.Spec] = []
+        for index, block in enumerate(self.blocks):
+            address = downloads[index].data_ptr() if index in downloads else block.address
+            (host_only if block.host_only else movable).extend(_specs(block, address))
+        first, second = (Bundle._wrap(_native.create(specs, "readonly", CPU)) for specs in (movable, host_only))
+        return first, second
+
+    def _download(self) -> dict[int, Any]:
+        """A copy on the host of each block that is on a GPU, by the block's index."""
+        downloads: dict[int, Any] = {}
+        for span, source in self.sources.items():
+            if span.device != "cpu":
+                if source.block not in downloads:
+                    downloads[source.block] = type(source.owner)(self.blocks[source.block].nbytes, device="cpu")
+                downloads[source.block][source.offset_bytes : source.offset_bytes + span.nbytes].copy_(source.owner)
+        return downloads
+
+
+def _specs(block: Block, address: int) -> list[_native.Spec]:
+    first, *others = block.names
+    shape = (block.nbytes,)
+    return [(first, "U8", shape, address, None), *((name, "U8", shape, 0, first) for name in others)]

@@ -14,6 +14,7 @@ from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
 from rankrun._packer import paths
 from rankrun._packer.layout import Layout, Source
+from rankrun._packer.same_program import SameProgram
 from rankrun._packer.spans import Span, is_array, span_of, span_of_array, span_of_storage
 from rankrun._workarounds.pickling import torch_reducers, unwrap_storage
 
@@ -41,6 +42,7 @@ def pack(
     reducers: Reducers | None = None,
     is_external: Callable[[Any], bool] | None = None,
     prefer_by_value: bool = False,
+    same_program: SameProgram | None = None,
 ) -> Packed:
     """Raises an InvalidError that gives the path of whatever cannot be pickled.
 
@@ -83,7 +85,11 @@ def _dumps(value: object, by_value: bool, reducers: Reducers, **methods: object)
     # A pickler reads these attributes in its constructor, so they must be set on its class.
     pickler = type("Pickler", (base,), {"dispatch_table": {**reducers, **inherited, **torch_reducers()}, **methods})
     stream = io.BytesIO()
-    pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    try:
+        pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    finally:
+        for name in methods:  # only the garbage collector frees a class, and these hold the object's memory
+            delattr(pickler, name)
     return stream.getvalue()
 
 
@@ -124,6 +130,7 @@ class _Pickling:
         if not (span := span_of_array(array)):
             return None
         source = self.sources.setdefault(span, Source(len(self.sources), array, []))
+        source.host_only = True
         if array.flags.writeable:
             source.views.append(array)
         _, number = self._arrays.setdefault(id(array), (array, len(self._arrays)))

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from rankrun._workarounds.modules import module_attributes
 
 _SCALARS = (str, bytes, int, float, type(None), type, ModuleType)
+_PLAIN_SCALARS = {str, bytes, int, bool, float, type(None)}
+_PLAIN_CONTAINERS = {list, tuple, dict}
 
 
 def children(value: Any) -> list[tuple[object, Any]]:
     """What `value` holds directly, each with the next component of its path."""
-    if isinstance(value, _SCALARS):
+    if isinstance(value, _SCALARS) or _is_plain_data(value):
         return []
     if isinstance(value, dict):
         return [(key if isinstance(key, str | int) else i, item) for i, (key, item) in enumerate(value.items())]
@@ -31,14 +34,28 @@ def children(value: Any) -> list[tuple[object, Any]]:
     return list((module_attributes(value) if is_module(value) else dict(getattr(value, "__dict__", {}))).items())
 
 
-def walk(root: object) -> Iterator[tuple[str, Any]]:
-    """Each object inside `root` with its path, breadth first. One that is reached twice is entered only once."""
+def _is_plain_data(value: object) -> bool:
+    """Whether it is only lists, tuples and dicts of scalars, as a vocabulary is. No Python code runs for each item."""
+    level = [value]
+    for _ in range(4):
+        kinds = set(map(type, level)) - _PLAIN_SCALARS
+        if not kinds or not kinds <= _PLAIN_CONTAINERS:
+            return not kinds
+        level = gc.get_referents(*dict(zip(map(id, level), level, strict=True)).values())
+    return False
+
+
+def walk(root: object, stop_at: Callable[[Any], bool] = lambda _: False) -> Iterator[tuple[str, Any]]:
+    """Each object inside `root` with its path, breadth first.
+
+    One that is reached twice is entered only once, and one for which `stop_at` is true is not entered.
+    """
     seen = {id(root)}
     pending = deque((str(key), item) for key, item in children(root))
     while pending:
         path, value = pending.popleft()
         yield path, value
-        if id(value) not in seen:
+        if id(value) not in seen and not stop_at(value):
             seen.add(id(value))
             pending.extend((f"{path}.{key}", item) for key, item in children(value) if not isinstance(item, _SCALARS))
 
