@@ -6,21 +6,24 @@ import contextlib
 import copyreg
 import importlib.util
 import io
+import operator
 import pickle
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
-from rankrun._packer import paths
+from rankrun._packer import imports, paths
 from rankrun._packer.layout import Layout, Source
+from rankrun._packer.reducers import reduce
 from rankrun._packer.same_program import SameProgram
 from rankrun._packer.spans import Span, is_array, span_of, span_of_array, span_of_storage
-from rankrun._workarounds.pickling import torch_reducers, unwrap_storage
+from rankrun._workarounds.huggingface import class_states
+from rankrun._workarounds.pickling import next_hook_id, torch_reducers, unwrap_storage
 
 Reducers = Mapping[type, Callable[[Any], Any]]
 
-_COMMON_TYPES = {str, int, bool, float, type(None), tuple, list, dict, type}  # most of any pickle, and never set aside
+_COMMON_TYPES = {str, int, bool, float, type(None), tuple, list, dict}  # most of any pickle, and never set aside
 
 
 class Packed(NamedTuple):
@@ -51,68 +54,110 @@ def pack(
     which `is_external` is true stays out of the pickle, and the caller must bring it to unpack() in some other way.
 
     Functions and classes are pickled by name. If that fails, or with `prefer_by_value`, cloudpickle is used where it is
-    installed.
+    installed. With `same_program` it is used only for those that have no name, and more of the object is kept.
     """
 
-    def attempt(part: object, by_value: bool) -> _Pickling:
-        return _Pickling(part, by_value, reducers or {}, is_external)
+    def pickling(by_value: bool) -> _Pickling:
+        return _Pickling(by_value, reducers or {}, is_external, same_program)
 
     by_value, done = has_cloudpickle(), None
-    if by_value and not prefer_by_value:
+    if by_value and not prefer_by_value and not same_program:
         with contextlib.suppress(Exception):
-            done = attempt(value, False)
+            done = pickling(False).run(value)
     try:
-        done = done or attempt(value, by_value)
+        done = done or pickling(by_value).run(value)
     except Exception as error:
-        path, part = _find_failing_part(value, lambda part: attempt(part, by_value))
+        path, part = _find_failing_part(value, lambda: pickling(by_value))
         advice = "; closures and lambdas need cloudpickle installed" if callable(part) and not by_value else ""
         raise InvalidError(f"{path} ({type(part).__name__}) cannot travel to the ranks: {error}{advice}") from error
 
     layout = Layout(done.sources, paths.walk(value) if names is None else names, unnamed_prefix)
     places = [(source.block, source.offset_bytes, span.nbytes, span.device) for span, source in layout.sources.items()]
-    pickled = pickle.dumps(([block.names[0] for block in layout.blocks], places, done.pickled))
+    found_at = imports.record(same_program.sys_path) if same_program else None
+    pickled = pickle.dumps(([block.names[0] for block in layout.blocks], places, found_at, done.stream.getvalue()))
     return Packed(pickled, layout, done.external, done.by_value)
 
 
 def pickle_with_tensors(value: object, by_value: bool) -> bytes:
     """An ordinary pickle, for pickle.loads(), with the tensors copied into it."""
-    return _dumps(value, by_value, {})
-
-
-def _dumps(value: object, by_value: bool, reducers: Reducers, **methods: object) -> bytes:
-    base: Any = importlib.import_module("cloudpickle").Pickler if by_value else pickle.Pickler
-    inherited = base.dispatch_table if by_value else copyreg.dispatch_table
-    # A pickler reads these attributes in its constructor, so they must be set on its class.
-    pickler = type("Pickler", (base,), {"dispatch_table": {**reducers, **inherited, **torch_reducers()}, **methods})
     stream = io.BytesIO()
-    try:
-        pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
-    finally:
-        for name in methods:  # only the garbage collector frees a class, and these hold the object's memory
-            delattr(pickler, name)
+    _make_pickler(stream, by_value, {}).dump(value)
     return stream.getvalue()
+
+
+def _make_pickler(
+    stream: io.BytesIO,
+    by_value: bool,
+    reducers: Reducers,
+    same_program: SameProgram | None = None,
+    set_aside: Callable[[Any], object] = lambda _: None,
+) -> pickle.Pickler:
+    base: Any = importlib.import_module("cloudpickle").Pickler if by_value else pickle.Pickler
+    table = {**reducers, **(base.dispatch_table if by_value else copyreg.dispatch_table), **torch_reducers()}
+
+    class Pickler(base):  # type: ignore[misc]
+        # A pickler reads these in its constructor. Only the garbage collector frees a class, so it is the instance that
+        # holds `set_aside`, and through it the object's memory.
+        dispatch_table = table
+        persistent_id = property(operator.attrgetter("set_aside"))
+
+        def __init__(self, set_aside: object) -> None:
+            self.set_aside = set_aside
+            super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+
+        def reducer_override(self, value: object) -> Any:
+            if (reduced := reduce(value, by_value, same_program)) is not None:
+                return reduced
+            return super().reducer_override(value) if by_value else NotImplemented
+
+    return Pickler(set_aside)
 
 
 class _Pickling:
     """One attempt at pickling an object, and what it set aside."""
 
     def __init__(
-        self, value: object, by_value: bool, reducers: Reducers, is_external: Callable[[Any], bool] | None
+        self,
+        by_value: bool,
+        reducers: Reducers,
+        is_external: Callable[[Any], bool] | None,
+        same_program: SameProgram | None,
     ) -> None:
         self.by_value = by_value
+        self.stream = io.BytesIO()
         self.sources: dict[Span, Source] = {}
         self.external: list[Any] = []
+        self._reducers = reducers
         self._is_external = is_external
-        # Both hold their objects, so that no id is reused.
+        self._same_program = same_program
+        # These hold their objects, so that no id is reused.
         self._tensors: dict[int, Any] = {}
         self._arrays: dict[int, tuple[Any, int]] = {}
+        self._classes: dict[int, type] = {}
         self._last_tensor: Any = None  # pickle reaches a tensor's storage straight after the tensor
-        self.pickled = _dumps(value, by_value, reducers, persistent_id=staticmethod(self._set_aside))
+
+    def run(self, value: object, visited: dict[int, object] | None = None) -> _Pickling:
+        """Writes two pickles: the object, and the global state that it needs. `visited` gets its parts, in order."""
+
+        def visit(part: object) -> object:
+            if visited is not None and not paths.is_scalar(part):
+                visited.setdefault(id(part), part)
+            return self._set_aside(part)
+
+        set_aside = self._set_aside if visited is None else visit
+        pickler = _make_pickler(self.stream, self.by_value, self._reducers, self._same_program, set_aside)
+        pickler.dump(value)
+        pickler.dump((next_hook_id(), class_states(self._classes.values())))
+        return self
 
     def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
-        """The persistent id of a storage, an array or an external object. None has pickle save the object itself."""
+        """The persistent id of what stays out of the pickle. None has pickle save the object itself."""
         if type(value) in _COMMON_TYPES:
             return None
+        if issubclass(type(value), type):
+            self._classes[id(value)] = value
+        if self._same_program and self.by_value and (path := self._same_program.path_of(value)):
+            return ("own", path)
         if is_torch_tensor(value):
             if id(value) not in self._tensors:
                 self._tensors[id(value)] = value
@@ -135,37 +180,39 @@ class _Pickling:
             source.views.append(array)
         _, number = self._arrays.setdefault(id(array), (array, len(self._arrays)))
         offset_bytes = array.__array_interface__["data"][0] - span.address
-        return ("array", number, source.index, offset_bytes, array.shape, array.dtype, array.strides, type(array))
+        geometry = (offset_bytes, array.shape, array.dtype, array.strides)
+        is_locked = bool(self._same_program) and not array.flags.writeable
+        return ("array", number, source.index, geometry, type(array), is_locked)
 
     def _set_storage_aside(self, storage: Any, dtype: Any) -> tuple[Any, ...] | None:
+        tensor, self._last_tensor = self._last_tensor, None
         if not (span := span_of_storage(storage)):
-            return None
+            can_follow = self._same_program and tensor is not None and storage.device.type in ("cpu", "cuda")
+            return ("empty", storage.device.type, dtype) if can_follow else None
         source = self.sources.setdefault(span, Source(len(self.sources), storage, []))
         source.owner = storage  # in place of an array that covers the same bytes
-        tensor, self._last_tensor = self._last_tensor, None
         source.views.append(tensor if span_of(tensor) == span else storage)
+        source.host_only |= str(dtype).startswith("torch.q")  # quantized modules run only on the CPU
         return ("storage", source.index, dtype)
 
 
-def _find_failing_part(value: object, attempt: Callable[[object], object]) -> tuple[str, object]:
-    """The path of the innermost part of `value` on which `attempt` fails as it does on the whole, and that part."""
+def _find_failing_part(value: object, pickling: Callable[[], _Pickling]) -> tuple[str, object]:
+    """The path of the innermost part of `value` that fails to be pickled as the whole does, and that part."""
 
-    def failure_of(part: object) -> str | None:
+    def failure_of(part: object, visited: dict[int, object] | None = None) -> str | None:
         try:
-            attempt(part)
+            pickling().run(part, visited)
         except Exception as error:
             return repr(error)
         return None
 
-    failure = failure_of(value)
-    path: list[str] = []
-    visited = {id(value)}
-    while True:
-        for key, item in paths.children(value):
-            if id(item) not in visited and failure_of(item) == failure:
-                path.append(str(key))
-                visited.add(id(item))
-                value = item
-                break
-        else:
-            return ".".join(path) or "the object", value
+    visited: dict[int, object] = {}
+    failure = failure_of(value, visited)
+    found: dict[int, str] = {}
+    for path, part in paths.walk(value):
+        found.setdefault(id(part), path)
+    # Pickling stopped at the culprit, so it is the last of these, unless it has no path.
+    for part in reversed(visited.values()):
+        if part is not value and id(part) in found and failure_of(part) == failure:
+            return found[id(part)], part
+    return "the object", value

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from rankrun._workarounds.modules import module_attributes
@@ -31,7 +32,17 @@ def children(value: Any) -> list[tuple[object, Any]]:
         return [("self", value.__self__)]
     if isinstance(value, FunctionType):
         return []
-    return list((module_attributes(value) if is_module(value) else dict(getattr(value, "__dict__", {}))).items())
+    if is_module(value):
+        return list(module_attributes(value).items())
+    return [*dict(getattr(value, "__dict__", {})).items(), *_slots(value)]
+
+
+def _slots(value: object) -> Iterator[tuple[str, Any]]:
+    for kind in type(value).__mro__:
+        for name, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(member) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    yield name, member.__get__(value)
 
 
 def _is_plain_data(value: object) -> bool:
@@ -46,18 +57,22 @@ def _is_plain_data(value: object) -> bool:
 
 
 def walk(root: object, stop_at: Callable[[Any], bool] = lambda _: False) -> Iterator[tuple[str, Any]]:
-    """Each object inside `root` with its path, breadth first.
+    """Each object inside `root`, but for scalars, with its path, breadth first.
 
     One that is reached twice is entered only once, and one for which `stop_at` is true is not entered.
     """
     seen = {id(root)}
-    pending = deque((str(key), item) for key, item in children(root))
+    pending = deque((str(key), item) for key, item in children(root) if not is_scalar(item))
     while pending:
         path, value = pending.popleft()
         yield path, value
         if id(value) not in seen and not stop_at(value):
             seen.add(id(value))
-            pending.extend((f"{path}.{key}", item) for key, item in children(value) if not isinstance(item, _SCALARS))
+            pending.extend((f"{path}.{key}", item) for key, item in children(value) if not is_scalar(item))
+
+
+def is_scalar(value: object) -> bool:
+    return type(value) in _PLAIN_SCALARS
 
 
 def is_module(value: object) -> bool:

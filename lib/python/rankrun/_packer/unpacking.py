@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rankrun._errors import UnsupportedError
+from rankrun._packer import imports
 from rankrun._packer.same_program import SameProgram
 from rankrun._tensor import Tensor
-from rankrun._workarounds.pickling import typed_storage
+from rankrun._workarounds.huggingface import restore_class_states
+from rankrun._workarounds.pickling import skip_hook_ids, typed_storage
 
 
 class StorageView(NamedTuple):
@@ -36,9 +38,15 @@ def unpack(
     same_program: SameProgram | None = None,
 ) -> Unpacked:
     """`external` has a replacement for each object in Packed.external."""
-    names, places, body = pickle.loads(pickled)
+    names, places, found_at, body = pickle.loads(pickled)
+    if found_at:
+        imports.restore(found_at)
     unpickler = _Unpickler(body, [bundle[name] for name in names], places, external, same_program)
-    return Unpacked(unpickler.load(), unpickler.blocks, list(unpickler.storages.values()))
+    value = unpickler.load()
+    next_hook_id, class_states = unpickler.load()
+    skip_hook_ids(next_hook_id)
+    restore_class_states(class_states)
+    return Unpacked(value, unpickler.blocks, list(unpickler.storages.values()))
 
 
 class _Unpickler(pickle.Unpickler):
@@ -59,21 +67,34 @@ class _Unpickler(pickle.Unpickler):
         self._arrays: dict[int, Any] = {}
 
     def persistent_load(self, reference: tuple[Any, ...]) -> Any:
-        kind, number, *details = reference
+        kind, key, *details = reference
         if kind == "external":
-            return self._external[number]
+            return self._external[key]
+        if kind == "own" and self._same_program:
+            return self._same_program.part_at(key)
+        if kind == "empty":
+            return typed_storage(self._empty_storage(key), *details)
         if kind == "array":
-            return self._arrays.setdefault(number, self._view_as_array(*details))
-        if number not in self.storages:
-            self.storages[number] = self._view_as_storage(number)
-        return typed_storage(self.storages[number].storage, *details)
+            return self._arrays.setdefault(key, self._view_as_array(*details))
+        if key not in self.storages:
+            self.storages[key] = self._view_as_storage(key)
+        return typed_storage(self.storages[key].storage, *details)
 
-    def _view_as_array(self, place: int, offset_bytes: int, shape: Any, dtype: Any, strides: Any, kind: type) -> Any:
+    def _view_as_array(self, place: int, geometry: tuple[Any, ...], kind: type, is_locked: bool) -> Any:
         import numpy
 
+        offset_bytes, shape, dtype, strides = geometry
         block, start_bytes, _, _ = self._places[place]
         array: Any = numpy.ndarray(shape, dtype, self.blocks[block].numpy(), start_bytes + offset_bytes, strides)
+        array.flags.writeable &= not is_locked
         return array.view(kind)
+
+    def _empty_storage(self, device_type: str) -> Any:
+        """It has no block, so it goes where the other tensors went."""
+        import torch
+
+        on_gpus = (block.device for block in self.blocks if block.device != "cpu")
+        return torch.empty(0, device=next(on_gpus, device_type)).untyped_storage()
 
     def _view_as_storage(self, place: int) -> StorageView:
         index, offset_bytes, nbytes, device = self._places[place]
