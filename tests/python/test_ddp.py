@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
+import torch
 
 import rankrun
 from programs.frozen_base import build
@@ -54,6 +56,30 @@ def test_prepare_ddp_leaves_a_frozen_base_uncopied_and_keeps_the_rest_in_step(tm
     assert [report["copied_kib"] for report in seen] == [0, 0, 0]
     assert seen[0]["head"] == seen[1]["head"] == seen[2]["head"] != initial.head.weight.sum().item()
     assert seen[0]["mean"] == seen[1]["mean"] == seen[2]["mean"] != 0
+
+
+def test_frozen_tensors_that_differ_between_nodes_are_an_error_in_every_rank(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    job = [RANKRUN, "--nnodes", 2, "-n", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    job += ["--start-method", "forkserver", "--policy", "readonly", "--policy", "live=shared"]
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for node in range(2):
+            tensors = {"same": torch.ones(9), "same_too": torch.ones(9)}
+            tensors |= {name: torch.tensor([0, 0, node]) for name in ("first", "second", "live")}
+            rankrun.Bundle(tensors).save(model := tmp_path / f"model{node}")
+            command = [*job, "--node-rank", node, "--model", model, PROGRAMS / "unequal_nodes.py"]
+            nodes.append(stack.enter_context(started(*command)))
+        seen = [report for node in nodes for report in reports(finish(node))]
+
+    assert len(seen) == 4
+    for report in seen:
+        assert report["equal"] is report["shared"] is report["cloned"] is None
+        assert 'frozen tensor "first" and 1 more; give every node the same files' in report["both"]
+        assert 'frozen tensor "second";' in report["one"]
+        assert 'frozen tensor "first" and 1 more' in report["in a subgroup"]
+        assert report["sums"] == [1, 0]  # half of the two tensors, and none at a second wrapping
 
 
 def test_a_spawned_function_that_imports_torch_itself_does_not_deadlock_with_gloo(tmp_path):

@@ -87,12 +87,47 @@ def test_every_mismatch_is_named_and_the_module_is_untouched():
     torch.testing.assert_close(dict(model.state_dict()), before)
 
 
+@pytest.mark.filterwarnings("ignore:load_into skips")
 @pytest.mark.parametrize("options", [{"strict": False}, {"ignore": ["bias", "ext*"]}])
 def test_missing_and_extra_names_can_be_allowed_but_not_left_on_meta(options):
     bundle = rankrun.Bundle({"weight": torch.ones(2, 2), "extra": torch.ones(1)})
     assert bundle.load_into(nn.Linear(2, 2), **options).weight.sum() == 4
     with pytest.raises(rankrun.InvalidError, match=r"meta device.*: bias"):
         bundle.load_into(nn.Linear(2, 2, device="meta"), **options)
+
+
+def test_what_is_skipped_on_either_side_is_warned_of_at_the_callers_line():
+    bundle = rankrun.Bundle({"weight": torch.ones(2), "beta": torch.ones(2)})
+    with pytest.warns(UserWarning, match=r"(?s)bundle lacks.*: bias\n.*module lacks.*: beta\n.*load_once") as caught:
+        norm = bundle.load_into(nn.LayerNorm(2), strict=False)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert norm.weight.data_ptr() == bundle["weight"].torch().data_ptr()
+
+
+@pytest.mark.filterwarnings("error")
+def test_ignored_names_omitted_ties_and_unsaved_buffers_are_not_warned_of():
+    model = Model()
+    model.register_buffer("cache", torch.ones(1), persistent=False)
+    state = Model().state_dict() | {"extra": torch.ones(1)}
+    del state["head.weight"], state["body.norm.bias"]
+    rankrun.Bundle(state).load_into(model, strict=False, ignore=["extra", "*.bias"])
+    assert torch.equal(model.head.weight, state["body.embed.weight"])
+
+
+def test_an_error_points_to_load_once():
+    with pytest.raises(rankrun.InvalidError, match=r"(?s)differ in dtype.*rankrun\.load_once\(lambda"):
+        rankrun.Bundle(nn.Linear(2, 2).half().state_dict()).load_into(nn.Linear(2, 2))
+
+
+def test_the_command_that_converts_a_pt_file_takes_tied_and_transposed_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    original = Model()
+    original.head.weight.data = torch.randn(3, 5).T
+    torch.save(original.state_dict(), "model.pt")
+    with pytest.raises(rankrun.InvalidError, match="load_once") as caught:
+        rankrun.load("model.pt")
+    exec(str(caught.value).partition("convert it with ")[2], {"rankrun": rankrun, "torch": torch, "FILE": "model.pt"})
+    torch.testing.assert_close(rankrun.load("model.safetensors").load_into(Model()).state_dict(), original.state_dict())
 
 
 def test_an_ignored_parameter_keeps_its_own_values():

@@ -11,7 +11,7 @@ import manual
 from support import HANG_TIMEOUT_S, PROGRAMS, RANKRUN, ROOT, started
 
 TROUBLESHOOTING = ROOT / "docs" / "troubleshooting.md"
-NOT_PROVOKED = {"the kernel ran out of memory"}
+NOT_PROVOKED = {"the kernel ran out of memory", "the nodes have different values for frozen tensor"}
 
 
 def quoted_messages():
@@ -46,10 +46,11 @@ def test_troubleshooting_quotes_what_the_mistakes_bring_out(complaints):
     assert [message for message in messages if not re.search(pattern_of(message), complaints)] == [], complaints
 
 
-def test_messages_that_need_a_gpu_or_a_full_machine_are_in_the_source():
+def test_messages_that_need_a_gpu_a_full_machine_or_two_nodes_are_in_the_source():
     sources = [path for folder in ("launcher", "lib/src") for path in (ROOT / folder).rglob("*.c")]
     joined = re.sub(r'"\s+"', "", "\n".join(path.read_text() for path in sources))
     literals = "\n".join(re.findall(r'"((?:[^"\\\n]|\\.)*)"', joined))
+    literals += "\n".join(path.read_text() for path in (ROOT / "lib/python").rglob("*.py"))
     messages = [message for section, message in quoted_messages() if not is_provoked(section, message)]
     assert set(messages) > NOT_PROVOKED
     assert [message for message in messages if not re.search(pattern_of(message), literals)] == []

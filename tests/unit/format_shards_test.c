@@ -125,7 +125,9 @@ TEST(a_folder_gives_its_one_model_or_says_why_not)
     test_write_file("m/config.json", "{}");
     assert_fails(open_model("m"), RANKRUN_E_INVALID, "has no .safetensors file");
     test_write_file("m/pytorch_model.bin", "PK");
-    assert_fails(open_model("m"), RANKRUN_E_INVALID, "has \"pytorch_model.bin\" but no .safetensors file; convert");
+    assert_fails(open_model("m"), RANKRUN_E_INVALID,
+                 "has \"pytorch_model.bin\" but no .safetensors file; load it in the script, inside "
+                 "rankrun.load_once(), or convert");
     WRITE_MODEL("m/model-00001-of-00002.safetensors", {.name = "a"});
     assert_fails(open_model("m"), RANKRUN_E_INVALID, "but no index");
     ck_assert_int_eq(rename("m/model-00001-of-00002.safetensors", "m/b.safetensors"), 0);

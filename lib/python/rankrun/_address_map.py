@@ -24,7 +24,7 @@ class Region(NamedTuple):
     def name_for(self, key: str) -> str:
         """The name that is most like `key`, which is what a module calls a view of this memory."""
         related = [name for name in self.names if f".{name}".endswith(f".{key}") or key.endswith(f".{name}")]
-        return min(related or self.names, key=lambda name: abs(len(name) - len(key)))
+        return key if key in related else min(related or self.names, key=len)
 
 
 class _TrackedBundle:
@@ -33,15 +33,14 @@ class _TrackedBundle:
         self._from_job = from_job
         self._regions: list[Region] | None = None  # listed at the first look-up, which most programs never make
 
-    def region_at(self, address: int) -> Region | None:
+    def regions(self) -> list[Region]:
+        """In order of address. There are none once the bundle is freed, since its addresses get reused."""
         handle = _native.upgrade(self.weak_handle)
-        if handle is None:  # its addresses may belong to something else
-            return None
+        if handle is None:
+            return []
         if self._regions is None:
             self._regions = self._list_regions(handle)
-        index = bisect_right(self._regions, address, key=lambda region: region.address)
-        region = self._regions[index - 1] if index else None
-        return region if region and address < region.address + region.nbytes else None
+        return self._regions
 
     def _list_regions(self, handle: _native.Handle) -> list[Region]:
         regions: dict[int, Region] = {}
@@ -59,8 +58,17 @@ def track(handle: _native.Handle, from_job: bool) -> None:
     _tracked.add(_TrackedBundle(handle, from_job))
 
 
+def all_regions() -> list[Region]:
+    return [region for bundle in list(_tracked) for region in bundle.regions()]
+
+
 def region_at(address: int) -> Region | None:
-    return next((region for bundle in list(_tracked) if (region := bundle.region_at(address))), None)
+    for bundle in list(_tracked):
+        regions = bundle.regions()
+        index = bisect_right(regions, address, key=lambda region: region.address) - 1
+        if index >= 0 and address < regions[index].address + regions[index].nbytes:
+            return regions[index]
+    return None
 
 
 def region_of(view: torch.Tensor) -> Region | None:

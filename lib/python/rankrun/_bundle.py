@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from rankrun import _native
 from rankrun._dtypes import TORCH_DLPACK_CODES
 from rankrun._errors import InvalidError, UnsupportedError
+from rankrun._holdings import register
 from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
 from rankrun._modules import load_into
 from rankrun._tensor import CPU, Tensor
@@ -102,9 +103,10 @@ class Bundle(Mapping[str, Tensor]):
     def load_into(self, module: ModuleT, strict: bool = True, ignore: Iterable[str] = ()) -> ModuleT:
         """Makes the module's parameters and buffers views of this bundle, and returns the module.
 
-        With `strict`, a name that only one of the two has is an error. Names that match a pattern in `ignore` are left
-        alone on both sides. After an InvalidError the module is as it was.
+        A name that only one of the two has is an error with `strict`, and otherwise a warning. Names that match a
+        pattern in `ignore` are left alone on both sides. After an InvalidError the module is as it was.
         """
+        register(self, from_job=False)  # the job's own bundles are registered already
         load_into(self, module, strict, [ignore] if isinstance(ignore, str) else list(ignore))
         return module
 

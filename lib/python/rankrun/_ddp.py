@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 from rankrun._address_map import region_of
 from rankrun._bundle import ModuleT
 from rankrun._errors import InvalidError
+from rankrun._job import init
+from rankrun._node_check import check_nodes_agree
 from rankrun._workarounds.modules import ddp_ignored_names, set_ddp_ignored_names
+from rankrun._workarounds.patches import follow_ddp_construction
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +22,7 @@ def _policy_of(view: torch.Tensor) -> str | None:
 
 
 def prepare_ddp(module: ModuleT) -> ModuleT:
-    """Keeps DDP's broadcasts off the frozen tensors that came from the job's model, and returns the module.
+    """Keeps DDP's broadcasts off the frozen tensors that came from the job, and returns the module.
 
     Call it on the outermost module, after freezing and just before wrapping; and again before each later wrapping.
     """
@@ -42,6 +45,19 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
         if policy and not (is_statistic and policy in ("cow", "clone")):
             ignored.add(name)
 
-    vars(module)["_rankrun_exempted"] = ignored - ignored_by_user
+    exempted = vars(module)["_rankrun_exempted"] = ignored - ignored_by_user
     set_ddp_ignored_names(module, ignored)
+    if exempted and init().world_size > init().local_size:
+        follow_ddp_construction(_compare_exempted)  # and not here, where there may be no process group yet
     return module
+
+
+def _compare_exempted(module: torch.nn.Module, group: torch.distributed.ProcessGroup, device: torch.device) -> None:
+    """DDP's broadcast would have made the nodes agree. Each tensor is read once, however often it is wrapped."""
+    exempted: set[str] = getattr(module, "_rankrun_exempted", set())
+    new = exempted - getattr(module, "_rankrun_compared", set())
+    if tensors := {
+        name: tensor for name, tensor in (*module.named_parameters(), *module.named_buffers()) if name in new
+    }:
+        check_nodes_agree(tensors, group, device)
+        vars(module)["_rankrun_compared"] = exempted

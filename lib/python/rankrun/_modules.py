@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     import torch
 
 _NAMES_SHOWN = 8
+_ADVICE = (
+    "load_into neither renames nor converts; to share what the model's own loader returns, "
+    "write model = rankrun.load_once(lambda: Model.from_pretrained(path)), or the like"
+)
 
 
 def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: bool, ignore: list[str]) -> None:
@@ -44,17 +49,21 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
             if not _fits(view, targets[name])
         ],
         "these are tied in the module but differ in the bundle; untie them, or ignore one": conflicts,
-        "these would be left on the meta device; give them memory first": [n for n in unfilled if targets[n].is_meta],
+        "these would be left on the meta device; build them on the CPU": [n for n in unfilled if targets[n].is_meta],
     }
-    if strict:
-        required = set(module.state_dict(keep_vars=True)) - skipped
-        paired = set(pairs.values())
-        problems["the bundle lacks these; list them in ignore"] = [name for name in unfilled if name in required]
-        problems["the module lacks these; list them in ignore"] = [
+    required, paired = set(module.state_dict(keep_vars=True)) - skipped, set(pairs.values())
+    unmatched = {
+        "the bundle lacks these; to keep their present values, list them in ignore": [
+            name for name in unfilled if name in required
+        ],
+        "the module lacks these; to do without them, list them in ignore": [
             name for name in bundle if name not in paired and not is_ignored(name)
-        ]
-    if lines := [f"{problem}: {_abridge(names)}" for problem, names in problems.items() if names]:
-        raise InvalidError("\n  ".join([f"cannot load the bundle into {type(module).__name__}:", *lines]))
+        ],
+    }
+    if report := _report(problems | unmatched if strict else problems):
+        raise InvalidError(f"cannot load the bundle into {type(module).__name__}:{report}")
+    if report := _report(unmatched):
+        warnings.warn(f"load_into skips some tensors of {type(module).__name__}:{report}", stacklevel=3)
     if any(targets[name].is_meta for name in views):
         check_meta_tensors_can_be_replaced()
 
@@ -147,6 +156,12 @@ def _replace_memory(target: torch.Tensor, view: torch.Tensor, frozen: bool) -> N
 
 def _describe(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {'of any shape' if is_lazy(tensor) else list(tensor.shape)}"
+
+
+def _report(problems: Mapping[str, list[str]]) -> str:
+    """An indented line for each problem that has names, and then the advice; or nothing."""
+    lines = [f"{problem}: {_abridge(names)}" for problem, names in problems.items() if names]
+    return "\n  ".join(["", *lines, _ADVICE]) if lines else ""
 
 
 def _abridge(names: list[str]) -> str:

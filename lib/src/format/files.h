@@ -15,5 +15,7 @@ bool file_is_unchanged(const checkpoint_file *file, int fd);
 
 /* Advice in messages, for a file that is damaged or cut short, and for weights in another format. */
 #define FIX_DAMAGED "download or copy it again"
-#define FIX_PYTORCH "convert it with safetensors.torch.save_file(torch.load(FILE), \"model.safetensors\")"
+#define FIX_PYTORCH                                                                                                    \
+    "load it in the script, inside rankrun.load_once(), or convert it with "                                           \
+    "rankrun.Bundle(torch.load(FILE, map_location=\"cpu\")).save(\"model.safetensors\")"
 #define FIX_GGUF "use the model's safetensors release"

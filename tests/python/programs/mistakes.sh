@@ -84,6 +84,8 @@ def attempt(call, *args):
         traceback.print_exc()
 layer = torch.nn.Linear(1, 1)
 attempt(rankrun.Bundle({"weight": b"1", "other": b"1"}).load_into, torch.nn.Linear(1, 1, device="meta"))
+rankrun.Bundle({"bias": torch.ones(1)}, "readonly").load_into(layer, strict=False)
+attempt(layer.load_state_dict, {"bias": torch.zeros(1)}, False)
 attempt(rankrun.spawn, print, [torch.ones(1).share_memory_()])
 attempt(rankrun.spawn, print, [(_ for _ in ())])
 torch.cuda.is_initialized = lambda: True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rankrun._errors import UnsupportedError
@@ -34,6 +35,31 @@ def module_attributes(module: Any) -> dict[str, Any]:
     )
     public = dict(itertools.chain(*tensors, module.named_children()))
     return public | attributes
+
+
+def saved_tensors(module: Any) -> dict[str, Any]:
+    """The parameters and buffers that a module's own part of a state dict has, in the order in which torch loads them.
+
+    If torch renames the set of buffers that are left out, they are included, and nothing goes unguarded.
+    """
+    base = sys.modules["torch"].nn.Module  # a subclass's methods may take other arguments
+    parameters = base.named_parameters(module, recurse=False, remove_duplicate=False)
+    buffers = base.named_buffers(module, recurse=False, remove_duplicate=False)
+    unsaved = getattr(module, "_non_persistent_buffers_set", ())
+    return {name: tensor for name, tensor in itertools.chain(parameters, buffers) if name not in unsaved}
+
+
+def add_load_hook(module: Any, hook: Callable[..., None]) -> Any:
+    """Registers a pre-hook of load_state_dict, and returns its handle."""
+    base = sys.modules["torch"].nn.Module  # a ScriptModule refuses the method, but runs the hooks
+    if hasattr(base, "register_load_state_dict_pre_hook"):
+        return base.register_load_state_dict_pre_hook(module, hook)
+    return base._register_load_state_dict_pre_hook(module, hook, with_module=True)  # torch 2.4
+
+
+def is_assigning(metadata: Mapping[str, object]) -> bool:
+    """Whether the pre-hook that got this metadata runs under assign=True, which replaces tensors and writes to none."""
+    return bool(metadata.get("assign_to_params_buffers"))
 
 
 def _can_swap_tensors(torch: Any) -> bool:

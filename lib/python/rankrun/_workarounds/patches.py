@@ -1,0 +1,71 @@
+"""Wraps the public methods of torch that would copy or overwrite a bundle's memory, on every tested version.
+
+A wrapper passes on the arguments that it does not know, so it does no harm on other versions.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from rankrun._import_hook import before_import
+
+
+def on_module_class(action: Callable[[Any], object]) -> None:
+    """Calls `action` with torch.nn.Module: at once if torch is imported, and otherwise as it is being imported."""
+
+    def act() -> None:
+        if module_class := getattr(sys.modules.get("torch.nn.modules.module"), "Module", None):
+            action(module_class)
+
+    before_import("torch.nn.parallel", act)  # which torch.nn imports after its modules
+
+
+def drop_cpu_index_in_to(module_class: Any) -> None:
+    """accelerate and Trainer move the model to "cpu:0" when there are several CPU ranks.
+
+    torch takes that for another device than "cpu" and copies each tensor, although the copy's device is "cpu" too.
+    """
+    to = module_class.to
+
+    @functools.wraps(to)
+    def to_without_cpu_index(self: Any, *args: Any, **kwargs: Any) -> Any:
+        options = {name: _without_cpu_index(value) for name, value in kwargs.items()}
+        return to(self, *map(_without_cpu_index, args), **options)
+
+    module_class.to = to_without_cpu_index
+
+
+def _without_cpu_index(argument: object) -> object:
+    is_device = isinstance(argument, str | sys.modules["torch"].device)
+    kind, _, index = str(argument).partition(":") if is_device else ("", "", "")
+    return "cpu" if kind == "cpu" and index.isdecimal() else argument
+
+
+def surround_load_state_dict(module_class: Any, context: Callable[[Any], AbstractContextManager[None]]) -> None:
+    """Runs each call inside `context(module)`."""
+    load_state_dict = module_class.load_state_dict
+
+    @functools.wraps(load_state_dict)
+    def load_in_context(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with context(self):
+            return load_state_dict(self, *args, **kwargs)
+
+    module_class.load_state_dict = load_in_context
+
+
+@functools.cache
+def follow_ddp_construction(action: Callable[[Any, Any, Any], object]) -> None:
+    """Calls `action` with the module, the process group and the device of each new DistributedDataParallel."""
+    ddp_class = sys.modules["torch"].nn.parallel.DistributedDataParallel
+    construct = ddp_class.__init__
+
+    @functools.wraps(construct)
+    def construct_and_act(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        action(self.module, self.process_group, self.device)
+
+    ddp_class.__init__ = construct_and_act
