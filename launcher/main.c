@@ -86,7 +86,7 @@ static int run_job(setup *prepared, report_file *report)
     }
     if (prepared->place.rendezvous.backend)
         return rendezvous_run(prepared, &guardian.link, report);
-    return supervisor_run(prepared, &guardian.link, report).exit_status;
+    return supervisor_run(prepared, &guardian.link, report, NULL).exit_status;
 }
 
 static bool needs_plan(config_action action)

@@ -143,6 +143,7 @@ typedef struct {
     rank_selector ranks;
     const char *pattern; /* NULL: every tensor */
     rankrun_policy policy;
+    bool may_match_nothing;
 } policy_rule;
 
 /* `name` is one more name for the tensor `target`. */
@@ -255,6 +256,12 @@ typedef struct config {
  * stages can look for their own faults. RANKRUN_E_LIMIT means that memory ran out. Call config_free() in every case. */
 rankrun_status config_read(int argc, char **argv, char **envp, config *result, faults *found);
 void config_free(config *self);
+
+/* The settings for a bundle that a rank publishes: the job's, with more rules. `policies` has values of --policy, each
+ * with its NUL. They rank above the job's plain policy, and below its rules for ranks or patterns. Only
+ * `with_job_rules` do those apply at all. `job` must outlive the result. Call config_free() in every case. */
+rankrun_status config_derive(const config *job, const char *policies, size_t size_bytes, bool with_job_rules,
+                             config *result);
 
 void config_say_warnings(const config *self);
 

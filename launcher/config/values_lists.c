@@ -51,7 +51,7 @@ const value_type type_policy = {.read = policy_read};
 static rankrun_status patterns_read(const assignment *given)
 {
     char *cursor = words_are_quoted(given->text) ? words_unquote(given->text) : given->text;
-    policy_rule rule = {given->origin, given->ranks, NULL, (rankrun_policy)given->setting->constant};
+    policy_rule rule = {given->origin, given->ranks, .policy = (rankrun_policy)given->setting->constant};
     rankrun_status status = RANKRUN_OK;
     for (char *item = words_next_item(&cursor); item && status == RANKRUN_OK; item = words_next_item(&cursor)) {
         rule.pattern = words_unquote(item);

@@ -62,6 +62,7 @@ static void check_host(layout_builder *self)
     memory_use *memory = &self->layout->host_memory;
     if (settle(memory, self->host->memory_limit_bytes) || memory->available_bytes == 0)
         return;
+    self->layout->exceeds_memory = true;
     faults_add(self->found, NO_ORIGIN,
                "not enough memory: the plan needs %s (snapshot %s, live segment %s, clones %s), and %s is %s; %s",
                text_bytes(memory->needed_bytes).text, text_bytes(memory->snapshot_bytes).text,
@@ -77,6 +78,7 @@ static void check_gpu(layout_builder *self, int ordinal)
     const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
     if (settle(memory, gpu->free_bytes))
         return;
+    self->layout->exceeds_memory = true;
     faults_add(self->found, NO_ORIGIN,
                "not enough memory on cuda:%d (%s): the plan needs %s (readonly copies and clone sources %s, shared "
                "%s, clones %s), and %s of its %s are free; %s",

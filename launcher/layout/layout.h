@@ -64,9 +64,11 @@ typedef struct {
     int snapshot_segment; /* or LAYOUT_NO_SEGMENT */
     int live_segment;     /* the host's, or LAYOUT_NO_SEGMENT */
 
+    bool *rule_has_match;                  /* for each of the config's rules that has a pattern */
     uint64_t (*class_bytes)[POLICY_SLOTS]; /* for each of the plan's classes: what it holds under each policy */
     memory_use host_memory;
     memory_use gpu_memory[GPU_MAX_COUNT];
+    bool exceeds_memory; /* which is a fault */
 
     /* Read these through layout_policy() and layout_grant_of(). */
     uint8_t *policies;
@@ -87,3 +89,10 @@ static inline rankrun_policy layout_policy(const layout *self, const plan_class 
 }
 
 layout_grant layout_grant_of(const layout *self, const plan_class *holder, size_t group);
+
+/* Where a tensor starts in the snapshot, if its group is there. */
+static inline uint64_t layout_snapshot_offset(const layout *self, size_t tensor)
+{
+    const table_entry *entry = &self->table.entries[tensor];
+    return self->groups[entry->group].snapshot_offset_bytes + entry->offset_bytes;
+}

@@ -99,6 +99,10 @@ static rankrun_status share_spans(const config *settings, tensor_kinds *result, 
 static rankrun_status match_rules(search *self)
 {
     const config *settings = self->builder->plan->settings;
+    layout *laid = self->builder->layout;
+    bool *has_match = laid->rule_has_match = arena_allocate(&laid->arena, settings->rule_count * sizeof *has_match);
+    if (!has_match)
+        return error_no_memory();
     for (size_t i = 0; i < settings->rule_count; i++) {
         const policy_rule *rule = &settings->rules[i];
         if (!rule->pattern)
@@ -112,7 +116,8 @@ static rankrun_status match_rules(search *self)
             span->end = self->result->matches.count;
             partition_split(&self->owners);
         }
-        if (span->first == span->end && steps_spend(&self->builder->steps_left, STEPS_PER_FAULT))
+        has_match[i] = span->first < span->end;
+        if (!has_match[i] && !rule->may_match_nothing && steps_spend(&self->builder->steps_left, STEPS_PER_FAULT))
             suggestions_refuse_pattern(self->builder, rule);
         if (self->builder->steps_left < 0)
             return steps_refuse(self->builder->found, rule->origin);

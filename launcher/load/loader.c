@@ -139,3 +139,18 @@ int loader_run(const checkpoint *model, const layout *memory, segment snapshot, 
     socket_send(socket_fd, &failure, sizeof failure, NULL, 0);
     return EXIT_LAUNCHER_FAILED;
 }
+
+bool loader_can_adopt(const checkpoint *source, const layout *memory)
+{
+    if (source->bundle_fd == 0 || memory->snapshot_segment == LAYOUT_NO_SEGMENT)
+        return false;
+    const layout_segment *snapshot = &memory->segments[memory->snapshot_segment];
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        bool is_in_snapshot = memory->groups[memory->table.entries[i].group].in_snapshot;
+        if (source->tensors[i].nbytes > 0 &&
+            (!is_in_snapshot || source->places[i].offset_bytes != layout_snapshot_offset(memory, i)))
+            return false;
+    }
+    /* Pages that are to be spread over NUMA nodes have to be new ones. */
+    return mask_count(&snapshot->nodes) == 0 && io_memfd_is_sound(source->bundle_fd, snapshot->size_bytes, true);
+}

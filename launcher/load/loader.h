@@ -12,3 +12,7 @@ typedef struct {
 
 /* Returns the process's exit status. `snapshot` has the last attempt's, or a descriptor of -1. */
 int loader_run(const checkpoint *model, const layout *memory, segment snapshot, int socket_fd, int allocator_fd);
+
+/* Whether the source is sealed memory that has each tensor where the snapshot is to have it. It can then be the
+ * snapshot, with no copy. */
+bool loader_can_adopt(const checkpoint *source, const layout *memory);

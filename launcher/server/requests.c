@@ -35,6 +35,21 @@ void request_lose_bundle(const connection *sender)
     sender->server->on_failure(sender->server->context);
 }
 
+void request_refuse(const connection *from, uint16_t kind, rankrun_status status)
+{
+    error_message failure = protocol_error(status);
+    failure.head.serial = kind;
+    connection_send(from, &failure, sizeof failure);
+    futex_event_notify(&from->server->shared->slots[from->local_rank].mail);
+}
+
+static rankrun_status answer_with(const request *asked, int32_t value)
+{
+    message_head answer = message_head_of(asked->head->kind, value);
+    connection_send(asked->from, &answer, sizeof answer);
+    return RANKRUN_OK;
+}
+
 static rankrun_status answer_busy(const request *asked)
 {
     message_head busy = message_head_of(MESSAGE_BUSY, asked->head->value);
@@ -62,12 +77,59 @@ static rankrun_status send_model(const request *asked)
     return check_answer(asked, store_send(model, from->local_rank, from->control.fd, *asked->head));
 }
 
+static rankrun_status release(const request *asked, const char *name)
+{
+    store_entry *entry = store_find(asked->server->bundles, name);
+    if (entry)
+        store_release(entry, asked->from->local_rank);
+    return RANKRUN_OK;
+}
+
 static rankrun_status release_model(const request *asked)
 {
-    store_entry *model = store_find(asked->server->bundles, STORE_MODEL);
-    if (model)
-        store_release(model, asked->from->local_rank);
-    return RANKRUN_OK;
+    return release(asked, STORE_MODEL);
+}
+
+static rankrun_status publish(const request *asked)
+{
+    server *self = asked->server;
+    store_entry *entry;
+    rankrun_status status = publications_add(self->published, asked->head, asked->size_bytes, asked->fds, &entry);
+    if (status != RANKRUN_OK)
+        return status;
+    for (int i = 0; i < self->rank_count; i++) {
+        if (control_block_is_gone(self->shared, i))
+            store_release(entry, i);
+    }
+    control_block_announce_publication(self->shared);
+    return answer_with(asked, asked->head->value);
+}
+
+static rankrun_status send_published(const request *asked)
+{
+    const connection *from = asked->from;
+    const char *name = protocol_read_name(asked->head, asked->size_bytes);
+    if (!name)
+        return protocol_mismatch();
+    const publication *found = publications_find(asked->server->published, name);
+    if (!found)
+        return answer_with(asked, LOOKUP_ABSENT);
+    if (found->failure.head.value != RANKRUN_OK)
+        return protocol_take_error(&found->failure, sizeof found->failure);
+    const store_entry *entry = store_find(asked->server->bundles, name);
+    if (store_was_released(entry, from->local_rank))
+        return error_set(RANKRUN_E_INVALID, "this rank has looked %s up before; keep the bundle while it is needed",
+                         text_quote(name).text);
+    if (!store_can_send(entry, from->local_rank))
+        return answer_with(asked, LOOKUP_LOADING);
+    message_head head = message_head_of(MESSAGE_LOOKUP, LOOKUP_FOUND);
+    return check_answer(asked, store_send(entry, from->local_rank, from->control.fd, head));
+}
+
+static rankrun_status release_published(const request *asked)
+{
+    const char *name = protocol_read_name(asked->head, asked->size_bytes);
+    return name ? release(asked, name) : protocol_mismatch();
 }
 
 /* Whatever goes wrong, the sender is told MESSAGE_BUSY, and uses the spool. */
@@ -180,15 +242,14 @@ static rankrun_status (*const handlers[])(const request *asked) = {
     [MESSAGE_FINALIZED] = note_finalized, [MESSAGE_FAULT] = note_fault,
     [MESSAGE_LIFELINE] = watch_lifeline,  [MESSAGE_STALLED] = warn_of_stall,
     [MESSAGE_UNBOUND] = warn_of_binding,  [MESSAGE_UNSTARTED] = warn_of_failed_start,
+    [MESSAGE_PUBLISH] = publish,          [MESSAGE_LOOKUP] = send_published,
+    [MESSAGE_TAKEN] = release_published,
 };
 
 void request_handle(const request *asked)
 {
     uint16_t kind = asked->head->kind;
     rankrun_status status = kind < COUNT_OF(handlers) && handlers[kind] ? handlers[kind](asked) : protocol_mismatch();
-    if (status == RANKRUN_OK)
-        return;
-    error_message failure = protocol_error(status);
-    failure.head.serial = kind;
-    connection_send(asked->from, &failure, sizeof failure);
+    if (status != RANKRUN_OK)
+        request_refuse(asked->from, kind, status);
 }

@@ -31,6 +31,8 @@ static ssize_t serve_one(connection *from)
     if (size < 0 && errno == EMFILE && buffer.head.kind == MESSAGE_SPOOL) {
         error_format_errno("the launcher is bound by the hard limit");
         request_lose_bundle(from);
+    } else if (size < 0 && errno == EMFILE && buffer.head.kind == MESSAGE_PUBLISH) {
+        request_refuse(from, MESSAGE_PUBLISH, error_system("the launcher is bound by the hard limit"));
     }
     if (size < (ssize_t)sizeof buffer.head || buffer.head.version != PROTOCOL_VERSION)
         return size;

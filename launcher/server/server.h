@@ -5,7 +5,7 @@
 #include "process/gpu_owner.h"
 #include "server/connection.h"
 #include "server/spool.h"
-#include "store/store.h"
+#include "store/publications.h"
 
 typedef struct server {
     /* Set these, and then call server_open(). */
@@ -16,6 +16,7 @@ typedef struct server {
     int rank_count;
     void (*on_failure)(void *context); /* the job cannot go on, and this thread's last error says why */
     void *context;
+    publications *published;
 
     connection *connections; /* for each local rank */
     spool spool;

@@ -19,6 +19,7 @@ struct store_entry {
     int table_fd;
     uint64_t missing_bytes;
     bool *has_released; /* for each local rank */
+    int unreleased_count;
     size_t segment_count;
     stored_segment segments[];
 };
@@ -40,6 +41,7 @@ static void begin_attempt(store_entry *entry)
     const layout *laid = entry->layout;
     const plan *planned = laid->plan;
     entry->missing_bytes = 0;
+    entry->unreleased_count = planned->local_size;
     for (size_t i = 0; i < entry->segment_count; i++) {
         stored_segment *each = &entry->segments[i];
         bool is_snapshot = (int)i == laid->snapshot_segment;
@@ -158,6 +160,11 @@ bool store_can_send(const store_entry *entry, int local_rank)
     return entry->missing_bytes == 0 && !entry->has_released[local_rank];
 }
 
+bool store_was_released(const store_entry *entry, int local_rank)
+{
+    return entry->has_released[local_rank];
+}
+
 /* Lists the segment in the manifest, unless it is there already, and returns its index there. */
 static int32_t list_segment(manifest *sent, segment wanted)
 {
@@ -198,6 +205,8 @@ void store_release(store_entry *entry, int local_rank)
     if (entry->has_released[local_rank])
         return;
     entry->has_released[local_rank] = true;
+    if (--entry->unreleased_count == 0 && entry->lifetime == STORE_FOR_ATTEMPT)
+        fd_close(&entry->table_fd);
     for (size_t group = 0; group < laid->group_count; group++) {
         int index = layout_grant_of(laid, plan_class_of(laid->plan, local_rank), group).segment;
         if (index != LAYOUT_NO_SEGMENT && --entry->segments[index].references == 0)

@@ -5,7 +5,7 @@
 #include "launcher_api/ipc.h"
 #include "layout/layout.h"
 
-#define STORE_MODEL "model" /* the name of the job's model */
+#define STORE_MODEL "" /* the name of the job's model, which no rank can publish */
 
 typedef enum {
     STORE_FOR_ATTEMPT, /* a restart removes it */
@@ -49,6 +49,8 @@ segment store_snapshot(const store_entry *entry);
 
 /* Whether the bundle is whole, and the rank has not released it. */
 bool store_can_send(const store_entry *entry, int local_rank);
+
+bool store_was_released(const store_entry *entry, int local_rank);
 
 /* Sends the rank's manifest, if store_can_send(). It never blocks, and returns false with errno set. */
 bool store_send(const store_entry *entry, int local_rank, int socket_fd, message_head head);

@@ -1,6 +1,7 @@
 /* Starts the loader, and stores what it sends. load/loader.c is the other side. */
 #include "supervision/loading.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "io/say.h"
@@ -9,19 +10,29 @@
 #include "load/model.h"
 #include "process/child.h"
 
-static void finish(loading *self, model_state state)
+/* Ends the load, and tells the ranks. After a failure, this thread's last error says why. */
+static void finish(loading *self, rankrun_status status)
 {
+    const control_block *shared = &self->attempt->shared;
     loop_drop(self->loop, &self->socket);
     output_progress_end(self->output);
-    atomic_store(&self->attempt->shared.header->model, state);
-    futex_event_notify(&self->attempt->shared.header->changes);
+    self->entry = NULL;
+    if (!self->publication)
+        atomic_store(&shared->header->model, status == RANKRUN_OK ? MODEL_READY : MODEL_FAILED);
+    else if (status == RANKRUN_OK)
+        publication_forget_source(self->publication);
+    else
+        self->publication->failure = protocol_error(status);
+    control_block_announce_publication(shared);
 }
 
-static void fail(loading *self)
+/* The job cannot go on without its model. What to do without a published bundle is for the ranks to decide. */
+static void fail(loading *self, rankrun_status status)
 {
-    error_prefix("cannot load the model");
-    lifecycle_break(self->life, EXIT_LAUNCHER_FAILED);
-    finish(self, MODEL_FAILED);
+    error_prefix("cannot load %s", self->publication ? "the published bundle" : "the model");
+    if (!self->publication)
+        lifecycle_break(self->life, EXIT_LAUNCHER_FAILED);
+    finish(self, status);
 }
 
 static rankrun_status put_segment(store_entry *stored, message *received)
@@ -36,7 +47,6 @@ static rankrun_status put_segment(store_entry *stored, message *received)
 
 static void read_messages(loading *self)
 {
-    store_entry *stored = store_find(self->bundles, STORE_MODEL);
     while (self->socket.fd >= 0) {
         scoped(message_close) message received;
         rankrun_status status = message_take(self->socket.fd, MSG_DONTWAIT, &received);
@@ -47,16 +57,16 @@ static void read_messages(loading *self)
         if (status == RANKRUN_OK && received.head->kind == MESSAGE_PROGRESS)
             output_progress(self->output, received.head->serial, self->total_bytes);
         else if (status == RANKRUN_OK && received.head->kind == MESSAGE_SEGMENT)
-            status = put_segment(stored, &received);
+            status = put_segment(self->entry, &received);
         else if (status == RANKRUN_OK)
             status = protocol_take_error(received.head, received.size_bytes);
 
         if (status != RANKRUN_OK) {
-            fail(self);
-        } else if (store_missing_bytes(stored) == 0) {
-            finish(self, MODEL_READY);
+            fail(self, status);
+        } else if (store_missing_bytes(self->entry) == 0) {
+            finish(self, RANKRUN_OK);
             say(SAY_DETAIL, "loaded %s in %.0f ms", text_bytes(self->total_bytes).text,
-                (double)(clock_now_ns() - self->attempt->started_ns) / NS_PER_MS);
+                (double)(clock_now_ns() - self->started_ns) / NS_PER_MS);
         }
     }
 }
@@ -67,9 +77,9 @@ static void on_readable(void *context, uint32_t events)
     read_messages(context);
 }
 
-static rankrun_status fork_loader(loading *self, segment snapshot)
+static rankrun_status fork_loader(loading *self, const checkpoint *source, const layout *laid)
 {
-    rankrun_status status = self->layout->plan->gpu_count > 0 ? gpu_owner_start(self->gpu) : RANKRUN_OK;
+    rankrun_status status = laid->plan->gpu_count > 0 ? gpu_owner_start(self->gpu) : RANKRUN_OK;
     if (status != RANKRUN_OK)
         return status;
     int ends[2];
@@ -77,15 +87,37 @@ static rankrun_status fork_loader(loading *self, segment snapshot)
         return error_system("cannot link to the loader");
     self->socket = (watch){.fd = ends[0], .ready = on_readable, .context = self};
     scoped_fd loader_end = ends[1];
-    int kept[] = {loader_end, snapshot.fd, self->gpu->allocator_fd, self->model->bundle_fd};
+    segment snapshot = store_snapshot(self->entry);
+    int kept[] = {loader_end, snapshot.fd, self->gpu->allocator_fd, source->bundle_fd};
     pid_t pid = child_fork(kept, COUNT_OF(kept));
     if (pid == 0)
-        _exit(loader_run(self->model, self->layout, snapshot, loader_end, self->gpu->allocator_fd));
+        _exit(loader_run(source, laid, snapshot, loader_end, self->gpu->allocator_fd));
     if (pid < 0 || !loop_watch(self->loop, &self->socket, EPOLLIN))
         return error_system("cannot start the loader");
     self->pid = pid;
     output_progress(self->output, 0, self->total_bytes);
     return RANKRUN_OK;
+}
+
+static rankrun_status adopt_snapshot(store_entry *entry, const checkpoint *source, const layout *laid)
+{
+    size_t index = (size_t)laid->snapshot_segment;
+    segment adopted = {fcntl(source->bundle_fd, F_DUPFD_CLOEXEC, 0),
+                       {.size_bytes = laid->segments[index].size_bytes, .kind = SEGMENT_HOST}};
+    return adopted.fd >= 0 ? store_put(entry, index, adopted) : error_system("cannot keep the bundle's memory");
+}
+
+static rankrun_status begin(loading *self, const char *name, const checkpoint *source, const layout *laid)
+{
+    self->entry = store_find(self->bundles, name);
+    self->started_ns = clock_now_ns();
+    rankrun_status status = RANKRUN_OK;
+    if (store_snapshot(self->entry).fd < 0 && loader_can_adopt(source, laid))
+        status = adopt_snapshot(self->entry, source, laid);
+    self->total_bytes = store_missing_bytes(self->entry);
+    if (status == RANKRUN_OK && self->total_bytes == 0)
+        finish(self, RANKRUN_OK);
+    return status == RANKRUN_OK && self->total_bytes > 0 ? fork_loader(self, source, laid) : status;
 }
 
 rankrun_status loading_refresh(loading *self, const machine *host)
@@ -116,31 +148,46 @@ rankrun_status loading_start(loading *self)
         status = store_add(self->bundles, STORE_MODEL, self->layout, is_last ? STORE_FOR_ATTEMPT : STORE_FOR_JOB);
     if (status != RANKRUN_OK)
         return status;
-    const store_entry *stored = store_find(self->bundles, STORE_MODEL);
-    self->total_bytes = store_missing_bytes(stored);
-    atomic_store(&self->attempt->shared.header->model, self->total_bytes > 0 ? MODEL_LOADING : MODEL_READY);
-    if (self->total_bytes > 0)
-        status = fork_loader(self, store_snapshot(stored));
+    atomic_store(&self->attempt->shared.header->model, MODEL_LOADING);
+    self->publication = NULL;
+    status = begin(self, STORE_MODEL, self->model, self->layout);
     if (is_last)
         model_forget(self->model, self->layout);
     return status;
 }
 
+void loading_continue(loading *self)
+{
+    for (publication *next; self->pid == 0 && (next = publications_take_unloaded(self->published));) {
+        self->publication = next;
+        rankrun_status status = begin(self, next->name, &next->source, &next->layout);
+        if (status != RANKRUN_OK)
+            fail(self, status);
+    }
+}
+
+static rankrun_status error_ending(void)
+{
+    return error_set(RANKRUN_E_PEER_GONE, "the job is ending, so the bundle was not loaded");
+}
+
 void loading_cancel(loading *self)
 {
-    if (self->socket.fd >= 0)
-        finish(self, MODEL_FAILED);
+    if (self->entry)
+        finish(self, error_ending());
 }
 
 void loading_note_exit(loading *self, int wait_status)
 {
     pid_t pid = self->pid;
-    bool is_needed = self->life->phase < PHASE_STOPPING;
     self->pid = 0;
     read_messages(self);
-    if (is_needed && atomic_load(&self->attempt->shared.header->model) == MODEL_LOADING) {
-        error_format("the loader (pid %d) %s%s", pid, child_ending_text(wait_status).text,
-                     attempt_ran_out_of_memory(self->attempt, wait_status) ? ": the kernel ran out of memory" : "");
-        fail(self);
+    if (self->entry && self->life->phase >= PHASE_STOPPING) {
+        finish(self, error_ending());
+    } else if (self->entry) {
+        bool lacked_memory = attempt_ran_out_of_memory(self->attempt, wait_status);
+        fail(self,
+             error_set(lacked_memory ? RANKRUN_E_LIMIT : RANKRUN_E_SYSTEM, "the loader (pid %d) %s%s", pid,
+                       child_ending_text(wait_status).text, lacked_memory ? ": the kernel ran out of memory" : ""));
     }
 }

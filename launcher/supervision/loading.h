@@ -1,10 +1,10 @@
-/* Gets the model into the store in each attempt: runs the loader's process, takes the segments that it sends, and tells
- * the ranks through the control block when they may ask for the model. */
+/* Fills the store in each attempt, one bundle at a time: the model first, and then each that is published. It runs the
+ * loader's process, takes the segments that it sends, and tells the ranks through the control block when to ask. */
 #pragma once
 
 #include "output/output.h"
 #include "process/gpu_owner.h"
-#include "store/store.h"
+#include "store/publications.h"
 #include "supervision/attempt.h"
 #include "supervision/lifecycle.h"
 
@@ -14,14 +14,20 @@ typedef struct {
     lifecycle *life;
     const attempt *attempt;
     store *bundles;
+    publications *published;
     gpu_owner *gpu;
     output *output;
     checkpoint *model;
     layout *layout;
 
     pid_t pid;    /* the loader's, or 0 */
-    watch socket; /* open while the load is under way */
+    watch socket; /* that it sends on */
+
+    /* The load that is under way. */
+    store_entry *entry;       /* NULL if there is none */
+    publication *publication; /* NULL for the model */
     uint64_t total_bytes;
+    int64_t started_ns;
 } loading;
 
 /* Before a restart: if the model's files have changed, lays them out again and drops the stored model. */
@@ -29,6 +35,9 @@ rankrun_status loading_refresh(loading *self, const machine *host);
 
 /* Loads what the store lacks of the model, if the job has one. The attempt must be open. */
 rankrun_status loading_start(loading *self);
+
+/* Goes on to the published bundles, unless the loader is at work. */
+void loading_continue(loading *self);
 
 /* Fails a load that is under way. The loader is left for the caller to kill. */
 void loading_cancel(loading *self);

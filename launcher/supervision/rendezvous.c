@@ -42,6 +42,7 @@ typedef struct {
     int64_t deadline_ns;
     int stop_signal;
     bool is_suspended;
+    handover kept;
 
     /* The latest attempt. */
     cluster_round round;
@@ -104,13 +105,19 @@ static void on_guardian(rendezvous *self)
 
 static void on_supervisor(rendezvous *self)
 {
-    attempt_summary summary;
-    ssize_t size_bytes = socket_receive(self->supervisor_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
-    if (size_bytes == sizeof summary) {
-        self->result = summary.result;
-        if (*summary.loss)
-            say_keep_loss(summary.loss); /* later supervisors inherit it */
-    } else if (size_bytes > 0) {         /* the answer to a ping */
+    static union {
+        attempt_summary summary;
+        char request[sizeof(message_head) + REQUEST_TEXT_BYTES];
+    } received;
+    scoped(fd_list_close) fd_list fds = {.count = 0};
+    ssize_t size_bytes = socket_receive(self->supervisor_fd, &received, sizeof received, &fds, MSG_DONTWAIT);
+    if (fds.count > 0) {
+        handover_add(&self->kept, &received, (size_t)size_bytes, &fds);
+    } else if (size_bytes == sizeof received.summary) {
+        self->result = received.summary.result;
+        if (*received.summary.loss)
+            say_keep_loss(received.summary.loss); /* later supervisors inherit it */
+    } else if (size_bytes > 0) {                  /* the answer to a ping */
         socket_send_byte(self->guardian_fd, WATCHDOG_PING);
     } else {
         fd_close(&self->supervisor_fd);
@@ -192,6 +199,8 @@ static bool begin_attempt(rendezvous *self)
     }
     self->supervisor_fd = ends[pid == 0];
     fd_close(&ends[pid != 0]);
+    if (pid != 0)
+        handover_close(&self->kept); /* the supervisor has them, and will send them back */
     self->supervisor = pid;
     self->is_stopped_by_torchrun = false;
     self->exit_status = NO_STATUS;
@@ -260,7 +269,7 @@ static int supervise(rendezvous *self)
                                                : setup_join_round(self->setup, &self->round, &found);
     if (status == RANKRUN_OK && found.count == 0) {
         say(SAY_NOTICE, "%s", cluster_text(&self->setup->place).text);
-        supervisor_result result = supervisor_run(self->setup, &link, self->report);
+        supervisor_result result = supervisor_run(self->setup, &link, self->report, &self->kept);
         send_summary(link.socket_fd, result.outcome);
         return result.exit_status;
     }
@@ -337,6 +346,7 @@ int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *
     while (sweep_children(kill_all, NULL) > 0)
         waitpid(-1, NULL, __WALL);
     int exit_status = conclude(&self);
+    handover_close(&self.kept);
     torchrun_close(&self.agent);
     return exit_status;
 }

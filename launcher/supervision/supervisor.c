@@ -23,6 +23,7 @@ typedef struct {
     setup *setup;
     const guardian_link *guardian;
     report_file *report;
+    handover *handover;
 
     /* The parts. Each uses only those above it. */
     loop loop;
@@ -30,6 +31,7 @@ typedef struct {
     output *output;
     attempt attempt;
     store bundles;
+    publications published;
     gpu_owner gpu;
     server server;
     loading loading;
@@ -146,6 +148,7 @@ static void begin_attempt(supervisor *self)
     rankrun_status status = RANKRUN_OK;
     if (self->life.attempt > 0) {
         store_restart(&self->bundles, lifecycle_is_last_attempt(&self->life));
+        publications_restart(&self->published, !lifecycle_is_last_attempt(&self->life));
         status = loading_refresh(&self->loading, &self->setup->host);
     }
     if (status == RANKRUN_OK)
@@ -162,6 +165,8 @@ static void begin_attempt(supervisor *self)
 static void end_attempt(supervisor *self)
 {
     output_end_attempt(self->output);
+    if (!self->setup->layout.has_model && !lifecycle_will_restart(&self->life))
+        publications_warn_of_unused_patterns(&self->published);
     summary_write(&self->ranks, self->template.has_failed ? self->template.group : 0, self->report);
     server_end_attempt(&self->server);
     attempt_close(&self->attempt);
@@ -240,6 +245,8 @@ static bool advance(supervisor *self)
 
     lifecycle_phase phase = life->phase;
     bool has_more = false;
+    if (phase < PHASE_SWEEPING)
+        loading_continue(&self->loading);
     if (phase == PHASE_RUNNING && self->ranks.is_starting)
         has_more = !self->is_suspended && start_ranks(self);
     else if (phase == PHASE_RUNNING && life->is_starting && !template_awaits_wrapper(&self->template))
@@ -274,9 +281,12 @@ static void wire_parts(supervisor *self)
     loop *events = &self->loop;
     lifecycle *life = &self->life;
     bool is_subreaper = self->guardian->is_subreaper;
+    bool may_restart = prepared->settings.max_restarts.value > 0 || self->handover;
+    self->published = (publications){&self->bundles, &prepared->plan, prepared->host, .may_restart = may_restart};
     self->gpu = (gpu_owner){.allocator_fd = -1};
     self->server = (server){.loop = events,
                             .bundles = &self->bundles,
+                            .published = &self->published,
                             .gpu = &self->gpu,
                             .shared = &self->attempt.shared,
                             .rank_count = prepared->plan.local_size,
@@ -286,6 +296,7 @@ static void wire_parts(supervisor *self)
                               .life = life,
                               .attempt = &self->attempt,
                               .bundles = &self->bundles,
+                              .published = &self->published,
                               .gpu = &self->gpu,
                               .model = &prepared->model,
                               .layout = &prepared->layout,
@@ -333,6 +344,7 @@ static rankrun_status open_parts(supervisor *self)
 
 static void close_parts(supervisor *self)
 {
+    publications_close(&self->published);
     store_close(&self->bundles);
     controller_close(&self->controller);
     ranks_close(&self->ranks);
@@ -371,9 +383,9 @@ static supervisor_result conclude(supervisor *self)
     return (supervisor_result){outcome, ending.exit_status};
 }
 
-supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian, report_file *report)
+supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian, report_file *report, handover *kept)
 {
-    scoped(close_parts) supervisor self = {.setup = prepared, .guardian = guardian, .report = report};
+    scoped(close_parts) supervisor self = {.setup = prepared, .guardian = guardian, .report = report, .handover = kept};
     rankrun_status status = open_parts(&self);
     if (status != RANKRUN_OK) {
         int exit_status = status == RANKRUN_E_INVALID ? EXIT_REFUSED : EXIT_LAUNCHER_FAILED;
@@ -381,8 +393,12 @@ supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian,
         report_file_write_error(report, exit_status, rankrun_last_error());
         return (supervisor_result){OUTCOME_ERROR, exit_status};
     }
+    if (kept)
+        handover_restore(kept, &self.published);
     lifecycle_begin(&self.life, prepared->settings.max_restarts.value);
     while (self.life.phase != PHASE_DONE)
         loop_turn(&self.loop, advance(&self));
+    if (kept)
+        handover_save(&self.published, guardian->socket_fd);
     return conclude(&self);
 }

@@ -67,6 +67,13 @@ typedef enum rankrun_op {
     RANKRUN_MAX = 4
 } rankrun_op;
 
+/* For rankrun_publish(), joined with "|". */
+typedef enum rankrun_publish_flag {
+    RANKRUN_REUSE = 1,          /* it outlives a restart, with the values that were published */
+    RANKRUN_ON_HOST = 2,        /* every rank gets it on the CPU, whatever its own device */
+    RANKRUN_NO_JOB_POLICIES = 4 /* only the policies of the call apply */
+} rankrun_publish_flag;
+
 #define RANKRUN_CPU (-1) /* as a device */
 #define RANKRUN_ANY (-1) /* as the rank to receive from */
 
@@ -149,6 +156,18 @@ rankrun_status rankrun_recv(rankrun_job *job, int from, int timeout_ms, rankrun_
 
 /* The rank that sent the bundle, or -1 if it was not received. */
 int rankrun_bundle_sender(const rankrun_bundle *bundle);
+
+/* ---- Publishing a bundle to all the ranks of one node ---- */
+
+/* Gives the launcher the bundle's values, under a name that is new in this attempt. `policies` is NULL, or a list of
+ * what --policy takes, ended by NULL. They beat the job's plain policy, and yield to its rules for ranks or patterns.
+ */
+rankrun_status rankrun_publish(rankrun_job *job, const char *name, const rankrun_bundle *bundle,
+                               const char *const *policies, unsigned flags);
+
+/* Gives this rank a published bundle, once in each attempt, under its own policies and on its own device. Until the
+ * name is published it waits as rankrun_recv() does for the rank `from`, which may be RANKRUN_ANY. */
+rankrun_status rankrun_lookup(rankrun_job *job, const char *name, int from, int timeout_ms, rankrun_bundle **bundle);
 
 /* ---- Collectives: every rank of the job calls them in the same order, on host memory ---- */
 

@@ -50,7 +50,8 @@ rankrun_status checkpoint_from_bundle(int table_fd, int data_fd, checkpoint *res
     *result = (checkpoint){.failed_tie = -1, .catalog = contents, .bundle_fd = data_fd};
     if (status == RANKRUN_OK)
         status = contents ? describe_segment(contents, data_fd) : error_no_memory();
-    if (status == RANKRUN_OK && (source.group_count != 1 || source.group_bytes[0] > contents->root.size_bytes))
+    if (status == RANKRUN_OK && source.tensor_count > 0 &&
+        (source.group_count != 1 || source.group_bytes[0] > contents->root.size_bytes))
         status = error_set(RANKRUN_E_INVALID, "the bundle's table does not match its memory");
     if (status == RANKRUN_OK)
         status = copy_tensors(&source, result);

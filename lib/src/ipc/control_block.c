@@ -14,6 +14,7 @@ enum {
 };
 
 _Static_assert(QUEUE_LENGTH <= 16, "each queued bundle needs a spooled_bit() of its own");
+_Static_assert(sizeof(rank_slot) == 64, "a program may be linked with a released library, which has this size");
 
 static bool shape_is_sound(const node_shape *shape)
 {
@@ -118,4 +119,19 @@ rankrun_status control_block_report_gone(control_block *self, int local_rank, in
     bool exited = atomic_load(&self->slots[local_peer].state) == SLOT_EXITED;
     return error_set(RANKRUN_E_PEER_GONE, "rank %d is gone: it has %s", control_block_global_rank(self, local_peer),
                      exited ? "exited" : "called rankrun_finalize()");
+}
+
+int control_block_find_gone(const control_block *self, int local_rank, int local_peer)
+{
+    if (local_peer != RANKRUN_ANY)
+        return control_block_is_gone(self, local_peer) ? local_peer : -1;
+    int gone = -1;
+    for (int peer = self->shape.local_size - 1; peer >= 0; peer--) {
+        if (peer == local_rank)
+            continue;
+        if (!control_block_is_gone(self, peer))
+            return -1;
+        gone = peer;
+    }
+    return gone;
 }

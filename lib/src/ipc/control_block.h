@@ -33,6 +33,7 @@ typedef struct {
     futex_event mail;             /* wakes it for a bundle, room to send one, an answer, or a peer's departure */
     uint64_t rules_offset_bytes;  /* of its rule list, in the control block's rules */
     device_id device;             /* the device that it is configured for */
+    _Atomic uint64_t claim;       /* the round and the value of its last job_compare() */
 } rank_slot;
 
 typedef enum {
@@ -70,7 +71,8 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each futex
     node_shape shape;
     _Atomic uint32_t model;           /* a model_state */
     _Atomic uint32_t departures;      /* counts up whenever a rank finalises or exits */
-    _Alignas(64) futex_event changes; /* notified when either of those changes; collectives sleep on it too */
+    _Atomic uint32_t publications;    /* counts up whenever a rank's lookup may get another answer than before */
+    _Alignas(64) futex_event changes; /* notified when one of those changes; collectives sleep on it too */
     _Alignas(64) futex_event fetches; /* notified when a rank asks the spool for a bundle, or leaves */
     _Atomic int32_t in_flight;        /* the sum over the slots */
     _Atomic int32_t spooling;         /* the descriptors of each MESSAGE_SPOOL that the supervisor has yet to read */
@@ -98,6 +100,16 @@ void control_block_depart(control_block *self, int local_rank, slot_state how);
 /* Records that `local_rank` has been told that `local_peer` is gone, so that its own failure counts as a consequence.
  * Sets a message that names the peer, and returns RANKRUN_E_PEER_GONE. */
 rankrun_status control_block_report_gone(control_block *self, int local_rank, int local_peer);
+
+/* The peer, if it is gone; for RANKRUN_ANY, one of the other ranks if they all are. Otherwise -1. */
+int control_block_find_gone(const control_block *self, int local_rank, int local_peer);
+
+/* Wakes the ranks that wait for a published bundle, so that they ask for it again. */
+static inline void control_block_announce_publication(const control_block *self)
+{
+    atomic_fetch_add(&self->header->publications, 1);
+    futex_event_notify(&self->header->changes);
+}
 
 static inline bool control_block_is_gone(const control_block *self, int local_rank)
 {

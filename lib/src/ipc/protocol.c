@@ -1,7 +1,13 @@
-/* Carries errors between the launcher and the library. */
+/* Carries names and errors between the launcher and the library. */
 #include "ipc/protocol.h"
 
 #include <stdio.h>
+
+const char *protocol_read_name(const message_head *head, size_t size_bytes)
+{
+    const char *text = (const char *)(head + 1);
+    return size_bytes > sizeof *head && *text && text[size_bytes - sizeof *head - 1] == '\0' ? text : NULL;
+}
 
 error_message protocol_error(rankrun_status status)
 {

@@ -18,7 +18,8 @@
 enum {
     PROTOCOL_VERSION = 2,
     QUEUE_LENGTH = 16, /* bundles that may wait between one pair of ranks */
-    ERROR_TEXT_BYTES = 512
+    ERROR_TEXT_BYTES = 512,
+    REQUEST_TEXT_BYTES = 1 << 16 /* of the strings that follow a head, with their NULs */
 };
 
 /* A kind's comment gives what the head's `value` and `serial` hold, where they are used, and what else is sent. */
@@ -28,6 +29,9 @@ typedef enum {
     MESSAGE_MODEL = 1,     /* the answer is the model's manifest; see ipc/manifest.h */
     MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer carries a socket that leads to that rank's inbox */
     MESSAGE_ALLOCATOR = 3, /* the answer carries a socket that leads to the GPU owner */
+    MESSAGE_PUBLISH = 50,  /* value: rankrun_publish_flags. The name follows, and each policy. It carries a table of one
+                              group, and the sealed host memory that starts with that group */
+    MESSAGE_LOOKUP = 51,   /* a name follows. The answer's value is a lookup_result */
 
     /* The supervisor's refusals. serial: the kind of the request. */
     MESSAGE_BUSY = 4,  /* it cannot pass a descriptor at the moment. value: as in the request */
@@ -35,6 +39,7 @@ typedef enum {
 
     /* A rank's notices to the supervisor, which need no answer. */
     MESSAGE_MODEL_TAKEN = 6, /* it has the model, and will not ask again */
+    MESSAGE_TAKEN = 52,      /* the same, for the published bundle whose name follows */
     MESSAGE_FINALIZED = 7,   /* it has called rankrun_finalize() */
     MESSAGE_FAULT = 8,       /* a fault_message */
     MESSAGE_UNBOUND = 9,     /* value: the errno with which the system refused a forked rank's memory policy */
@@ -68,6 +73,12 @@ typedef enum {
     MESSAGE_SEGMENT = 19   /* value: its index in the layout. Its segment_info follows, and it carries the segment */
 } message_kind;
 
+typedef enum {
+    LOOKUP_FOUND = 0, /* the answer is a manifest */
+    LOOKUP_ABSENT = 1,
+    LOOKUP_LOADING = 2
+} lookup_result;
+
 typedef struct {
     uint16_t version; /* PROTOCOL_VERSION */
     uint16_t kind;    /* a message_kind */
@@ -85,7 +96,7 @@ typedef struct {
 typedef struct {
     message_head head;
     uint64_t address;
-    uint32_t is_model;
+    uint32_t is_from_store;
     phrase name; /* quoted */
 } fault_message;
 
@@ -110,6 +121,9 @@ static inline message_head message_head_of(message_kind kind, int32_t value)
 {
     return (message_head){.version = PROTOCOL_VERSION, .kind = (uint16_t)kind, .value = value};
 }
+
+/* The name that follows a head, or NULL if it is empty or the message does not end with a NUL. */
+const char *protocol_read_name(const message_head *head, size_t size_bytes);
 
 /* A MESSAGE_ERROR that carries this thread's last error. */
 error_message protocol_error(rankrun_status status);

@@ -20,6 +20,15 @@ static rankrun_status forward_error(rankrun_status status)
     return status;
 }
 
+#define SERVES(call) (offsetof(api_table, call) < serving->size_bytes)
+
+static rankrun_status error_too_old(void)
+{
+    return error_set(RANKRUN_E_UNSUPPORTED,
+                     "this process loaded an older librankrun first, which lacks that call; upgrade it to %s",
+                     rankrun_version());
+}
+
 void api_set_interrupt(bool (*should_stop)(void *context), void *context)
 {
     serving->set_interrupt(should_stop, context);
@@ -141,4 +150,21 @@ rankrun_status rankrun_broadcast(rankrun_job *job, void *data, size_t nbytes, in
 rankrun_status rankrun_allreduce(rankrun_job *job, void *data, size_t count, rankrun_dtype dtype, rankrun_op op)
 {
     return forward_error(serving->allreduce(job, data, count, dtype, op));
+}
+
+rankrun_status rankrun_publish(rankrun_job *job, const char *name, const rankrun_bundle *bundle,
+                               const char *const *policies, unsigned flags)
+{
+    return SERVES(publish) ? forward_error(serving->publish(job, name, bundle, policies, flags)) : error_too_old();
+}
+
+rankrun_status rankrun_lookup(rankrun_job *job, const char *name, int from, int timeout_ms, rankrun_bundle **bundle)
+{
+    return SERVES(lookup) ? forward_error(serving->lookup(job, name, from, timeout_ms, bundle)) : error_too_old();
+}
+
+rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value, int timeout_ms, int *dissenter)
+{
+    return SERVES(compare) ? forward_error(serving->compare(job, round, value, timeout_ms, dissenter))
+                           : error_too_old();
 }

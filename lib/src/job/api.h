@@ -8,9 +8,15 @@
 /* Forks the template into its ranks in a language binding's own way. Returns NULL in each, or why it could not. */
 typedef const char *(*fork_function)(void);
 
+/* For language bindings, and not exported. Claims `value` for this rank in a round, which counts up from 1. Then waits,
+ * for at most `timeout_ms`, for the node's other ranks to do so. `*dissenter` is a rank that claims another value in
+ * that round, or -1. */
+__attribute__((visibility("hidden"))) rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value,
+                                                                     int timeout_ms, int *dissenter);
+
 /* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
  * a new call goes at the end. It also needs a function in api.c. The copy that serves may be from an older release, so
- * for a call that was added later, that function must first check that the table's `size_bytes` reaches it. */
+ * for a call that was added later, that function must first check that it SERVES it. */
 #define API_CALLS(CALL)                                                                                                \
     CALL(init, job_init)                                                                                               \
     CALL(finalize, job_finalize)                                                                                       \
@@ -32,7 +38,10 @@ typedef const char *(*fork_function)(void);
     CALL(bundle_sender, bundle_sender)                                                                                 \
     CALL(barrier, job_barrier)                                                                                         \
     CALL(broadcast, job_broadcast)                                                                                     \
-    CALL(allreduce, job_allreduce)
+    CALL(allreduce, job_allreduce)                                                                                     \
+    CALL(publish, job_publish)                                                                                         \
+    CALL(lookup, job_lookup)                                                                                           \
+    CALL(compare, job_compare)
 
 #define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
 API_CALLS(API_DECLARATION)

@@ -185,6 +185,20 @@ rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bu
     return status == RANKRUN_OK ? bundle_attach(&layout, from, device, false, result) : status;
 }
 
+rankrun_status bundle_from_store(message *answer, rankrun_bundle **result)
+{
+    scoped(manifest_close) manifest received = MANIFEST_EMPTY;
+    rankrun_status status = manifest_parse(answer, &received);
+    if (status == RANKRUN_OK)
+        status = bundle_unpack(&received, &received.device, result);
+    if (status == RANKRUN_OK) {
+        process_lock();
+        (*result)->is_from_store = true;
+        process_unlock();
+    }
+    return status;
+}
+
 size_t bundle_count(const rankrun_bundle *bundle)
 {
     return bundle ? bundle->table.tensor_count : 0;

@@ -24,7 +24,7 @@ struct rankrun_bundle {
     const backend *backend;
     device_id device;
     int sender;
-    bool is_model;
+    bool is_from_store; /* so the job's rules decide its policies */
 
     /* Under process_lock(). */
     size_t references;
@@ -49,3 +49,6 @@ rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int de
 
 /* Opens a manifest from another process on `device`. */
 rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result);
+
+/* Opens a manifest that the launcher sent, on the device that it chose. */
+rankrun_status bundle_from_store(message *answer, rankrun_bundle **result);

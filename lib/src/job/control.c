@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/scoped.h"
+#include "ipc/in_flight.h"
 
 struct unclaimed_message {
     unclaimed_message *next;
@@ -27,18 +28,26 @@ void control_close(control *self)
         continue;
 }
 
+void control_send(control *self, const message *notice)
+{
+    if (self->has_launcher)
+        socket_send(self->fd, notice->head, notice->size_bytes, NULL, 0);
+}
+
 void control_tell(control *self, message_kind kind)
 {
-    message_head notice = message_head_of(kind, 0);
-    if (self->has_launcher)
-        socket_send(self->fd, &notice, sizeof notice, NULL, 0);
+    control_send(self, MESSAGE_OF(kind, 0));
+}
+
+static rankrun_status try_send(control *self, const message *sent, bool *is_sent)
+{
+    *is_sent = in_flight_send(self->fd, sent->head, sent->size_bytes, &sent->fds, MSG_DONTWAIT);
+    return *is_sent || errno == EAGAIN ? RANKRUN_OK : error_system("cannot reach the launcher");
 }
 
 rankrun_status control_try_tell(control *self, message_kind kind, int32_t value, bool *is_sent)
 {
-    message_head notice = message_head_of(kind, value);
-    *is_sent = socket_send(self->fd, &notice, sizeof notice, NULL, MSG_DONTWAIT);
-    return *is_sent || errno == EAGAIN ? RANKRUN_OK : error_system("cannot reach the launcher");
+    return try_send(self, MESSAGE_OF(kind, value), is_sent);
 }
 
 static bool is_about(const message_head *head, message_kind kind)
@@ -83,16 +92,27 @@ rankrun_status control_take(control *self, message_kind kind, message *result)
     return status;
 }
 
-rankrun_status control_ask(control *self, message_kind kind, int32_t value, message *answer)
+rankrun_status control_ask(control *self, const message *request, message *answer)
 {
+    message_kind kind = request->head->kind;
     pthread_mutex_lock(&self->lock);
     rankrun_status status = take_message(self, kind, answer);
-    if (status == RANKRUN_OK && answer->head)
-        self->is_unanswered[kind] = false;
-    else if (status == RANKRUN_OK && !self->is_unanswered[kind])
-        status = control_try_tell(self, kind, value, &self->is_unanswered[kind]);
+    if (status == RANKRUN_OK && answer->head) {
+        if (self->is_abandoned[kind])
+            message_close(answer);
+        self->is_unanswered[kind] = self->is_abandoned[kind] = false;
+    }
+    if (status == RANKRUN_OK && !answer->head && !self->is_unanswered[kind])
+        status = try_send(self, request, &self->is_unanswered[kind]);
     pthread_mutex_unlock(&self->lock);
     if (status == RANKRUN_OK && answer->head && answer->head->kind == MESSAGE_ERROR)
         return protocol_take_error(answer->head, answer->size_bytes);
     return status;
+}
+
+void control_abandon(control *self, message_kind kind)
+{
+    pthread_mutex_lock(&self->lock);
+    self->is_abandoned[kind] = self->is_unanswered[kind];
+    pthread_mutex_unlock(&self->lock);
 }

@@ -278,22 +278,6 @@ static rankrun_status try_receive(rankrun_job *job, recv_call *call, rankrun_bun
     return status == RANKRUN_OK ? status : error_still_queued(job, status);
 }
 
-/* The sender, if it is gone; for RANKRUN_ANY, one of the other ranks if they all are. Otherwise -1. */
-static int gone_sender(const rankrun_job *job, int local_sender)
-{
-    if (local_sender != RANKRUN_ANY)
-        return control_block_is_gone(&job->control_block, local_sender) ? local_sender : -1;
-    int gone = -1;
-    for (int peer = job->shape.local_size - 1; peer >= 0; peer--) {
-        if (peer == job->local_rank)
-            continue;
-        if (!control_block_is_gone(&job->control_block, peer))
-            return -1;
-        gone = peer;
-    }
-    return gone;
-}
-
 static rankrun_status error_timed_out(const rankrun_job *job, const recv_call *call, int timeout_ms)
 {
     if (call->fetch != FETCH_NONE)
@@ -326,7 +310,7 @@ static rankrun_status receive(rankrun_job *job, int local_sender, int timeout_ms
     for (;;) {
         /* Departures are read before the queues, so a sender that is seen gone has had all its bundles counted. */
         uint32_t seen = futex_event_read(&job->control_block.slots[job->local_rank].mail);
-        int gone = gone_sender(job, local_sender);
+        int gone = control_block_find_gone(&job->control_block, job->local_rank, local_sender);
         pthread_mutex_lock(&job->inbox.lock);
         rankrun_status status = try_receive(job, &call, bundle);
         pthread_mutex_unlock(&job->inbox.lock);

@@ -4,7 +4,9 @@
 #include "base/forks.h"
 #include "job/sharing.h"
 
-rankrun_job process_job = {.use_lock = PTHREAD_RWLOCK_INITIALIZER, .model_lock = PTHREAD_MUTEX_INITIALIZER};
+rankrun_job process_job = {.use_lock = PTHREAD_RWLOCK_INITIALIZER,
+                           .model_lock = PTHREAD_MUTEX_INITIALIZER,
+                           .store_lock = PTHREAD_MUTEX_INITIALIZER};
 
 rankrun_status job_error_forked(const char *call)
 {

@@ -23,6 +23,7 @@ struct rankrun_job {
 
     pthread_mutex_t model_lock; /* held while the model is fetched */
     bool has_taken_model;
+    pthread_mutex_t store_lock; /* held from a request about a published bundle until its answer is dealt with */
 
     /* Under process_lock(). */
     size_t references;

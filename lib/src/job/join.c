@@ -15,7 +15,7 @@ static rankrun_status open_allocator(void *context, int *allocator_fd)
     if (status != RANKRUN_OK)
         return status;
     scoped(message_close) message answer;
-    status = request_and_wait(context, MESSAGE_ALLOCATOR, &answer);
+    status = request_and_wait(context, MESSAGE_OF(MESSAGE_ALLOCATOR, 0), &answer);
     job_exit(context);
     return status == RANKRUN_OK ? message_take_fd(&answer, allocator_fd) : status;
 }

@@ -28,17 +28,13 @@ static rankrun_status wait_for_load(rankrun_job *job)
 static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
 {
     scoped(message_close) message answer;
-    scoped(manifest_close) manifest received = MANIFEST_EMPTY;
-    rankrun_status status = request_and_wait(job, MESSAGE_MODEL, &answer);
+    rankrun_status status = request_and_wait(job, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
     if (status == RANKRUN_OK)
-        status = manifest_parse(&answer, &received);
-    if (status == RANKRUN_OK)
-        status = bundle_unpack(&received, &job->control_block.slots[job->local_rank].device, model);
+        status = bundle_from_store(&answer, model);
     if (status != RANKRUN_OK)
         return error_wrap(status, "cannot get the model");
 
     process_lock();
-    (*model)->is_model = true;
     (*model)->cache = &job->model;
     job->model = *model;
     process_unlock();

@@ -54,7 +54,7 @@ static rankrun_status open_route(rankrun_job *job, int local_peer, bool *is_awai
     outbox *self = &job->outbox;
     while (find_route(self, local_peer) < 0) {
         scoped(message_close) message answer;
-        rankrun_status status = control_ask(&job->control, MESSAGE_OUTBOX, local_peer, &answer);
+        rankrun_status status = control_ask(&job->control, MESSAGE_OF(MESSAGE_OUTBOX, local_peer), &answer);
         *is_awaited = !answer.head;
         if (status != RANKRUN_OK || !answer.head)
             return status;

@@ -15,15 +15,15 @@ rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64
     return in_flight_sleep(wait, deadline_ns);
 }
 
-rankrun_status request_and_wait(rankrun_job *job, message_kind kind, message *answer)
+rankrun_status request_and_wait(rankrun_job *job, const message *request, message *answer)
 {
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
     int64_t deadline_ns = own_deadline_ns > grace_ns ? own_deadline_ns : grace_ns;
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     for (in_flight_wait stall = {0};; message_close(answer)) {
         uint32_t seen = futex_event_read(own);
-        rankrun_status status = control_ask(&job->control, kind, 0, answer);
-        if (status != RANKRUN_OK || (answer->head && answer->head->kind == kind))
+        rankrun_status status = control_ask(&job->control, request, answer);
+        if (status != RANKRUN_OK || (answer->head && answer->head->kind == request->head->kind))
             return status;
         status = job_check_still_open(job);
         if (status == RANKRUN_OK && answer->head)

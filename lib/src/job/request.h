@@ -10,7 +10,7 @@ enum {
 };
 
 /* If the launcher cannot pass descriptors now, it asks again until it can. Close `answer` whatever the result. */
-rankrun_status request_and_wait(rankrun_job *job, message_kind kind, message *answer);
+rankrun_status request_and_wait(rankrun_job *job, const message *request, message *answer);
 
 /* Sets a deadline for this thread's request_and_wait(). A send or receive with a timeout needs that, since the GPU back
  * end makes a request from deep inside it, for the allocator socket. */

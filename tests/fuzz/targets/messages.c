@@ -180,7 +180,7 @@ static rankrun_status fetch_model(control *line, rankrun_bundle **model)
     for (;;) {
         scoped(message_close) message answer;
         scoped(manifest_close) manifest received = MANIFEST_EMPTY;
-        rankrun_status status = control_ask(line, MESSAGE_MODEL, 0, &answer);
+        rankrun_status status = control_ask(line, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
         if (status != RANKRUN_OK)
             return status;
         if (manifest_parse(&answer, &received) == RANKRUN_OK)
