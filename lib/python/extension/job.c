@@ -3,8 +3,13 @@
 
 #include "job/template.h"
 
-/* Never finalised: a daemon thread may be inside a call until the process exits. */
-static rankrun_job *job;
+rankrun_job *joined_job;
+
+static PyObject *native_has_launcher(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    launcher_link link;
+    return PyBool_FromLong(link_read(&link) != RANKRUN_OK || link.role != ROLE_NONE);
+}
 
 static PyObject *native_fork_is_pending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
@@ -26,11 +31,12 @@ static PyObject *native_fork_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 
 static PyObject *native_init(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    rankrun_status status = rankrun_init(&job);
+    rankrun_status status = rankrun_init(&joined_job);
     if (status != RANKRUN_OK)
         return raise_status(status);
-    return Py_BuildValue("iiiii", rankrun_rank(job), rankrun_world_size(job), rankrun_local_rank(job),
-                         rankrun_local_size(job), rankrun_restart_count(job));
+    return Py_BuildValue("iiiii", rankrun_rank(joined_job), rankrun_world_size(joined_job),
+                         rankrun_local_rank(joined_job), rankrun_local_size(joined_job),
+                         rankrun_restart_count(joined_job));
 }
 
 static PyObject *native_model(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
@@ -38,7 +44,7 @@ static PyObject *native_model(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     rankrun_bundle *model = NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_model(job, &model)) ? bundle_handle_wrap(model) : NULL;
+    return call_end(&call, rankrun_model(joined_job, &model)) ? bundle_handle_wrap(model) : NULL;
 }
 
 static PyObject *native_send(PyObject *Py_UNUSED(module), PyObject *args)
@@ -51,7 +57,8 @@ static PyObject *native_send(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_send(job, handle->bundle, to, policy, timeout_ms)) ? Py_NewRef(Py_None) : NULL;
+    return call_end(&call, rankrun_send(joined_job, handle->bundle, to, policy, timeout_ms)) ? Py_NewRef(Py_None)
+                                                                                             : NULL;
 }
 
 static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
@@ -63,14 +70,14 @@ static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
     rankrun_bundle *bundle = NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_recv(job, from, timeout_ms, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
+    return call_end(&call, rankrun_recv(joined_job, from, timeout_ms, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
 }
 
 static PyObject *native_barrier(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_barrier(job)) ? Py_NewRef(Py_None) : NULL;
+    return call_end(&call, rankrun_barrier(joined_job)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *native_broadcast(PyObject *Py_UNUSED(module), PyObject *args)
@@ -82,7 +89,7 @@ static PyObject *native_broadcast(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_broadcast(job, data, (size_t)nbytes, root)) ? Py_NewRef(Py_None) : NULL;
+    return call_end(&call, rankrun_broadcast(joined_job, data, (size_t)nbytes, root)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *native_allreduce(PyObject *Py_UNUSED(module), PyObject *args)
@@ -95,11 +102,12 @@ static PyObject *native_allreduce(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     blocking_call call;
     call_begin(&call);
-    rankrun_status status = rankrun_allreduce(job, data, (size_t)count, dtype, (rankrun_op)op);
+    rankrun_status status = rankrun_allreduce(joined_job, data, (size_t)count, dtype, (rankrun_op)op);
     return call_end(&call, status) ? Py_NewRef(Py_None) : NULL;
 }
 
 PyMethodDef job_functions[] = {
+    {"has_launcher", native_has_launcher, METH_NOARGS, NULL},
     {"fork_is_pending", native_fork_is_pending, METH_NOARGS, NULL},
     {"fork_ranks", native_fork_ranks, METH_NOARGS, NULL},
     {"init", native_init, METH_NOARGS, NULL},

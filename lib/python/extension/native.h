@@ -48,7 +48,11 @@ typedef struct {
 bool spec_list_parse(PyObject *entries, spec_list *result);
 void spec_list_free(spec_list *self);
 
+/* NULL until init(). It is never finalised: a daemon thread may be inside a call until the process exits. */
+extern rankrun_job *joined_job;
+
 extern PyMethodDef bundle_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef job_functions[];
+extern PyMethodDef store_functions[];
 extern PyMethodDef system_functions[];

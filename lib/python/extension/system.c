@@ -1,6 +1,7 @@
 /* System calls that Python's os module does not always provide. */
 #include "native.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "base/error.h"
@@ -30,8 +31,15 @@ static PyObject *native_anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py
     return number;
 }
 
+static PyObject *native_trim_heap(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    malloc_trim(0);
+    return Py_NewRef(Py_None);
+}
+
 PyMethodDef system_functions[] = {
     {"environment", native_environment, METH_NOARGS, NULL},
     {"anonymous_file", native_anonymous_file, METH_NOARGS, NULL},
+    {"trim_heap", native_trim_heap, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

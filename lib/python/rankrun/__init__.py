@@ -13,6 +13,7 @@ from rankrun._errors import (
     UnsupportedError,
 )
 from rankrun._job import Job, init
+from rankrun._load_once.call import load_once
 from rankrun._native import version as __version__
 from rankrun._spawn.caller import SpawnContext, spawn
 from rankrun._tensor import Tensor
@@ -33,6 +34,7 @@ __all__ = [
     "__version__",
     "init",
     "load",
+    "load_once",
     "prepare_ddp",
     "spawn",
 ]

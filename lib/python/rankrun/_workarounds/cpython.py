@@ -102,3 +102,9 @@ def inheriting() -> Iterator[None]:
         yield
     finally:
         del state["_inheriting"]
+
+
+def is_inheriting() -> bool:
+    """Whether this is a child of multiprocessing's that is still importing the main module."""
+    process = sys.modules.get("multiprocessing.process")
+    return bool(process and getattr(process.current_process(), "_inheriting", False))
