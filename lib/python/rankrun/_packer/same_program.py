@@ -21,6 +21,7 @@ class SameProgram:
     """
 
     def __init__(self, build: Callable[[], object]) -> None:
+        self.build = build
         self.sys_path = list(sys.path)
         self.function: FunctionType | None = None  # `build`, or the function that it wraps
         self._parts: dict[str, object] = {}
