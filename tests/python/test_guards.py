@@ -201,3 +201,20 @@ def test_the_rules_in_the_error_mend_every_rank_and_leave_shared_tensors_alone(t
     for report in reports(run(*job, *shlex.split(for_all_parts), PROGRAMS / "resume_in_parts.py")):
         assert report["error"] is None
         assert report["policies"] == ["cow", "cow", "cow", "shared", "readonly", "cow"]
+
+
+def test_beside_a_model_the_rule_for_a_tensor_of_load_once_goes_in_its_own_policy(tmp_path):
+    rankrun.Bundle({"other": b"1"}).save(tmp_path / "model")
+    (tmp_path / "main.py").write_text(
+        "import re, torch, rankrun\n"
+        "def resume(*rules):\n"
+        "    layer = rankrun.load_once(lambda: torch.nn.Linear(2, 2), name='base', policy=['readonly', *rules])\n"
+        "    torch.nn.Sequential(layer).load_state_dict({'0.weight': layer.weight + 1, '0.bias': layer.bias + 0})\n"
+        "rankrun.init().model()\n"
+        "try:\n"
+        "    resume()\n"
+        "except rankrun.InvalidError as error:\n"
+        "    print(rule := re.search(\"add '(.*)' to the end of load_once's policy\", str(error))[1])\n"
+        "    resume(rule)\n"
+    )
+    assert run(RANKRUN, "--model", tmp_path / "model", tmp_path / "main.py").stdout == "0-:weight=cow\n"

@@ -1,4 +1,4 @@
-"""A frozen base from load_once is still one copy after training, and after a resume, in the frameworks that people use."""
+"""A frozen base from load_once is still one copy after training, and after a resume, in the usual frameworks."""
 
 import pytest
 

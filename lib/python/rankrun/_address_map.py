@@ -20,6 +20,7 @@ class Region(NamedTuple):
     names: list[str]  # several if they are tied
     policy: str
     from_job: bool  # whether the job's rules chose the policy
+    is_model: bool  # whether the bundle is the job's model
 
     def name_for(self, key: str) -> str:
         """The name that is most like `key`, which is what a module calls a view of this memory."""
@@ -28,9 +29,9 @@ class Region(NamedTuple):
 
 
 class _TrackedBundle:
-    def __init__(self, handle: _native.Handle, from_job: bool) -> None:
+    def __init__(self, handle: _native.Handle, from_job: bool, is_model: bool) -> None:
         self.weak_handle = _native.downgrade(handle)
-        self._from_job = from_job
+        self._origin = (from_job, is_model)
         self._regions: list[Region] | None = None  # listed at the first look-up, which most programs never make
 
     def regions(self) -> list[Region]:
@@ -46,16 +47,16 @@ class _TrackedBundle:
         regions: dict[int, Region] = {}
         for name, address, nbytes, _, _, policy, _ in _native.describe(handle):
             if nbytes:
-                regions.setdefault(address, Region(address, nbytes, [], policy, self._from_job)).names.append(name)
+                regions.setdefault(address, Region(address, nbytes, [], policy, *self._origin)).names.append(name)
         return sorted(regions.values())
 
 
 _tracked: set[_TrackedBundle] = set()
 
 
-def track(handle: _native.Handle, from_job: bool) -> None:
+def track(handle: _native.Handle, from_job: bool, is_model: bool) -> None:
     _tracked.difference_update([bundle for bundle in list(_tracked) if _native.upgrade(bundle.weak_handle) is None])
-    _tracked.add(_TrackedBundle(handle, from_job))
+    _tracked.add(_TrackedBundle(handle, from_job, is_model))
 
 
 def all_regions() -> list[Region]:

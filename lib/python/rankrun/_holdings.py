@@ -16,11 +16,11 @@ class _Bundle(Protocol):
     _is_registered: bool
 
 
-def register(bundle: _Bundle, from_job: bool = True) -> None:
+def register(bundle: _Bundle, from_job: bool = True, is_model: bool = False) -> None:
     """It neither keeps the bundle alive nor imports torch. `from_job` says that the job's rules chose its policies."""
     if not bundle._is_registered:
         bundle._is_registered = True
-        track(bundle._handle, from_job)
+        track(bundle._handle, from_job, is_model)
         _guard_torch()
 
 

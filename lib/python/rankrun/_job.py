@@ -39,7 +39,7 @@ class Job:
         global _model
         if _model is None:
             _model = Bundle._wrap(_native.model())
-            register(_model)
+            register(_model, is_model=True)
         return _model
 
     def release_model(self) -> None:

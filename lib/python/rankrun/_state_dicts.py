@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import glob
-import itertools
-import shlex
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from rankrun._address_map import Region, all_regions, region_of
+from rankrun._address_map import Region, region_of
 from rankrun._errors import InvalidError
+from rankrun._readonly_advice import explain_refusal
 from rankrun._workarounds.modules import add_load_hook, is_assigning, saved_tensors
 
 if TYPE_CHECKING:
@@ -31,7 +29,7 @@ def sparing_equal_tensors(root: torch.nn.Module) -> Iterator[None]:
                 hooks.callback(add_load_hook(module, load.spare).remove)
         yield
     if load.refused:
-        raise InvalidError(load.explain_refusal())
+        raise InvalidError(explain_refusal(load.refused, load.written, load.absent()))
 
 
 class _Load:
@@ -39,8 +37,13 @@ class _Load:
 
     def __init__(self) -> None:
         self.refused: dict[str, Region] = {}  # readonly, and given other values
-        self._written: dict[str, Region] = {}  # cow or clone
-        self._absent: dict[str, Region] = {}  # readonly, and given no values
+        self.written: dict[str, Region] = {}  # cow or clone
+        self._unnamed: dict[str, tuple[int, Region]] = {}  # readonly and not in the state dict, with its address
+        self._named_addresses: set[int] = set()
+
+    def absent(self) -> dict[str, Region]:
+        """The readonly tensors that were given no values, not even under a tied name."""
+        return {key: region for key, (address, region) in self._unnamed.items() if address not in self._named_addresses}
 
     def spare(self, module: torch.nn.Module, state: dict[str, Any], prefix: str, metadata: Any, *_: object) -> None:
         """Puts each tensor that must not be written in place of its new value: copying it to itself does nothing."""
@@ -53,8 +56,9 @@ class _Load:
                 continue
             if key not in state:
                 if region.policy == "readonly":
-                    self._absent[key] = region
+                    self._unnamed[key] = (target.data_ptr(), region)
             elif _has_shape_of(target, state[key]):  # otherwise torch writes nothing, and reports it
+                self._named_addresses.add(target.data_ptr())
                 may_be_spared = region.policy != "clone" and region.address not in written_addresses
                 if may_be_spared and _holds(target, state[key]):
                     state[key] = target
@@ -62,23 +66,8 @@ class _Load:
                     state[key] = target
                     self.refused[key] = region
                 else:
-                    self._written[key] = region
+                    self.written[key] = region
                     written_addresses.add(region.address)
-
-    def explain_refusal(self) -> str:
-        first, *others = self.refused
-        more = f" and {len(others)} more" if others else ""
-        fixes = []
-        if any(region.from_job for region in self.refused.values()):
-            # What this rank may write can be readonly in another.
-            changed = self.refused | self._written
-            flags, wider_flags = _flags_for(changed), _flags_for(changed | self._absent)
-            fixes.append(f"add {flags} after the job's other policies")
-            if wider_flags != flags:
-                fixes.append(f"if the checkpoint has more parts, add {wider_flags} instead")
-        if not all(region.from_job for region in self.refused.values()):
-            fixes.append('make or load its bundle with policy="cow"')
-        return f'load_state_dict has other values for readonly tensor "{first}"{more}; {"; ".join(fixes)}'
 
 
 def _has_shape_of(target: torch.Tensor, value: Any) -> bool:
@@ -108,36 +97,3 @@ def _bits_of(tensor: torch.Tensor) -> torch.Tensor:
     plain = tensor.resolve_conj().resolve_neg()
     real = torch.view_as_real(plain) if plain.is_complex() else plain
     return real.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[real.element_size()])
-
-
-def _flags_for(regions: dict[str, Region]) -> str:
-    """Rules that make them cow in all ranks. With both ranks and a pattern, a rule beats every earlier one."""
-    names = {region.name_for(key) for key, region in regions.items() if region.from_job}
-    shared = [
-        name for region in all_regions() if region.from_job and region.policy == "shared" for name in region.names
-    ]
-    return " ".join(f"--policy {shlex.quote(f'0-:{pattern}=cow')}" for pattern in _patterns_for(sorted(names), shared))
-
-
-def _patterns_for(names: list[str], avoided: list[str]) -> list[str]:
-    """Few patterns that match all of the sorted `names`, and none of `avoided`."""
-    if len(names) == 1:
-        return [_escape(names[0])]
-    start = _common_start(names)
-    end = _common_start([name.removeprefix(start)[::-1] for name in names])[::-1]
-    caught = [name for name in avoided if name.startswith(start) and name.removeprefix(start).endswith(end)]
-    if not caught:
-        return [f"{_escape(start)}*{_escape(end)}"]
-    branches: dict[str, list[str]] = {}
-    for name in names:
-        branches.setdefault(name[: len(start) + 1], []).append(name)
-    return [pattern for branch in branches.values() for pattern in _patterns_for(branch, caught)]
-
-
-def _common_start(texts: list[str]) -> str:
-    columns = zip(*texts, strict=False)
-    return "".join(column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
-
-
-def _escape(text: str) -> str:
-    return glob.escape(text).replace("\\", "\\\\")

@@ -16,6 +16,7 @@ for name, view in job.model().torch().items():
             owner.add_module(component, torch.nn.Module())
         owner = owner.get_submodule(component)
     owner.register_buffer(leaf, view)
+model.register_buffer("tied_and_omitted", model.kept)
 
 first = {name: torch.ones(1) for name in job.model() if name.startswith("h.")} | {"kept": torch.zeros(1)}
 report = {"rank": job.rank, "error": None, "policies": [tensor.policy for tensor in job.model().values()]}
