@@ -17,7 +17,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.hooks import RemovableHandle
 
 import rankrun
-from rankrun._packer import SameProgram, pack, tensor_names, unpack
+from rankrun._packer import SameProgram, pack, packing, spans, tensor_names, unpack
 from support import open_bundle
 
 
@@ -315,7 +315,7 @@ TENSORS = {
     "channels last": lambda: torch.ones(1, 2, 3, 4).to(memory_format=torch.channels_last),
     "expanded": lambda: torch.ones(1).expand(3),
     "conjugate": lambda: torch.tensor([1j]).conj(),
-    "COO": lambda: torch.eye(3).to_sparse(),
+    "COO": lambda: torch.eye(3).to_sparse().requires_grad_(),
     "CSR": lambda: torch.eye(3).to_sparse_csr(),
     "quantized": lambda: torch.quantize_per_channel(torch.eye(2), torch.ones(2), torch.zeros(2), 0, torch.qint8),
 }
@@ -325,7 +325,9 @@ TENSORS = {
 @pytest.mark.parametrize("kind", TENSORS)
 def test_every_kind_of_tensor_arrives_as_it_was(kind):
     build = TENSORS[kind]
-    torch.testing.assert_close(receive(pack_result(build), build, "readonly"), build(), check_stride=True)
+    copy, original = receive(pack_result(build), build, "readonly"), build()
+    torch.testing.assert_close(copy, original, check_stride=True)
+    assert copy.requires_grad == original.requires_grad
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -347,6 +349,24 @@ def test_the_copy_can_be_copied_saved_and_packed_again():
     for other in (torch.load(file, weights_only=False), deepcopy(model), travel(lambda: model)):
         assert other[1].weight is other[0].weight and torch.equal(other[0].weight, model[0].weight)
         other[0].weight.detach().zero_()
+
+
+@pytest.mark.parametrize("policy", ["cow", "shared"])
+def test_memory_from_a_gpu_is_downloaded_and_goes_back_unless_it_is_shared(monkeypatch, policy):
+    def on_a_pretended_gpu(storage, real=spans.span_of_storage):
+        return real(storage)._replace(device="cuda:0")
+
+    for module in (spans, packing):
+        monkeypatch.setattr(module, "span_of_storage", on_a_pretended_gpu)
+    targets = []
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(torch.UntypedStorage, "to", lambda storage, device: targets.append(str(device)) or storage)
+    packed = pack_result(lambda: torch.arange(5.0), "far")
+    if policy == "shared":
+        with pytest.raises(rankrun.UnsupportedError, match=r'"far" was built on a GPU.*--device cuda'):
+            receive(packed, list, policy)
+    else:
+        assert receive(packed, list, policy).tolist() == [0, 1, 2, 3, 4] and targets == ["cuda:3"]
 
 
 def test_tensors_in_slots_have_names():

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from rankrun._memory import is_torch_tensor
-from rankrun._packer import paths
+from rankrun._packer import collector, paths
 from rankrun._packer.spans import is_array
 
 
+@collector.paused()
 def tensor_names(value: object, prefix: str | None) -> list[tuple[str, Any]]:
     """Each tensor and array in `value` under all its names, for pack().
 

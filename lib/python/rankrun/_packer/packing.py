@@ -8,12 +8,13 @@ import importlib.util
 import io
 import operator
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
-from rankrun._packer import imports, paths
+from rankrun._packer import collector, imports, paths
 from rankrun._packer.layout import Layout, Source
 from rankrun._packer.reducers import reduce
 from rankrun._packer.same_program import SameProgram
@@ -23,7 +24,8 @@ from rankrun._workarounds.pickling import next_hook_id, torch_reducers, unwrap_s
 
 Reducers = Mapping[type, Callable[[Any], Any]]
 
-_COMMON_TYPES = {str, int, bool, float, type(None), tuple, list, dict}  # most of any pickle, and never set aside
+# Most of any pickle, and never set aside.
+_COMMON_TYPES = {str, int, bool, float, type(None), tuple, list, dict, set, OrderedDict}
 
 
 class Packed(NamedTuple):
@@ -37,6 +39,7 @@ def has_cloudpickle() -> bool:
     return importlib.util.find_spec("cloudpickle") is not None
 
 
+@collector.paused()
 def pack(
     value: object,
     *,
@@ -140,7 +143,7 @@ class _Pickling:
         """Writes two pickles: the object, and the global state that it needs. `visited` gets its parts, in order."""
 
         def visit(part: object) -> object:
-            if visited is not None and not paths.is_scalar(part):
+            if visited is not None and not paths.is_trivial(part):
                 visited.setdefault(id(part), part)
             return self._set_aside(part)
 
@@ -158,6 +161,8 @@ class _Pickling:
             self._classes[id(value)] = value
         if self._same_program and self.by_value and (path := self._same_program.path_of(value)):
             return ("own", path)
+        if type(value) is type:
+            return None
         if is_torch_tensor(value):
             if id(value) not in self._tensors:
                 self._tensors[id(value)] = value

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import gc
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -57,22 +57,23 @@ def _is_plain_data(value: object) -> bool:
 
 
 def walk(root: object, stop_at: Callable[[Any], bool] = lambda _: False) -> Iterator[tuple[str, Any]]:
-    """Each object inside `root`, but for scalars, with its path, breadth first.
+    """Each object inside `root`, but for trivial ones, with its path, breadth first.
 
     One that is reached twice is entered only once, and one for which `stop_at` is true is not entered.
     """
     seen = {id(root)}
-    pending = deque((str(key), item) for key, item in children(root) if not is_scalar(item))
+    pending = deque((str(key), item) for key, item in children(root) if not is_trivial(item))
     while pending:
         path, value = pending.popleft()
         yield path, value
         if id(value) not in seen and not stop_at(value):
             seen.add(id(value))
-            pending.extend((f"{path}.{key}", item) for key, item in children(value) if not is_scalar(item))
+            pending.extend((f"{path}.{key}", item) for key, item in children(value) if not is_trivial(item))
 
 
-def is_scalar(value: object) -> bool:
-    return type(value) in _PLAIN_SCALARS
+def is_trivial(value: object) -> bool:
+    """Whether it holds nothing. Most of a module's attributes are empty tables of hooks."""
+    return type(value) in _PLAIN_SCALARS or (type(value) in (OrderedDict, set) and not value)
 
 
 def is_module(value: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import sys
+from collections import OrderedDict
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -16,13 +17,15 @@ from rankrun._workarounds.pickling import reduce_parametrized, reduce_tensor
 
 def reduce(value: Any, by_value: bool, same_program: SameProgram | None) -> Any:
     """What a pickler's reducer_override() returns, or None to leave the choice to cloudpickle if that is in use."""
+    kind = type(value)
+    if kind is OrderedDict and not value and not vars(value):
+        return OrderedDict, ()  # a module has a dozen of these, and their own reducer is slow
     if paths.is_module(value):
         return reduce_parametrized(value)
     if same_program is None:
         return None
     if is_torch_tensor(value):
         return reduce_tensor(value)
-    kind = type(value)
     if kind is MethodType:
         return functions.reduce_method(value)
     if not by_value:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rankrun._errors import UnsupportedError
-from rankrun._packer import imports
+from rankrun._packer import collector, imports
 from rankrun._packer.same_program import SameProgram
 from rankrun._tensor import Tensor
 from rankrun._workarounds.huggingface import restore_class_states
@@ -30,6 +30,7 @@ class Unpacked(NamedTuple):
     storages: list[StorageView]
 
 
+@collector.paused()
 def unpack(
     pickled: bytes,
     bundle: Mapping[str, Tensor],

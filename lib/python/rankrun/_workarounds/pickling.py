@@ -85,15 +85,21 @@ def _make_parametrized(original: Any, names: list[str]) -> Any:
 
 
 def reduce_tensor(tensor: Any) -> Any:
-    """Keeps what torch leaves out: a tensor's hooks and gradient, and a parameter's class. None if it has none."""
-    parameter = sys.modules["torch"].nn.Parameter
+    """Keeps what torch leaves out, or returns None if that is nothing.
+
+    That is a tensor's hooks and gradient, a sparse one's requires_grad, and a parameter's class.
+    """
+    torch = sys.modules["torch"]
+    parameter = torch.nn.Parameter
     if is_lazy(tensor):
         return None
     extras = {name: hooks for name in _TENSOR_HOOKS if (hooks := getattr(tensor, name, None))}
+    if tensor.requires_grad and tensor.layout != torch.strided:
+        extras = {"requires_grad": True} | extras
     if tensor.is_leaf and tensor.grad is not None:
         extras["grad"] = tensor.grad
     if type(tensor) is not parameter and type(tensor).__reduce_ex__ is parameter.__reduce_ex__:
-        arguments = (type(tensor), tensor.data.as_subclass(parameter.__base__), tensor.requires_grad)
+        arguments = (type(tensor), tensor.data.as_subclass(torch.Tensor), tensor.requires_grad)
         return _make_parameter, arguments, (vars(tensor), extras), None, None, _restore_tensor
     if not extras:
         return None
