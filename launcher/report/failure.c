@@ -60,8 +60,8 @@ static void say_fix(const rank_outcome *rank, int number, bool has_policy_flag)
     if (!rank->fault)
         return;
     phrase pattern = pattern_for(rank->fault->name.text);
-    if (!rank->fault->is_from_store)
-        say(SAY_ERROR, "to write to that tensor, create, load or send its bundle as cow or clone");
+    if (!rank->fault->takes_job_rules)
+        say(SAY_ERROR, "to write to that tensor, create, load, publish or send its bundle as cow or clone");
     else if (has_policy_flag)
         say(SAY_ERROR, "to train that tensor, add --policy '%d:%s=cow' after the other policies", number, pattern.text);
     else

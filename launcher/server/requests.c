@@ -9,7 +9,7 @@
 #include "process/child.h"
 
 enum {
-    SPARE_FDS = 16 /* that the spool leaves for the supervisor's other work */
+    SPARE_FDS = 16 /* that the spool and the published bundles leave for the supervisor's other work */
 };
 
 static bool is_local_rank(const server *self, int32_t value)
@@ -20,6 +20,12 @@ static bool is_local_rank(const server *self, int32_t value)
 static int global_rank(const connection *from)
 {
     return control_block_global_rank(from->server->shared, from->local_rank);
+}
+
+/* Descriptors are numbered from the lowest that is free, so the last to arrive tells how many are in use. */
+static bool is_short_of_descriptors(const fd_list *received)
+{
+    return received->count > 0 && (uint64_t)received->fds[received->count - 1] + SPARE_FDS >= descriptor_limit();
 }
 
 void request_release_bundles(connection *from)
@@ -93,6 +99,9 @@ static rankrun_status release_model(const request *asked)
 static rankrun_status publish(const request *asked)
 {
     server *self = asked->server;
+    if (is_short_of_descriptors(asked->fds))
+        return error_set(RANKRUN_E_LIMIT, "the launcher has no descriptors left for another bundle; have every rank "
+                                          "look up those that it holds, or raise the limit with \"ulimit -Hn\"");
     store_entry *entry;
     rankrun_status status = publications_add(self->published, asked->head, asked->size_bytes, asked->fds, &entry);
     if (status != RANKRUN_OK)
@@ -111,19 +120,21 @@ static rankrun_status send_published(const request *asked)
     const char *name = protocol_read_name(asked->head, asked->size_bytes);
     if (!name)
         return protocol_mismatch();
-    const publication *found = publications_find(asked->server->published, name);
-    if (!found)
+    const publications *published = asked->server->published;
+    const publication *found = publications_find(published, name);
+    if (!found && !publications_is_spent(published, name))
         return answer_with(asked, LOOKUP_ABSENT);
-    if (found->failure.head.value != RANKRUN_OK)
+    if (found && found->failure.head.value != RANKRUN_OK)
         return protocol_take_error(&found->failure, sizeof found->failure);
-    const store_entry *entry = store_find(asked->server->bundles, name);
-    if (store_was_released(entry, from->local_rank))
+    if (!found || store_was_released(found->entry, from->local_rank))
         return error_set(RANKRUN_E_INVALID, "this rank has looked %s up before; keep the bundle while it is needed",
                          text_quote(name).text);
-    if (!store_can_send(entry, from->local_rank))
+    if (!store_can_send(found->entry, from->local_rank))
         return answer_with(asked, LOOKUP_LOADING);
     message_head head = message_head_of(MESSAGE_LOOKUP, LOOKUP_FOUND);
-    return check_answer(asked, store_send(entry, from->local_rank, from->control.fd, head));
+    /* In a job with a model, a pattern that matches only this bundle would be refused. */
+    head.serial = !(found->request->value & RANKRUN_NO_JOB_POLICIES) && !store_find(published->bundles, STORE_MODEL);
+    return check_answer(asked, store_send(found->entry, from->local_rank, from->control.fd, head));
 }
 
 static rankrun_status release_published(const request *asked)
@@ -164,7 +175,7 @@ static rankrun_status spool_bundle(const request *asked)
         return RANKRUN_OK;
     asked->head->kind = MESSAGE_BUNDLE;
     asked->head->value = sender;
-    bool is_full = (uint64_t)fds->fds[fds->count - 1] + SPARE_FDS >= descriptor_limit();
+    bool is_full = is_short_of_descriptors(fds);
     rankrun_status status = spool_add(&self->spool, self->shared, receiver, &self->connections[receiver].control.fd,
                                       asked->head, asked->size_bytes, fds);
     spool_deliver(&self->spool, self->shared, receiver, sender);

@@ -77,10 +77,15 @@ void publication_free(publication *self)
     free(self);
 }
 
-void publication_forget_source(publication *self)
+void publication_end_load(publication *self, rankrun_status status)
 {
-    if (self->layout.segment_count > 0 ||
-        self->lifetime == STORE_FOR_ATTEMPT) /* else there is no snapshot to send on */
+    if (status != RANKRUN_OK) {
+        self->failure = protocol_error(status);
+        for (int rank = 0; rank < self->plan.local_size; rank++)
+            store_release(self->entry, rank);
+    }
+    /* A later attempt needs either the snapshot or the source. */
+    if (store_snapshot(self->entry).fd >= 0 || self->lifetime == STORE_FOR_ATTEMPT)
         checkpoint_close(&self->source);
     if (self->lifetime == STORE_FOR_ATTEMPT)
         table_free(&self->layout.table);
@@ -102,11 +107,11 @@ static rankrun_status export_table(const publication *self, int *table_fd)
     return status == RANKRUN_OK ? table_export(&whole, table_fd) : status;
 }
 
-rankrun_status publication_send(const publication *self, segment snapshot, int socket_fd)
+rankrun_status publication_send(const publication *self, int socket_fd)
 {
     scoped_fd table_fd = -1;
     rankrun_status status = export_table(self, &table_fd);
-    fd_list fds = {{table_fd, self->source.bundle_fd > 0 ? self->source.bundle_fd : snapshot.fd}, 2};
+    fd_list fds = {{table_fd, self->source.bundle_fd > 0 ? self->source.bundle_fd : store_snapshot(self->entry).fd}, 2};
     if (status == RANKRUN_OK && !in_flight_send(socket_fd, self->request, self->request_bytes, &fds, 0))
         return error_system("cannot keep %s for the next attempt", text_quote(self->name).text);
     return status;

@@ -17,6 +17,7 @@ typedef struct publication {
     size_t request_bytes;
     const char *name;
     store_lifetime lifetime;
+    store_entry *entry; /* once it has been added to the store */
 
     checkpoint source; /* the memory that the rank sent; all zeros once the store has its own */
     config settings;
@@ -30,8 +31,8 @@ rankrun_status publication_make(const publication_job *job, const message_head *
                                 fd_list *fds, publication **result);
 void publication_free(publication *self);
 
-/* Frees what was needed only to load it for the first time. */
-void publication_forget_source(publication *self);
+/* Frees what the end of a load leaves unneeded. After a failure, this thread's last error says why. */
+void publication_end_load(publication *self, rankrun_status status);
 
-/* Sends the MESSAGE_PUBLISH that would publish the same values again. `snapshot` is the store's. */
-rankrun_status publication_send(const publication *self, segment snapshot, int socket_fd);
+/* Sends the MESSAGE_PUBLISH that would publish the same values again. */
+rankrun_status publication_send(const publication *self, int socket_fd);

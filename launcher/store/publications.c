@@ -1,6 +1,7 @@
 /* Keeps the list of published bundles in step with the store. */
 #include "store/publications.h"
 
+#include <search.h>
 #include <string.h>
 
 #include "io/say.h"
@@ -31,33 +32,71 @@ static rankrun_status note_matches(publications *self, const publication *added)
     return RANKRUN_OK;
 }
 
-static rankrun_status refuse_name(const publication *earlier)
+static int compare_names(const void *left, const void *right)
 {
+    return strcmp(left, right);
+}
+
+bool publications_is_spent(const publications *self, const char *name)
+{
+    return tfind(name, &self->spent_names, compare_names) != NULL;
+}
+
+static bool keep_name(publications *self, const char *name)
+{
+    char *copy = strdup(name);
+    if (copy && tsearch(copy, &self->spent_names, compare_names))
+        return true;
+    free(copy);
+    return false;
+}
+
+/* A plan and a layout take kilobytes, and a rank may publish in every step. */
+static void drop_spent(publications *self)
+{
+    for (publication **link = &self->first, *each; (each = *link) != self->unloaded;) {
+        if (each->lifetime == STORE_FOR_ATTEMPT && store_is_spent(each->entry) && keep_name(self, each->name)) {
+            *link = each->next;
+            store_remove(self->bundles, each->name);
+            publication_free(each);
+        } else {
+            link = &each->next;
+        }
+    }
+}
+
+static rankrun_status check_name_is_new(const publications *self, const char *name)
+{
+    const publication *earlier = publications_find(self, name);
+    if (!earlier && !publications_is_spent(self, name))
+        return RANKRUN_OK;
     return error_set(RANKRUN_E_INVALID, "%s has been published already%s; look it up, or choose another name",
-                     text_quote(earlier->name).text,
-                     earlier->request->value & RANKRUN_REUSE ? ", for every attempt" : "");
+                     text_quote(name).text, earlier && earlier->lifetime == STORE_FOR_JOB ? ", for every attempt" : "");
 }
 
 rankrun_status publications_add(publications *self, const message_head *request, size_t size_bytes, fd_list *fds,
                                 store_entry **entry)
 {
+    drop_spent(self);
     measure_memory(&self->host);
     publication *added, **link = &self->first;
     rankrun_status status = publication_make(&(publication_job){self->plan, &self->host, self->may_restart}, request,
                                              size_bytes, fds, &added);
     if (status != RANKRUN_OK)
         return status;
-    while (*link && strcmp((*link)->name, added->name) != 0)
-        link = &(*link)->next;
-    status = *link ? refuse_name(*link) : note_matches(self, added);
+    status = check_name_is_new(self, added->name);
+    if (status == RANKRUN_OK)
+        status = note_matches(self, added);
     if (status == RANKRUN_OK)
         status = store_add(self->bundles, added->name, &added->layout, added->lifetime);
     if (status != RANKRUN_OK) {
         publication_free(added);
         return status;
     }
+    while (*link)
+        link = &(*link)->next;
     *link = added;
-    *entry = store_find(self->bundles, added->name);
+    *entry = added->entry = store_find(self->bundles, added->name);
     if (!self->unloaded)
         self->unloaded = added;
     return RANKRUN_OK;
@@ -90,6 +129,7 @@ void publications_restart(publications *self, bool may_restart)
             publication_free(each);
         }
     }
+    tdestroy(memory_take(&self->spent_names), free);
     self->unloaded = self->first;
     self->may_restart = may_restart;
 }
@@ -99,7 +139,7 @@ rankrun_status publications_hand_over(const publications *self, int socket_fd)
     rankrun_status status = RANKRUN_OK;
     for (const publication *each = self->first; each && status == RANKRUN_OK; each = each->next) {
         if (each->lifetime == STORE_FOR_JOB)
-            status = publication_send(each, store_snapshot(store_find(self->bundles, each->name)), socket_fd);
+            status = publication_send(each, socket_fd);
     }
     return status;
 }
@@ -122,5 +162,6 @@ void publications_close(publications *self)
         store_remove(self->bundles, each->name);
     }
     self->unloaded = NULL;
+    tdestroy(memory_take(&self->spent_names), free);
     free(memory_take(&self->rule_has_match));
 }

@@ -12,6 +12,7 @@ typedef struct {
 
     publication *first;    /* the oldest */
     publication *unloaded; /* none before this one needs a load */
+    void *spent_names;     /* a tsearch() tree: all that is left of those that no rank can ask for any more */
     bool *rule_has_match;  /* for each of the job's rules; NULL until they have been applied to a bundle */
 } publications;
 
@@ -21,6 +22,9 @@ rankrun_status publications_add(publications *self, const message_head *request,
 
 /* NULL if there is none. */
 const publication *publications_find(const publications *self, const char *name);
+
+/* Whether a bundle had that name in this attempt, and was dropped once each rank had taken it or left. */
+bool publications_is_spent(const publications *self, const char *name);
 
 /* The next one that is to be loaded, or NULL. Each is given once in an attempt. */
 publication *publications_take_unloaded(publications *self);

@@ -165,6 +165,11 @@ bool store_was_released(const store_entry *entry, int local_rank)
     return entry->has_released[local_rank];
 }
 
+bool store_is_spent(const store_entry *entry)
+{
+    return entry->missing_bytes == 0 && entry->unreleased_count == 0;
+}
+
 /* Lists the segment in the manifest, unless it is there already, and returns its index there. */
 static int32_t list_segment(manifest *sent, segment wanted)
 {

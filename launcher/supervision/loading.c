@@ -17,19 +17,17 @@ static void finish(loading *self, rankrun_status status)
     loop_drop(self->loop, &self->socket);
     output_progress_end(self->output);
     self->entry = NULL;
-    if (!self->publication)
-        atomic_store(&shared->header->model, status == RANKRUN_OK ? MODEL_READY : MODEL_FAILED);
-    else if (status == RANKRUN_OK)
-        publication_forget_source(self->publication);
+    if (self->publication)
+        publication_end_load(memory_take(&self->publication), status);
     else
-        self->publication->failure = protocol_error(status);
+        atomic_store(&shared->header->model, status == RANKRUN_OK ? MODEL_READY : MODEL_FAILED);
     control_block_announce_publication(shared);
 }
 
 /* The job cannot go on without its model. What to do without a published bundle is for the ranks to decide. */
 static void fail(loading *self, rankrun_status status)
 {
-    error_prefix("cannot load %s", self->publication ? "the published bundle" : "the model");
+    error_prefix("cannot load %s", self->publication ? text_quote(self->publication->name).text : "the model");
     if (!self->publication)
         lifecycle_break(self->life, EXIT_LAUNCHER_FAILED);
     finish(self, status);
@@ -77,7 +75,7 @@ static void on_readable(void *context, uint32_t events)
     read_messages(context);
 }
 
-static rankrun_status fork_loader(loading *self, const checkpoint *source, const layout *laid)
+static rankrun_status fork_loader(loading *self, const checkpoint *source, const layout *laid, segment snapshot)
 {
     rankrun_status status = laid->plan->gpu_count > 0 ? gpu_owner_start(self->gpu) : RANKRUN_OK;
     if (status != RANKRUN_OK)
@@ -87,7 +85,6 @@ static rankrun_status fork_loader(loading *self, const checkpoint *source, const
         return error_system("cannot link to the loader");
     self->socket = (watch){.fd = ends[0], .ready = on_readable, .context = self};
     scoped_fd loader_end = ends[1];
-    segment snapshot = store_snapshot(self->entry);
     int kept[] = {loader_end, snapshot.fd, self->gpu->allocator_fd, source->bundle_fd};
     pid_t pid = child_fork(kept, COUNT_OF(kept));
     if (pid == 0)
@@ -99,25 +96,32 @@ static rankrun_status fork_loader(loading *self, const checkpoint *source, const
     return RANKRUN_OK;
 }
 
-static rankrun_status adopt_snapshot(store_entry *entry, const checkpoint *source, const layout *laid)
+/* Makes the source's memory the snapshot. The store closes its own descriptor at once if no rank maps that, as when
+ * all are on GPUs, so `*snapshot` has the source's. */
+static rankrun_status adopt_snapshot(store_entry *entry, const checkpoint *source, const layout *laid,
+                                     segment *snapshot)
 {
     size_t index = (size_t)laid->snapshot_segment;
-    segment adopted = {fcntl(source->bundle_fd, F_DUPFD_CLOEXEC, 0),
-                       {.size_bytes = laid->segments[index].size_bytes, .kind = SEGMENT_HOST}};
-    return adopted.fd >= 0 ? store_put(entry, index, adopted) : error_system("cannot keep the bundle's memory");
+    *snapshot = (segment){source->bundle_fd, {.size_bytes = laid->segments[index].size_bytes, .kind = SEGMENT_HOST}};
+    segment kept = {fcntl(snapshot->fd, F_DUPFD_CLOEXEC, 0), snapshot->info};
+    return kept.fd >= 0 ? store_put(entry, index, kept) : error_system("cannot keep the bundle's memory");
 }
 
-static rankrun_status begin(loading *self, const char *name, const checkpoint *source, const layout *laid)
+static rankrun_status begin(loading *self, store_entry *entry, const checkpoint *source, const layout *laid)
 {
-    self->entry = store_find(self->bundles, name);
+    self->entry = entry;
     self->started_ns = clock_now_ns();
+    segment snapshot = store_snapshot(entry);
     rankrun_status status = RANKRUN_OK;
-    if (store_snapshot(self->entry).fd < 0 && loader_can_adopt(source, laid))
-        status = adopt_snapshot(self->entry, source, laid);
-    self->total_bytes = store_missing_bytes(self->entry);
-    if (status == RANKRUN_OK && self->total_bytes == 0)
-        finish(self, RANKRUN_OK);
-    return status == RANKRUN_OK && self->total_bytes > 0 ? fork_loader(self, source, laid) : status;
+    if (snapshot.fd < 0 && loader_can_adopt(source, laid))
+        status = adopt_snapshot(entry, source, laid, &snapshot);
+    if (status != RANKRUN_OK)
+        return status;
+    self->total_bytes = store_missing_bytes(entry);
+    if (self->total_bytes > 0)
+        return fork_loader(self, source, laid, snapshot);
+    finish(self, RANKRUN_OK);
+    return RANKRUN_OK;
 }
 
 rankrun_status loading_refresh(loading *self, const machine *host)
@@ -149,8 +153,7 @@ rankrun_status loading_start(loading *self)
     if (status != RANKRUN_OK)
         return status;
     atomic_store(&self->attempt->shared.header->model, MODEL_LOADING);
-    self->publication = NULL;
-    status = begin(self, STORE_MODEL, self->model, self->layout);
+    status = begin(self, store_find(self->bundles, STORE_MODEL), self->model, self->layout);
     if (is_last)
         model_forget(self->model, self->layout);
     return status;
@@ -158,9 +161,11 @@ rankrun_status loading_start(loading *self)
 
 void loading_continue(loading *self)
 {
-    for (publication *next; self->pid == 0 && (next = publications_take_unloaded(self->published));) {
+    if (!self->attempt->shared.header) /* the attempt could not be opened */
+        return;
+    for (publication *next; self->pid == 0 && !self->entry && (next = publications_take_unloaded(self->published));) {
         self->publication = next;
-        rankrun_status status = begin(self, next->name, &next->source, &next->layout);
+        rankrun_status status = begin(self, next->entry, &next->source, &next->layout);
         if (status != RANKRUN_OK)
             fail(self, status);
     }

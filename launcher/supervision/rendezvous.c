@@ -241,7 +241,7 @@ static void send_summary(int socket_fd, job_outcome outcome)
         summary.result = ATTEMPT_FAILED;
     if (say_loss_at(0))
         snprintf(summary.loss, sizeof summary.loss, "%s", say_loss_at(0));
-    socket_send(socket_fd, &summary, sizeof summary, NULL, MSG_DONTWAIT);
+    socket_send(socket_fd, &summary, sizeof summary, NULL, 0); /* the handover may have filled the socket */
 }
 
 /* In the forked process. */
@@ -321,9 +321,14 @@ static int conclude(rendezvous *self)
     return EXIT_LAUNCHER_FAILED;
 }
 
+static void close_kept(rendezvous *self)
+{
+    handover_close(&self->kept);
+}
+
 int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *report)
 {
-    rendezvous self = {
+    scoped(close_kept) rendezvous self = {
         .setup = prepared,
         .guardian = guardian,
         .report = report,
@@ -346,7 +351,6 @@ int rendezvous_run(setup *prepared, const guardian_link *guardian, report_file *
     while (sweep_children(kill_all, NULL) > 0)
         waitpid(-1, NULL, __WALL);
     int exit_status = conclude(&self);
-    handover_close(&self.kept);
     torchrun_close(&self.agent);
     return exit_status;
 }

@@ -144,6 +144,65 @@ TEST(a_created_bundle_that_is_received_twice_is_one_memory)
     run_job(ON_FIRST_GPU "-n 2", "create_and_share_twice", 0);
 }
 
+/* A readonly bundle on the host becomes the snapshot, which no rank maps here. Any other is copied first. */
+static const char *const publishers[] = {"cpu readonly", "gpu shared", "gpu readonly"};
+
+TEST_EACH_ONCE(a_published_bundle_reaches_each_gpu_rank_under_its_policy, COUNT_OF(publishers))
+{
+    prepare(1);
+    char *output = run_job("--device cuda:0 -n 5 --policy 2:clone",
+                           test_format("publish_and_look %s 0 0-2:shared 3:readonly", publishers[_i]), 0);
+    assert_contains(output, "rank 0: shared on 0 sees 42");
+    assert_contains(output, "rank 1: shared on 0 sees 42");
+    assert_contains(output, "rank 2: clone on 0 sees 10");
+    assert_contains(output, "rank 3: readonly on 0 sees 10");
+    assert_contains(output, "rank 4: cow on 0 sees 10");
+}
+
+TEST(a_published_bundle_lands_on_each_ranks_own_device)
+{
+    prepare(1);
+    test_write_file("job.ini", "[rank 1]\ndevice = cuda:0\n");
+    char *output = run_job("-c job.ini -n 2", "publish_and_look gpu clone 0 readonly weight=clone", 0);
+    assert_contains(output, "rank 0: clone on -1 sees 42");
+    assert_contains(output, "rank 1: clone on 0 sees 10");
+}
+
+TEST_ONCE(a_bundle_that_is_published_for_the_host_stays_there)
+{
+    prepare(1);
+    test_write_file("job.ini", "[rank 1]\ndevice = cuda:0\n");
+    char *output = run_job("-c job.ini -n 2 --device cuda",
+                           test_format("publish_and_look gpu clone %d shared", RANKRUN_ON_HOST), 0);
+    assert_contains(output, "rank 1: shared on -1 sees 42");
+}
+
+TEST_ONCE(a_gpu_bundle_for_reuse_begins_each_attempt_with_the_values_that_were_published)
+{
+    prepare(1);
+    run_job("--device cuda:0 -n 3 --max-restarts 1",
+            test_format("publish_and_look gpu clone %d 0-1:shared 2:readonly", RANKRUN_REUSE), 0);
+}
+
+TEST_ONCE(an_empty_gpu_bundle_can_be_published)
+{
+    prepare(1);
+    run_job("--device cuda:0", "publish_nothing", 0);
+}
+
+TEST_ONCE(a_publication_that_cannot_work_on_the_gpus_is_refused)
+{
+    testbed_require_standin();
+    prepare_large();
+    test_write_file("job.ini", "[rank 1]\ndevice = cuda:0\n");
+    assert_contains(run_job("-c job.ini -n 2", "publish_and_look cpu cow 0 shared", 1),
+                    "all on the CPU or all on GPUs");
+    setenv("STANDIN_MEMORY_MIB", "40", 1);
+    char *errors = run_job("--device cuda:0 -n 2", "publish_and_look cpu readonly 0 clone", 1);
+    assert_contains(errors, "over a limit");
+    assert_contains(errors, "not enough memory on cuda:0");
+}
+
 TEST_EACH(a_ranks_forked_worker_keeps_no_gpu_memory_alive, 2)
 {
     prepare_large();

@@ -20,6 +20,7 @@ enum {
 
 static rankrun_job *job;
 static int rank;
+static bool may_be_on_host;
 
 static void expect(bool holds, const char *condition, int line)
 {
@@ -36,18 +37,30 @@ static rankrun_bundle *take_model(void)
     return model;
 }
 
+static void read_tensor(const rankrun_tensor *tensor, size_t offset_bytes, void *into, size_t size_bytes)
+{
+    const char *from = (char *)tensor->data + offset_bytes;
+    if (tensor->device == RANKRUN_CPU)
+        memcpy(into, from, size_bytes);
+    else
+        probe_read(tensor->device, into, from, size_bytes);
+}
+
 static float value_of(const rankrun_bundle *bundle, const char *name, size_t index)
 {
     const rankrun_tensor *tensor = rankrun_bundle_find(bundle, name);
     float value = 0;
-    probe_read(tensor->device, &value, (float *)tensor->data + index, sizeof value);
+    read_tensor(tensor, index * sizeof value, &value, sizeof value);
     return value;
 }
 
 static void set_first(const rankrun_bundle *bundle, const char *name, float value)
 {
     const rankrun_tensor *tensor = rankrun_bundle_find(bundle, name);
-    EXPECT(probe_try_write(tensor->device, tensor->data, &value, sizeof value));
+    if (tensor->device == RANKRUN_CPU)
+        memcpy(tensor->data, &value, sizeof value);
+    else
+        EXPECT(probe_try_write(tensor->device, tensor->data, &value, sizeof value));
 }
 
 /* What the tests' model holds, wherever it has been. */
@@ -55,19 +68,18 @@ static void expect_model_values(const rankrun_bundle *bundle)
 {
     const rankrun_tensor *bytes = rankrun_bundle_find(bundle, "bytes"), *weight = rankrun_bundle_find(bundle, "weight");
     uint8_t seen[3] = {0};
-    EXPECT(bytes->dtype == RANKRUN_U8 && bytes->nbytes == sizeof seen && bytes->device >= 0);
-    probe_read(bytes->device, seen, bytes->data, sizeof seen);
+    EXPECT(bytes->dtype == RANKRUN_U8 && bytes->nbytes == sizeof seen);
+    EXPECT(bytes->device == weight->device && (bytes->device >= 0 || may_be_on_host));
+    read_tensor(bytes, 0, seen, sizeof seen);
     EXPECT(seen[0] == 7 && seen[2] == 9);
     EXPECT(value_of(bundle, "weight", 0) == 10 && value_of(bundle, "weight", 99) == 109);
     EXPECT(rankrun_bundle_find(bundle, "tied")->data == weight->data && (uintptr_t)weight->data % 256 == 0);
     EXPECT(rankrun_bundle_find(bundle, "empty")->data == NULL);
 }
 
-/* Rank 0 writes, and each rank says what it then sees, and where. */
-static void write_and_look(char **arguments)
+/* Rank 0 writes, and each rank says what it then sees, and where. Each then releases the bundle. */
+static void write_to_and_look_at(rankrun_bundle *model)
 {
-    (void)arguments;
-    rankrun_bundle *model = take_model();
     expect_model_values(model);
     const rankrun_tensor *weight = rankrun_bundle_find(model, "weight");
     EXPECT_OK(rankrun_barrier(job));
@@ -76,9 +88,15 @@ static void write_and_look(char **arguments)
     EXPECT_OK(rankrun_barrier(job));
     printf("rank %d: %s on %d sees %g\n", rank, rankrun_policy_name(weight->policy), weight->device,
            value_of(model, "weight", 0));
-    if (weight->policy == RANKRUN_READONLY)
+    if (weight->policy == RANKRUN_READONLY && weight->device != RANKRUN_CPU)
         EXPECT(!probe_try_write(weight->device, weight->data, "lost", 4));
     rankrun_bundle_release(model);
+}
+
+static void write_and_look(char **arguments)
+{
+    (void)arguments;
+    write_to_and_look_at(take_model());
 }
 
 static void describe(char **arguments)
@@ -169,6 +187,46 @@ static void send_and_exit(char **arguments)
     rankrun_bundle_release(bundle);
 }
 
+/* Arguments: the device that rank 0 loads the file on, the policy that it loads it under, the flags of the call, and
+ * its policies. With RANKRUN_REUSE the first attempt fails, and the second publishes nothing. */
+static void publish_and_look(char **arguments)
+{
+    int device = strcmp(arguments[0], "cpu") == 0 ? RANKRUN_CPU : 0;
+    rankrun_policy held = policy_named(arguments[1]);
+    unsigned flags = (unsigned)strtoul(arguments[2], NULL, 10);
+    bool is_first_attempt = rankrun_restart_count(job) == 0;
+    rankrun_bundle *bundle = NULL;
+    may_be_on_host = true;
+    if (rank == 0 && is_first_attempt) {
+        EXPECT_OK(rankrun_bundle_load("model.safetensors", held, device, &bundle));
+        rankrun_status status = rankrun_publish(job, "weights", bundle, (const char *const *)arguments + 3, flags);
+        if (status == RANKRUN_E_LIMIT)
+            fputs("over a limit\n", stderr);
+        EXPECT_OK(status);
+        if (held != RANKRUN_READONLY)
+            set_first(bundle, "weight", 1);
+        rankrun_bundle_release(bundle);
+    }
+    EXPECT_OK(rankrun_lookup(job, "weights", 0, -1, &bundle));
+    write_to_and_look_at(bundle);
+    if (flags & RANKRUN_REUSE && is_first_attempt) {
+        EXPECT_OK(rankrun_barrier(job));
+        raise(SIGKILL);
+    }
+}
+
+static void publish_nothing(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *bundle = NULL;
+    EXPECT_OK(rankrun_bundle_create(NULL, 0, RANKRUN_CLONE, 0, &bundle));
+    EXPECT_OK(rankrun_publish(job, "nothing", bundle, NULL, 0));
+    rankrun_bundle_release(bundle);
+    EXPECT_OK(rankrun_lookup(job, "nothing", 0, 0, &bundle));
+    EXPECT(rankrun_bundle_count(bundle) == 0);
+    rankrun_bundle_release(bundle);
+}
+
 /* One bundle from host memory, device memory and zeros, sent to the other rank twice. */
 static void create_and_share_twice(char **arguments)
 {
@@ -242,10 +300,16 @@ static const struct {
     const char *name;
     void (*run)(char **arguments);
 } scenarios[] = {
-    {"write_and_look", write_and_look}, {"describe", describe},
-    {"fail_once", fail_once},           {"leave_no_spare_copy", leave_no_spare_copy},
-    {"send_and_exit", send_and_exit},   {"create_and_share_twice", create_and_share_twice},
-    {"fork_a_worker", fork_a_worker},   {"hold_until_stopped", hold_until_stopped},
+    {"write_and_look", write_and_look},
+    {"describe", describe},
+    {"fail_once", fail_once},
+    {"leave_no_spare_copy", leave_no_spare_copy},
+    {"send_and_exit", send_and_exit},
+    {"create_and_share_twice", create_and_share_twice},
+    {"fork_a_worker", fork_a_worker},
+    {"hold_until_stopped", hold_until_stopped},
+    {"publish_and_look", publish_and_look},
+    {"publish_nothing", publish_nothing},
 };
 
 int main(int argc, char **argv)

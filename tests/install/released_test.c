@@ -34,8 +34,11 @@ static const struct {
     FUNCTION(const char *, rankrun_last_error, void),
     FUNCTION(int, rankrun_local_rank, const rankrun_job *),
     FUNCTION(int, rankrun_local_size, const rankrun_job *),
+    FUNCTION(rankrun_status, rankrun_lookup, rankrun_job *, const char *, int, int, rankrun_bundle **),
     FUNCTION(rankrun_status, rankrun_model, rankrun_job *, rankrun_bundle **),
     FUNCTION(const char *, rankrun_policy_name, rankrun_policy),
+    FUNCTION(rankrun_status, rankrun_publish, rankrun_job *, const char *, const rankrun_bundle *, const char *const *,
+             unsigned),
     FUNCTION(int, rankrun_rank, const rankrun_job *),
     FUNCTION(rankrun_status, rankrun_recv, rankrun_job *, int, int, rankrun_bundle **),
     FUNCTION(int, rankrun_restart_count, const rankrun_job *),
@@ -78,6 +81,8 @@ TEST(enumerators_keep_their_numbers)
                     RANKRUN_F6_E2M3, RANKRUN_F6_E3M2, RANKRUN_F4);
     EXPECT_RUN_FROM(0, RANKRUN_CONFIGURED, RANKRUN_COW, RANKRUN_CLONE, RANKRUN_READONLY, RANKRUN_SHARED);
     EXPECT_RUN_FROM(1, RANKRUN_SUM, RANKRUN_AVG, RANKRUN_MIN, RANKRUN_MAX);
+    EXPECT_RUN_FROM(1, RANKRUN_REUSE, RANKRUN_ON_HOST);
+    EXPECT_RUN_FROM(4, RANKRUN_NO_JOB_POLICIES);
     EXPECT_RUN_FROM(-1, RANKRUN_CPU);
     EXPECT_RUN_FROM(-1, RANKRUN_ANY);
 }

@@ -18,6 +18,12 @@ target_link_libraries(two_copies PRIVATE ${CMAKE_DL_LIBS})
 add_library(static_copy MODULE static_copy.c)
 target_link_libraries(static_copy PRIVATE rankrun_static)
 
+add_executable(bindings bindings.c)
+target_link_libraries(bindings PRIVATE rankrun_internal)
+
+add_library(trap_loader MODULE trap_loader.c)
+target_link_libraries(trap_loader PRIVATE pthread)
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   rankrun_test_program(target "${source}")

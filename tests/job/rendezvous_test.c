@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/scoped.h"
 #include "support/process.h"
 
 #define ELASTIC "--nnodes=1:4", "--rdzv-endpoint=localhost:7", "--report=report"
 
 static const char show[] = BIN_DIR "/rank_engines";
+static const char publish[] = BIN_DIR "/rank_publish";
 static const char obey[] = BIN_DIR "/rank_obey";
 
 /* `script` may call "round RANK NODES RESTARTS", which runs one worker, and "hold", which waits for ever. A worker may
@@ -97,6 +99,34 @@ TEST_EACH_ONCE(ranks_that_have_succeeded_are_not_restarted_for_a_failed_write, 2
     assert_status(job, 125);
     ck_assert_str_eq(test_read_file("runs"), "ran\n");
     ck_assert_str_eq(test_read_file("status"), "0\n");
+}
+
+/* The first has one group, and the second three. */
+static const char *const reused_policies[][2] = {{"cow"}, {"[ac]=shared", "b=readonly"}};
+
+TEST_EACH_ONCE(a_bundle_for_reuse_passes_from_each_supervisor_to_the_next, COUNT_OF(reused_policies))
+{
+    fake_torchrun(RESTART_ONCE " || round 0 1 2");
+    process job = process_run(
+        JOB(ELASTIC, "-n2", "--max-restarts=2", publish, "reuse", "2", reused_policies[_i][0], reused_policies[_i][1]));
+    assert_status(job, 0);
+    assert_contains(job.out, "attempt 2 is done");
+    assert_lacks(job.err, "does not hold");
+}
+
+TEST_ONCE(a_bundle_for_reuse_passes_on_from_a_supervisor_that_had_not_loaded_it)
+{
+    fake_torchrun(RESTART_ONCE);
+    process_trap_loaders();
+    process_must_succeed(JOB(ELASTIC, "--max-restarts=1", publish, "die_in_mid_load", "1", "a=shared"));
+}
+
+TEST_ONCE(bundles_for_reuse_whose_rules_the_next_round_spoils_are_dropped_with_a_warning)
+{
+    fake_torchrun("round 0 2 0 || round 0 1 1");
+    process job = process_run(JOB(ELASTIC, "--max-restarts=1", publish, "reuse_in_a_smaller_job"));
+    assert_status(job, 0);
+    assert_contains(job.err, "what was loaded for reuse cannot be kept: policy: rank 1 is outside the job");
 }
 
 TEST_ONCE(a_failed_write_of_an_earlier_attempt_is_in_the_status_and_the_report)

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -170,6 +171,14 @@ void process_require_unprivileged(void)
 {
     if (process_run_prepared(ARGS(RANKRUN, "--version"), process_drop_root).status != 0)
         test_skip("the build is in a folder that only root can enter");
+}
+
+void process_trap_loaders(void)
+{
+    const char *options = getenv("ASAN_OPTIONS");
+    setenv("ASAN_OPTIONS", test_format("%s:verify_asan_link_order=0", options ? options : ""), 1);
+    setenv("LD_PRELOAD", BUILD_DIR "/lib/libtrap_loader.so", 1);
+    ck_assert_int_eq(mkfifo("release-loader", 0600), 0);
 }
 
 void process_reap_orphans(void)

@@ -52,6 +52,9 @@ void process_drop_root(void);
 /* Skips the test if a user other than root could not run the build's programs. */
 void process_require_unprivileged(void);
 
+/* Has the launchers that this test starts obey the traps of tests/job/trap_loader.c. */
+void process_trap_loaders(void);
+
 /* Waits for every orphan that this test has inherited to end, as after it has killed the launcher. */
 void process_reap_orphans(void);
 

@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 #include "io/say.h"
 #include "store_support.h"
@@ -13,6 +14,7 @@ enum {
 static plan_rig *rig;
 static loop events;
 static store bundles;
+static publications published;
 static gpu_owner gpu;
 static control_block shared;
 static server serving;
@@ -39,7 +41,8 @@ static void start(void)
     assert_ok(loop_open(&events));
     assert_ok(control_block_create(&(node_shape){.local_size = RANKS, .node_count = 1}, &shared, &payload_fd));
     gpu = (gpu_owner){.allocator_fd = payload_fd}; /* with an allocator socket, no GPU owner is started */
-    serving = (server){&events, &bundles, &gpu, &shared, RANKS, .on_failure = on_failure};
+    published = (publications){&bundles, &rig->plan, .host = rig->host};
+    serving = (server){&events, &bundles, &gpu, &shared, RANKS, .on_failure = on_failure, .published = &published};
     assert_ok(server_open(&serving));
     for (int i = 0; i < RANKS; i++) {
         assert_ok(server_connect(&serving, i, &rank_fds[i]));
@@ -55,6 +58,7 @@ static void finish(void)
     for (int i = 0; i < RANKS; i++)
         fd_close(&rank_fds[i]);
     close(payload_fd);
+    publications_close(&published);
     store_close(&bundles);
     control_block_close(&shared);
     loop_close(&events);
@@ -120,6 +124,105 @@ TEST(a_rank_that_finalizes_or_is_disconnected_releases_every_bundle)
     ck_assert(is_open(model.snapshot_fd));
     server_disconnect(&serving, 2);
     ck_assert(!is_open(model.snapshot_fd) && !is_open(other.snapshot_fd));
+    finish();
+}
+
+/* The descriptors of a MESSAGE_PUBLISH for one tensor of a MiB. */
+static fd_list make_publishable(uint64_t memory_bytes, bool is_sealed)
+{
+    scoped(table_free) table one = {0};
+    fd_list fds = {{-1, io_memfd("test", memory_bytes)}, 2};
+    assert_ok(table_build(&(tensor_info){"w", (int64_t[]){MIB}, MIB, RANKRUN_U8, 1, 0}, 1, NULL, 1, &one));
+    assert_ok(table_export(&one, &fds.fds[0]));
+    ck_assert(!is_sealed || io_seal(fds.fds[1]));
+    return fds;
+}
+
+static void send_named(int rank, message_kind kind, const char *text, size_t text_bytes, const fd_list *fds)
+{
+    struct {
+        message_head head;
+        char text[32];
+    } named = {message_head_of(kind, 0), ""};
+    memcpy(named.text, text, text_bytes);
+    ck_assert(socket_send(rank_fds[rank], &named, sizeof named.head + text_bytes, fds, 0));
+}
+
+/* Returns the status of the answer, and makes its message the last error. */
+static rankrun_status take_answer(int rank)
+{
+    loop_turn(&events, false);
+    int kind = receive(rank);
+    ck_assert_int_ne(kind, 0);
+    return kind == MESSAGE_ERROR ? protocol_take_error(answer.head, answer.size_bytes) : RANKRUN_OK;
+}
+
+#define ASK_NAMED(rank, kind, text, fds) (send_named(rank, kind, text, sizeof(text), fds), take_answer(rank))
+
+TEST(a_published_bundle_is_announced_and_is_not_held_for_a_rank_that_was_gone_by_then)
+{
+    start();
+    scoped(fd_list_close) fd_list fds = make_publishable(MIB, true);
+    control_block_depart(&shared, 2, SLOT_EXITED);
+    assert_ok(ASK_NAMED(1, MESSAGE_LOOKUP, "x", NULL));
+    ck_assert_int_eq(answer.head->value, LOOKUP_ABSENT);
+    assert_ok(ASK_NAMED(0, MESSAGE_PUBLISH, "x", &fds));
+    ck_assert_uint_eq(atomic_load(&shared.header->publications), 1);
+    assert_ok(ASK_NAMED(1, MESSAGE_LOOKUP, "x", NULL));
+    ck_assert_int_eq(answer.head->value, LOOKUP_LOADING);
+
+    const publication *added = publications_take_unloaded(&published);
+    int snapshot_fd = put_segment(added->entry, &added->layout, added->layout.snapshot_segment);
+    for (int rank = 0; rank < 2; rank++) {
+        assert_ok(ASK_NAMED(rank, MESSAGE_LOOKUP, "x", NULL));
+        ck_assert(answer.head->value == LOOKUP_FOUND && is_open(snapshot_fd));
+        send_named(rank, MESSAGE_TAKEN, "x", sizeof "x", NULL);
+        loop_turn(&events, false);
+    }
+    ck_assert(!is_open(snapshot_fd));
+    finish();
+}
+
+TEST(a_publication_that_cannot_fit_in_memory_is_over_a_limit)
+{
+    start();
+    scoped(fd_list_close) fd_list fds = make_publishable(MIB, true);
+    published.host.memory_limit_bytes = 3 * MIB;
+    assert_fails(ASK_NAMED(0, MESSAGE_PUBLISH, "x\0clone", &fds), RANKRUN_E_LIMIT, "not enough memory");
+    assert_ok(ASK_NAMED(0, MESSAGE_PUBLISH, "x\0cow", &fds));
+    finish();
+}
+
+TEST(a_publication_whose_descriptors_cannot_be_received_is_refused)
+{
+    start();
+    scoped(fd_list_close) fd_list fds = make_publishable(MIB, true);
+    struct rlimit usual;
+    send_named(0, MESSAGE_PUBLISH, "x", sizeof "x", &fds);
+    ck_assert(getrlimit(RLIMIT_NOFILE, &usual) == 0 &&
+              setrlimit(RLIMIT_NOFILE, &(struct rlimit){1, usual.rlim_max}) == 0);
+    rankrun_status status = take_answer(0);
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_fails(status, RANKRUN_E_LIMIT, "the hard limit");
+    finish();
+}
+
+TEST(a_malformed_publication_is_refused)
+{
+    start();
+    scoped(fd_list_close) fd_list sound = make_publishable(MIB, true);
+    scoped(fd_list_close) fd_list unsealed = make_publishable(MIB, false);
+    scoped(fd_list_close) fd_list too_small = make_publishable(KIB, true);
+    ck_assert_int_ne(ASK_NAMED(0, MESSAGE_PUBLISH, "x", NULL), RANKRUN_OK);
+    ck_assert_int_ne(ASK_NAMED(0, MESSAGE_PUBLISH, "x", &unsealed), RANKRUN_OK);
+    assert_fails(ASK_NAMED(0, MESSAGE_PUBLISH, "x", &too_small), RANKRUN_E_INVALID, "does not match its memory");
+    const message_kind kinds[] = {MESSAGE_PUBLISH, MESSAGE_LOOKUP, MESSAGE_TAKEN};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        ck_assert_int_ne(ASK_NAMED(0, kinds[i], STORE_MODEL, &sound), RANKRUN_OK);
+        send_named(0, kinds[i], "no end", strlen("no end"), &sound);
+        ck_assert_int_ne(take_answer(0), RANKRUN_OK);
+    }
+    ck_assert_ptr_null(published.first);
     finish();
 }
 

@@ -74,7 +74,7 @@ typedef enum {
 } message_kind;
 
 typedef enum {
-    LOOKUP_FOUND = 0, /* the answer is a manifest */
+    LOOKUP_FOUND = 0, /* the answer is a manifest. serial: whether a rule of the job's may name its tensors */
     LOOKUP_ABSENT = 1,
     LOOKUP_LOADING = 2
 } lookup_result;
@@ -96,8 +96,8 @@ typedef struct {
 typedef struct {
     message_head head;
     uint64_t address;
-    uint32_t is_from_store;
-    phrase name; /* quoted */
+    uint32_t takes_job_rules; /* as in its bundle */
+    phrase name;              /* quoted */
 } fault_message;
 
 /* The end of a forked rank that the supervisor could not adopt. value: its pid. */

@@ -185,7 +185,7 @@ rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bu
     return status == RANKRUN_OK ? bundle_attach(&layout, from, device, false, result) : status;
 }
 
-rankrun_status bundle_from_store(message *answer, rankrun_bundle **result)
+rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result)
 {
     scoped(manifest_close) manifest received = MANIFEST_EMPTY;
     rankrun_status status = manifest_parse(answer, &received);
@@ -193,7 +193,7 @@ rankrun_status bundle_from_store(message *answer, rankrun_bundle **result)
         status = bundle_unpack(&received, &received.device, result);
     if (status == RANKRUN_OK) {
         process_lock();
-        (*result)->is_from_store = true;
+        (*result)->takes_job_rules = takes_job_rules;
         process_unlock();
     }
     return status;

@@ -24,7 +24,7 @@ struct rankrun_bundle {
     const backend *backend;
     device_id device;
     int sender;
-    bool is_from_store; /* so the job's rules decide its policies */
+    bool takes_job_rules; /* a rule in the job's flags or config can give one of its tensors another policy */
 
     /* Under process_lock(). */
     size_t references;
@@ -51,4 +51,4 @@ rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int de
 rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result);
 
 /* Opens a manifest that the launcher sent, on the device that it chose. */
-rankrun_status bundle_from_store(message *answer, rankrun_bundle **result);
+rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result);

@@ -38,7 +38,7 @@ static bool report_if_inside(const rankrun_bundle *bundle, uintptr_t address)
     for (size_t i = 0; i < bundle->table.tensor_count; i++) {
         const rankrun_tensor *tensor = &bundle->tensors[i];
         if (tensor->policy == RANKRUN_READONLY && address - (uintptr_t)tensor->data < tensor->nbytes) {
-            fault_message fault = {message_head_of(MESSAGE_FAULT, getpid()), address, bundle->is_from_store,
+            fault_message fault = {message_head_of(MESSAGE_FAULT, getpid()), address, bundle->takes_job_rules,
                                    text_quote(tensor->name)};
             send(report_fd, &fault, sizeof fault, MSG_DONTWAIT | MSG_NOSIGNAL);
             return true;

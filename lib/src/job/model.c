@@ -30,7 +30,7 @@ static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
     scoped(message_close) message answer;
     rankrun_status status = request_and_wait(job, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
     if (status == RANKRUN_OK)
-        status = bundle_from_store(&answer, model);
+        status = bundle_from_store(&answer, true, model);
     if (status != RANKRUN_OK)
         return error_wrap(status, "cannot get the model");
 

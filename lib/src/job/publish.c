@@ -1,4 +1,5 @@
 /* Puts bundles in the launcher's store by name, and gets them from there. */
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/io.h"
@@ -45,8 +46,25 @@ static rankrun_status ask(rankrun_job *job, const message *request, message *ans
     return status;
 }
 
-/* Adds the descriptors of a MESSAGE_PUBLISH. A readonly bundle that this process made is lent, and any other copied. */
-static rankrun_status attach_from_host(const rankrun_bundle *bundle, fd_list *fds)
+/* Only a readonly bundle that this process made keeps its sealed segment. It has one group, which starts there. */
+static bool can_lend(const rankrun_bundle *bundle)
+{
+    const manifest_grant *grant = &bundle->groups[0].grant;
+    return bundle->table.group_count == 1 && grant->policy == RANKRUN_READONLY && grant->segment != GRANT_NO_SEGMENT;
+}
+
+/* Each of these three adds the descriptors of a MESSAGE_PUBLISH. */
+
+static rankrun_status lend(const rankrun_bundle *bundle, fd_list *fds)
+{
+    int data_fd = fcntl(bundle->segments[bundle->groups[0].grant.segment].fd, F_DUPFD_CLOEXEC, 0);
+    if (data_fd < 0)
+        return error_system("cannot lend the bundle's memory");
+    *fds = (fd_list){{-1, data_fd}, 2};
+    return table_export(&bundle->table, &fds->fds[0]);
+}
+
+static rankrun_status copy_from_host(const rankrun_bundle *bundle, fd_list *fds)
 {
     scoped(manifest_close) manifest packed = MANIFEST_EMPTY;
     rankrun_status status = bundle_pack(bundle, all_readonly, &packed);
@@ -59,7 +77,7 @@ static rankrun_status attach_from_host(const rankrun_bundle *bundle, fd_list *fd
     return RANKRUN_OK;
 }
 
-static rankrun_status attach_from_gpu(const rankrun_bundle *bundle, fd_list *fds)
+static rankrun_status copy_from_gpu(const rankrun_bundle *bundle, fd_list *fds)
 {
     const table *held = &bundle->table;
     scoped_free tensor_info *tensors = table_tensors(held);
@@ -92,8 +110,10 @@ static rankrun_status publish(rankrun_job *job, const char *name, const rankrun_
     scoped(message_close) message request = {0};
     scoped(message_close) message answer = {0};
     rankrun_status status = write_request(message_head_of(MESSAGE_PUBLISH, (int32_t)flags), name, policies, &request);
-    if (status == RANKRUN_OK)
-        status = (device_is_host(&bundle->device) ? attach_from_host : attach_from_gpu)(bundle, &request.fds);
+    if (status == RANKRUN_OK && !device_is_host(&bundle->device))
+        status = copy_from_gpu(bundle, &request.fds);
+    else if (status == RANKRUN_OK)
+        status = can_lend(bundle) ? lend(bundle, &request.fds) : copy_from_host(bundle, &request.fds);
     if (status != RANKRUN_OK)
         return status;
     pthread_mutex_lock(&job->store_lock);
@@ -123,7 +143,9 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
     pthread_mutex_lock(&job->store_lock);
     rankrun_status status = ask(job, request, &answer);
     *result = status == RANKRUN_OK ? answer.head->value : LOOKUP_ABSENT;
-    if (*result == LOOKUP_FOUND && (status = bundle_from_store(&answer, bundle)) == RANKRUN_OK) {
+    if (*result == LOOKUP_FOUND)
+        status = bundle_from_store(&answer, answer.head->serial != 0, bundle);
+    if (*result == LOOKUP_FOUND && status == RANKRUN_OK) {
         request->head->kind = MESSAGE_TAKEN;
         control_send(&job->control, request);
     }

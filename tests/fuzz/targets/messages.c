@@ -16,7 +16,7 @@
 enum {
     MOST_MESSAGES = 16,
     MOST_FDS = 4,
-    MOST_KINDS = 44, /* some more than there are */
+    MOST_KINDS = 56, /* some more than there are */
     SEGMENT_BYTES = 1 << 18
 };
 
@@ -67,7 +67,31 @@ static void add_seed(const void *first, size_t first_bytes, const message *secon
     fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
 }
 
-/* In each seed, a message of one kind comes before the manifest that the store really sends. */
+static char *write_named(char *end, char fd_count, message_head head, const char *text, size_t text_bytes)
+{
+    end = stpcpy(end, FUZZ_BREAK);
+    *end++ = fd_count;
+    return mempcpy(mempcpy(end, &head, sizeof head), text, text_bytes);
+}
+
+/* A table of one group is published, looked up and taken. */
+static void add_publishing_seed(int32_t flags)
+{
+    static const char text[] = "name\0clone\0"
+                               "1:embed.*=shared";
+    const table *planned = &planned_job()->layout.table;
+    scoped_free tensor_info *tensors = table_tensors(planned);
+    scoped(table_free) table whole = {0};
+    fuzz_require_ok(table_build(tensors, planned->tensor_count, NULL, 1, &whole));
+    char seed[2048];
+    char *end = mempcpy(seed, whole.block, whole.block_bytes);
+    end = write_named(end, 2, message_head_of(MESSAGE_PUBLISH, flags), text, sizeof text);
+    end = write_named(end, 0, message_head_of(MESSAGE_LOOKUP, 0), text, sizeof "name");
+    end = write_named(end, 0, message_head_of(MESSAGE_TAKEN, 0), text, sizeof "name");
+    fuzz_add_seed((fuzz_bytes){seed, (size_t)(end - seed)});
+}
+
+/* In most seeds, a message of one kind comes before the manifest that the store really sends. */
 void fuzz_prime(void)
 {
     scoped(store_close) store bundles = {0};
@@ -87,6 +111,9 @@ void fuzz_prime(void)
                                                     : sizeof(message_head);
         add_seed(&first, size_bytes, &answer);
     }
+    add_publishing_seed(0);
+    add_publishing_seed(RANKRUN_REUSE | RANKRUN_ON_HOST | RANKRUN_NO_JOB_POLICIES);
+    fuzz_add_words("cow readonly shared = : * 0 1-");
     const uint64_t edges[] = {0, 1, 4096, SEGMENT_BYTES, INT32_MAX, UINT32_MAX, INT64_MAX, UINT64_MAX};
     for (size_t i = 0; i < COUNT_OF(edges); i++)
         fuzz_add_word((fuzz_bytes){(const char *)&edges[i], edges[i] > UINT32_MAX ? 8 : 4});
@@ -121,12 +148,14 @@ static void on_server_failure(void *context)
     fuzz_require_text(rankrun_last_error());
 }
 
-/* Whatever a rank says, it releases the model exactly once, and nothing is left open for it. */
-static void server_receive(fuzz_bytes messages)
+/* Whatever a rank says, it releases the model exactly once, and nothing is left open for it. Returns whether it has
+ * published a bundle. */
+static bool server_receive(fuzz_bytes messages, int table_fd, int snapshot_fd)
 {
     scoped(loop_close) loop events;
     scoped(control_block_close) control_block shared = {0};
     scoped(store_close) store bundles = {0};
+    scoped(publications_close) publications published = {&bundles, &planned_job()->plan, .may_restart = true};
     scoped_fd shared_fd = -1;
     int rank_fds[2];
     say_redirect(require_said_text, NULL);
@@ -134,11 +163,12 @@ static void server_receive(fuzz_bytes messages)
     fuzz_require_ok(control_block_create(&(node_shape){.local_size = 2, .node_count = 1}, &shared, &shared_fd));
     int live_fd = store_fill(&bundles);
     gpu_owner gpu = {.allocator_fd = shared_fd}; /* with an allocator socket, no GPU owner is started */
-    scoped(server_close) server self = {&events, &bundles, &gpu, &shared, 2, .on_failure = on_server_failure};
+    scoped(server_close)
+        server self = {&events, &bundles, &gpu, &shared, 2, .on_failure = on_server_failure, .published = &published};
     fuzz_require_ok(server_open(&self));
     for (int i = 0; i < 2; i++)
         fuzz_require_ok(server_connect(&self, i, &rank_fds[i]));
-    send_all(messages, rank_fds[0], (int[]){rank_fds[1], rank_fds[0], shared_fd, shared_fd});
+    send_all(messages, rank_fds[0], (int[]){table_fd, snapshot_fd, rank_fds[1], rank_fds[0]});
     for (int i = 0; i < 2; i++) {
         server_disconnect(&self, i);
         close(rank_fds[i]);
@@ -148,6 +178,7 @@ static void server_receive(fuzz_bytes messages)
     fuzz_require(store_snapshot(store_find(&bundles, STORE_MODEL)).fd < 0 && fcntl(live_fd, F_GETFD) < 0,
                  "a segment is still held");
     server_end_attempt(&self);
+    return published.first != NULL;
 }
 
 /* Every tensor lies in its group's memory, and no write to one that is not shared reaches the live segment. */
@@ -188,13 +219,11 @@ static rankrun_status fetch_model(control *line, rankrun_bundle **model)
     }
 }
 
-static bool rank_receive(fuzz_bytes table_bytes, fuzz_bytes messages)
+static bool rank_receive(fuzz_bytes messages, int table_fd, int snapshot_fd)
 {
-    scoped_fd table_fd = io_memfd_sealed("fuzz", table_bytes.data, table_bytes.size_bytes);
-    scoped_fd snapshot_fd = segment_create(false).fd;
     scoped_fd live_fd = segment_create(true).fd;
     int ends[2];
-    fuzz_require(table_fd >= 0 && socket_pair(ends), strerror(errno));
+    fuzz_require(socket_pair(ends), strerror(errno));
     scoped_fd launcher_fd = ends[0];
     scoped_fd rank_fd = ends[1];
     send_all(messages, launcher_fd, (int[]){table_fd, snapshot_fd, live_fd, table_fd});
@@ -212,6 +241,9 @@ static bool rank_receive(fuzz_bytes table_bytes, fuzz_bytes messages)
 bool fuzz_try(fuzz_bytes input)
 {
     fuzz_bytes table_bytes = fuzz_take_part(&input);
-    server_receive(input);
-    return rank_receive(table_bytes, input);
+    scoped_fd table_fd = io_memfd_sealed("fuzz", table_bytes.data, table_bytes.size_bytes);
+    scoped_fd snapshot_fd = segment_create(false).fd;
+    fuzz_require(table_fd >= 0, strerror(errno));
+    bool has_published = server_receive(input, table_fd, snapshot_fd);
+    return rank_receive(input, table_fd, snapshot_fd) || has_published;
 }
