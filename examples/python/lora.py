@@ -1,49 +1,63 @@
-"""Trains LoRA adapters on GPT-2 in four ranks, which hold the frozen base once between them.
+"""Trains LoRA adapters on SmolLM2 with transformers' Trainer, on the CPU. These two print the same losses:
 
-    rankrun -n 4 --model hf:openai-community/gpt2 --policy readonly examples/python/lora.py
-    torchrun --nproc-per-node 4 examples/python/lora.py --own-copy
+    rankrun -n 4 examples/python/lora.py
+    torchrun --nproc-per-node 4 examples/python/lora.py
 
-It ends by printing the memory of the job. It needs peft and psutil. Fetch the model first, with:
-hf download openai-community/gpt2 --include '*.json' --include model.safetensors
+Under rankrun the ranks hold the frozen base once between them. It needs peft, and downloads the model.
 """
 
 import argparse
+import tempfile
 
 import psutil
 import torch
 import torch.distributed as dist
 from peft import LoraConfig, get_peft_model
-from torch.nn.parallel import DistributedDataParallel
+from transformers import AutoModelForCausalLM, Trainer, TrainingArguments, set_seed
 
 import rankrun
-from language_model import model_from_hub, model_from_job, train
+from language_model import token_rows
 
-NAME = "openai-community/gpt2"
+NAME = "HuggingFaceTB/SmolLM2-135M"
 
 
 def print_job_memory() -> None:
-    """Adds up the PSS of the launcher and its children. It divides each page among the processes that share it."""
-    dist.barrier()
+    """Adds up the PSS of the ranks. It divides each page among the processes that share it."""
+    total = torch.tensor(psutil.Process().memory_full_info().pss)
+    dist.all_reduce(total)
     if dist.get_rank() == 0:
-        launcher = psutil.Process().parent()
-        processes = [launcher, *launcher.children()]
-        total = sum(process.memory_full_info().pss for process in processes)
-        print(f"memory {total >> 20} MiB in {len(processes)} processes")
-    dist.barrier()
+        print(f"memory {total >> 20} MiB")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Trains LoRA adapters on GPT-2.")
+    parser = argparse.ArgumentParser(description="Trains LoRA adapters on SmolLM2.")
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--own-copy", action="store_true", help="load the model in each rank")
     options = parser.parse_args()
 
-    base = model_from_hub(NAME) if options.own_copy else model_from_job(NAME)
-    torch.manual_seed(0)
-    adapted = get_peft_model(base, LoraConfig(r=8, target_modules=["c_attn"], fan_in_fan_out=True))
-    dist.init_process_group("gloo")
-    model = DistributedDataParallel(rankrun.prepare_ddp(adapted))
-    train(model, NAME, options.steps, learning_rate=1e-3)
+    set_seed(0)
+    base = rankrun.load_once(lambda: AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32), policy="readonly")
+    model = get_peft_model(base, LoraConfig(r=8, task_type="CAUSAL_LM"))
+    rankrun.prepare_ddp(model)
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(
+            folder,
+            max_steps=options.steps,
+            per_device_train_batch_size=1,
+            learning_rate=1e-3,
+            logging_steps=1,
+            save_strategy="no",
+            use_cpu=True,
+            ddp_backend="gloo",
+            ddp_find_unused_parameters=False,
+        )
+        rows = token_rows(NAME, options.steps * arguments.world_size)
+        trainer = Trainer(model, arguments, train_dataset=[{"input_ids": row, "labels": row} for row in rows])
+        trainer.train()
+
+    if trainer.is_world_process_zero():
+        for entry in trainer.state.log_history[:-1]:
+            print(f"step {entry['step']} loss {entry['loss']:.7f}")
     print_job_memory()
     dist.destroy_process_group()
 

@@ -3,7 +3,7 @@
 #
 # It installs what is missing of: a C toolchain, MPICH and Open MPI from the system's packages; the Python tests'
 # environment, with torch, under ~/.cache/rankrun; matplotlib and this checkout's package under build/bench; and GPT-2
-# in the hub cache.
+# and SmolLM2 in the hub cache.
 set -euo pipefail
 
 # shellcheck source=examples/setup.sh

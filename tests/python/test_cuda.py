@@ -23,16 +23,23 @@ def standin():
     return build / "lib" / "libcuda_standin.so"
 
 
+@pytest.fixture
+def two_gpus(standin, tmp_path):
+    """The variables of a job on the stand-in. The test fails if it breaks one of CUDA's rules."""
+    machine = tmp_path / "machine"
+    machine.mkdir()
+    yield {"RANKRUN_CUDART": str(standin), "STANDIN_DIR": str(machine), "CUDA_VISIBLE_DEVICES": "0,1"}
+    assert not (machine / "violations").exists()
+
+
 @pytest.mark.parametrize("method", START_METHODS)
 @pytest.mark.parametrize("policy", ["clone", "readonly", "shared"])
-def test_a_dlpack_view_leads_to_the_values_on_the_gpu(method, policy, standin, tmp_path):
+def test_a_dlpack_view_leads_to_the_values_on_the_gpu(method, policy, two_gpus, tmp_path):
     values = [[1, 2, 3], [4, 5, 6]]
-    model, machine = tmp_path / "model.safetensors", tmp_path / "machine"
+    model = tmp_path / "model.safetensors"
     rankrun.Bundle({"first": np.ones(5), "weight": np.array(values, dtype=np.float32)}).save(model)
-    machine.mkdir()
-    environment = {"RANKRUN_CUDART": str(standin), "STANDIN_DIR": str(machine), "CUDA_VISIBLE_DEVICES": "0,1"}
     options = ["-n", 2, "--start-method", method, "--model", model, "--device", "cuda", "--policy", policy]
-    assert reports(run(RANKRUN, *options, PROGRAMS / "gpu_views.py", env=environment)) == [
+    assert reports(run(RANKRUN, *options, PROGRAMS / "gpu_views.py", env=two_gpus)) == [
         {
             "rank": rank,
             "tensor": [f"cuda:{rank}", policy, DLPACK_CUDA, rank],
@@ -41,7 +48,21 @@ def test_a_dlpack_view_leads_to_the_values_on_the_gpu(method, policy, standin, t
         }
         for rank in range(2)
     ]
-    assert not (machine / "violations").exists()
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_load_once_puts_tensors_on_each_ranks_gpu_and_leaves_arrays_on_the_host(method, two_gpus):
+    options = ["-n", 2, "--start-method", method, "--device", "cuda", "--policy", "1:bias=shared"]
+    assert reports(run(RANKRUN, *options, PROGRAMS / "gpu_load_once.py", env=two_gpus)) == [
+        {
+            "rank": rank,
+            "arrived": {"weight": [f"cuda:{rank}", "readonly"], "bias": [f"cuda:{rank}", policy]},
+            "output": 6,
+            "table": [0, 1, 2],
+            "frozen": True,
+        }
+        for rank, policy in enumerate(["clone", "shared"])
+    ]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")

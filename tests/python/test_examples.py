@@ -7,7 +7,7 @@ from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, run, unti
 
 EXAMPLES = ROOT / "examples" / "python"
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
-GPT2_MIB = 475
+SMOLLM2_MIB = 513
 
 
 def figures(pattern, result):
@@ -17,24 +17,25 @@ def figures(pattern, result):
 def test_fine_tuning_has_torchruns_losses_and_spawns_stderr_under_each_start_method():
     hub_model("distilbert/distilgpt2")
     program = [EXAMPLES / "finetune.py", "--steps", 3]
-    theirs = figures(r"loss (\S+)", run(*TORCHRUN, "--nproc-per-node", 2, *program, "--own-copy", env=OFFLINE))
+    theirs = figures(r"loss (\S+)", run(*TORCHRUN, "--nproc-per-node", 2, *program, env=OFFLINE))
     assert len(theirs) == 3
-    options = ["-n", 2, "--model", "hf:distilbert/distilgpt2", "--policy", "clone", "--start-method"]
+    options = ["-n", 2, "--start-method"]
     results = {method: run(RANKRUN, *options, method, *program, env=OFFLINE) for method in START_METHODS}
     for method, result in results.items():
         assert figures(r"loss (\S+)", result) == theirs, method
         assert set(untimed(result.stderr).splitlines()) <= set(untimed(results["spawn"].stderr).splitlines()), method
 
 
-def test_lora_holds_the_base_once_for_four_ranks():
-    hub_model("openai-community/gpt2")
-    options = ["--model", "hf:openai-community/gpt2", "--policy", "readonly"]
-    options += ["--start-method", "forkserver", "--preload", "auto,peft"]
-    result = run(RANKRUN, "-n", 4, *options, EXAMPLES / "lora.py", "--steps", 2, env=OFFLINE)
-    losses = figures(r"loss (\S+)", result)
-    assert len(losses) == 2 and max(losses) < 7  # an untrained model's is 10.8
-    # With a base each, the weights alone would take this much.
-    assert GPT2_MIB < figures(r"memory (\d+) MiB", result)[0] < 4 * GPT2_MIB
+def test_lora_under_trainer_has_torchruns_losses_and_holds_the_base_once():
+    hub_model("HuggingFaceTB/SmolLM2-135M")
+    program = [EXAMPLES / "lora.py", "--steps", 3]
+    theirs = run(*TORCHRUN, "--nproc-per-node", 2, *program, env=OFFLINE)
+    ours = run(RANKRUN, "-n", 2, *program, env=OFFLINE)
+    losses = figures(r"step \d+ loss (\S+)", ours)
+    assert losses == figures(r"step \d+ loss (\S+)", theirs)
+    assert len(losses) == 3 and max(losses) < 7  # an untrained model's is 10.8
+    [our_mib], [their_mib] = (figures(r"memory (\d+) MiB", result) for result in (ours, theirs))
+    assert SMOLLM2_MIB < our_mib < their_mib - SMOLLM2_MIB / 2
 
 
 def test_lightning_uses_the_ranks_that_it_is_given():

@@ -71,6 +71,7 @@ def test_a_write_to_readonly_memory_fails_the_rank(matrices):
         ("ddp_gloo", "cow", 2, "fork"),
         ("ddp_nccl", "clone", 1, "forkserver"),
         ("lora", "readonly", 2, "forkserver"),
+        ("once", "cow", 2, "spawn"),
         ("trainer", "clone", 1, "spawn"),
         ("lightning_fit", "clone", 1, "spawn"),
     ],

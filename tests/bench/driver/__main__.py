@@ -7,7 +7,7 @@ from . import process
 from .arguments import DEFAULT_SECTIONS, parse
 from .measure import Options, Section
 from .results import TABLE_HEAD, Results, describe_machine
-from .sections import collectives, ddp, growth, model, send, start
+from .sections import collectives, ddp, growth, load_once, model, send, start
 
 SECTIONS: dict[str, Section] = {
     "start": start.run,
@@ -15,6 +15,7 @@ SECTIONS: dict[str, Section] = {
     "ddp": ddp.run_to_exit,
     "restart": ddp.run_restarts,
     "model": model.run,
+    "load_once": load_once.run,
     "collectives": collectives.run,
     "growth": growth.run,
 }

@@ -79,6 +79,21 @@ def lora():
     return train(get_peft_model(base, LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True)), "gloo")
 
 
+def once():
+    """The same line under either launcher. A generator on the GPU moves on in every rank, and NumPy stays at home."""
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    def build():
+        return AutoModelForCausalLM.from_pretrained(sys.argv[3]), torch.rand(1, device=DEVICE), torch.ones(1).numpy()
+
+    torch.manual_seed(0)
+    base, drawn, array = rankrun.load_once(build, policy="readonly")
+    assert OWN_COPY or base.device == DEVICE
+    model = get_peft_model(base.to(DEVICE), LoraConfig(r=2, target_modules=["c_attn"], fan_in_fan_out=True))
+    return [drawn.item(), torch.rand(1, device=DEVICE).item(), array.item(), *train(model, "gloo")]
+
+
 def trainer():
     from transformers import PrinterCallback, Trainer, TrainingArguments
 

@@ -39,7 +39,7 @@ class Built(NamedTuple):
     def publish(self, rules: Sequence[Rule], flags: Flag) -> None:
         check_patterns(rules, [name for bundle in self.bundles for name in bundle])
         for (part, own_flags), bundle in zip(_PARTS.items(), self.bundles, strict=True):
-            policies = [rule.text for rule in rules if rule.matches(bundle)]  # the launcher refuses any other
+            policies = [rule.text for rule in rules if bundle and rule.matches(bundle)]  # any other is refused
             store.publish(f"{self.receipt.key}/{part}", bundle, policies, flags | own_flags)
 
 

@@ -1,0 +1,154 @@
+"""SmolLM2-135M as float32, through load_once and through from_pretrained in every rank.
+
+Memory is the machine's: what is anonymous or shared, and page tables. That includes what the launcher holds without
+mapping it, which no process's figures show. It leaves out the page cache, where the files are in either case.
+"""
+
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from .. import commands, process
+from ..commands import PROGRAMS, WORK, Command
+from ..measure import Options, Trial, race, require
+from ..results import Figure, Row, Target
+
+PEER = "`from_pretrained`"
+PRELOAD = "auto,transformers.models.llama.modeling_llama"
+SAMPLE_S = 0.002
+PAUSE_S = 0.3
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    total: int
+    size_bytes: int  # of one copy, as float32
+
+
+@contextmanager
+def stored(options: Options, dtype: str) -> Iterator[Model]:
+    """The model in a folder, with its weights of that dtype."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    if options.is_smoke:
+        model = LlamaForCausalLM(LlamaConfig(1024, 64, 64, 1, 1)).bfloat16().float()
+    else:
+        source = snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=["config.json", "model.safetensors"])
+        model = LlamaForCausalLM.from_pretrained(source, dtype=torch.float32)
+    total = sum(int(weight.detach().view(torch.int32).sum()) for weight in model.parameters()) % 2**32
+    size_bytes = sum(weight.nbytes for weight in model.parameters())
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
+        model.to(getattr(torch, dtype)).save_pretrained(folder)
+        del model
+        yield Model(Path(folder), total, size_bytes)
+
+
+def run_job(
+    model: Model, way: str, ranks: int, method: str, pause_s: float = 0, restarts: int = 0
+) -> list[list[float]]:
+    """For each attempt: when the first rank began to load, when the last had the model, and when DDP was ready."""
+    settings: Command = ["--start-method", method, "--max-restarts", restarts]
+    settings += ["--preload", PRELOAD] if method == "forkserver" else []
+    program: Command = [PROGRAMS / "load_model.py", model.folder, way, str(pause_s)]
+    lines = process.run([*commands.rankrun(ranks), *settings, *program]).lines
+    times = []
+    for attempt in range(1 + restarts):
+        totals, starts_s, ends_s, ready_s = zip(*(line[1:] for line in lines if line[0] == str(attempt)), strict=True)
+        require(totals == (str(model.total),) * ranks, f"the ranks that loaded {way} have wrong weights")
+        times.append([min(map(float, starts_s)), max(map(float, ends_s)), min(map(float, ready_s))])
+    return times
+
+
+def load_time(model: Model, way: str, ranks: int, method: str) -> Trial:
+    def trial() -> list[tuple[str, float]]:
+        attempts = run_job(model, way, ranks, method, restarts=int(way == "reuse"))
+        names = [way, "restart"][: len(attempts)]
+        return [(name, end_s - start_s) for name, (start_s, end_s, _) in zip(names, attempts, strict=True)]
+
+    return trial
+
+
+def used_bytes() -> int:
+    text = Path("/proc/meminfo").read_text()
+    return 1024 * sum(map(int, re.findall(r"^(?:AnonPages|Shmem|PageTables): +(\d+)", text, re.MULTILINE)))
+
+
+@contextmanager
+def sampling_memory() -> Iterator[list[tuple[float, int]]]:
+    samples, done = [], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_S):
+            samples.append((time.monotonic(), used_bytes()))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def load_memory(model: Model, way: str, ranks: int) -> Trial:
+    """What the load adds, under spawn. A forked rank also copies the pages of Python's own that it touches."""
+
+    def trial() -> list[tuple[str, float]]:
+        with sampling_memory() as samples:
+            [(start_s, _, ready_s)] = run_job(model, way, ranks, "spawn", PAUSE_S)
+        used = [used for time_s, used in samples if start_s - PAUSE_S / 2 < time_s < ready_s]
+        return [(f"{way} {ranks}", used[-1] - used[0]), (f"{way} {ranks} peak", max(used) - used[0])]
+
+    return trial
+
+
+def time_rows(options: Options, model: Model, work: str, ranks: int) -> Iterator[Row]:
+    for method in ("forkserver", "spawn"):
+        trials = [load_time(model, way, ranks, method) for way in ("once", "plain", "reuse")]
+        times = race(trials, options.repeats(5 if method == "forkserver" else 3))
+        yield Row(f"{work}, `{method}`", times.get("once"), PEER, times.get("plain"), Target("faster", 2))
+        yield Row(
+            f"{work}, `{method}`: a restart with `reuse`",
+            times.get("restart"),
+            "rankrun, the first attempt",
+            times.get("reuse"),
+            Target("faster", 10),
+        )
+
+
+def memory_rows(model: Model, work: str, ranks: int) -> Iterator[Row]:
+    sizes = race([load_memory(model, way, count) for way in ("once", "plain") for count in (ranks, 2 * ranks)], 0)
+
+    def one_more(way: str) -> Figure | None:
+        fewer, more = sizes.get(f"{way} {ranks}"), sizes.get(f"{way} {2 * ranks}")
+        return fewer and more and Figure((more.median - fewer.median) / ranks)
+
+    for what, ours, theirs, copies in [
+        ("memory", sizes.get(f"once {ranks}"), sizes.get(f"plain {ranks}"), 1.2),
+        ("memory at the peak", sizes.get(f"once {ranks} peak"), sizes.get(f"plain {ranks} peak"), 2.2),
+        ("memory of one more rank", one_more("once"), one_more("plain"), 0.02),
+    ]:
+        yield Row(f"{work}: {what}", ours, PEER, theirs, Target("under", copies * model.size_bytes), "B")
+
+
+def run(options: Options) -> Iterator[Row]:
+    ranks = options.size(4, smoke=2)
+    with stored(options, "bfloat16") as model:
+        work = f"SmolLM2 to {ranks} ranks"
+        yield from time_rows(options, model, work, ranks)
+        yield from memory_rows(model, work, ranks)
+    with stored(options, "float32") as model:
+        work = f"SmolLM2 to {ranks} ranks, from a float32 file"
+        times = race([load_time(model, way, ranks, "forkserver") for way in ("once", "plain")], options.repeats(5))
+        yield Row(f"{work}, `forkserver`", times.get("once"), PEER, times.get("plain"))
+        sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
+        yield Row(f"{work}: memory", sizes.get(f"once {ranks}"), PEER, sizes.get(f"plain {ranks}"), unit="B")
