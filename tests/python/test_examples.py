@@ -6,7 +6,7 @@ import sys
 from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, run, untimed
 
 EXAMPLES = ROOT / "examples" / "python"
-OFFLINE = {"HF_HUB_OFFLINE": "1"}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}  # a bar shows its speed
 SMOLLM2_MIB = 513
 
 
