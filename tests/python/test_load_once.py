@@ -183,6 +183,20 @@ def test_with_a_model_the_jobs_patterns_must_match_it_and_need_not_match_here(tm
     assert "matches no tensor" in run(RANKRUN, "--policy", "bias=readonly", *command, status=2).stderr
 
 
+def test_the_others_import_a_librarys_modules_while_the_builder_works_but_not_the_scripts(tmp_path):
+    (tmp_path / "timm").mkdir()  # in place of the library
+    (tmp_path / "timm" / "__init__.py").touch()
+    (tmp_path / "timm" / "models.py").write_text("import rankrun; rankrun.init().barrier()")
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "weights.py").write_text("print('loading')")
+    source = """
+        def build():
+            import own.weights, timm.models
+        rankrun.load_once(build)
+    """
+    assert run(RANKRUN, "-n", 2, "--timeout", "5m", script(tmp_path, source)).stdout == "loading\n"
+
+
 def test_a_ranks_child_that_imports_the_script_builds_for_itself(tmp_path):
     source = """
         import multiprocessing

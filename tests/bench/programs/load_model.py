@@ -1,4 +1,4 @@
-"""A rank that has done its imports, loads a frozen model as float32, and wraps it in DDP with a trainable head.
+"""A rank that loads a frozen model as float32, and wraps it in DDP with a trainable head.
 
     load_model.py FOLDER plain|once|reuse PAUSE_S
 
@@ -6,6 +6,7 @@ It prints its attempt, the sum of the weights, and when the load began, when it 
 before the first and after the last, so that memory can be measured. Every attempt but the last then fails.
 """
 
+import importlib
 import os
 import sys
 import time
@@ -14,7 +15,7 @@ import torch
 import torch.distributed as dist
 from checksum import checksum
 from torch.nn.parallel import DistributedDataParallel
-from transformers import LlamaForCausalLM
+from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 import rankrun
@@ -23,7 +24,7 @@ folder, way, pause_s = sys.argv[1], sys.argv[2], float(sys.argv[3])
 
 
 def build() -> torch.nn.Module:
-    return LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
 
 
 def pause() -> float:
@@ -37,6 +38,8 @@ logging.disable_progress_bar()
 job = rankrun.init()
 dist.init_process_group("gloo")
 DistributedDataParallel(torch.nn.Linear(1, 1))  # the first one imports much
+if pause_s:  # the memory of the model's code is not that of its weights
+    importlib.import_module("transformers.models.llama.modeling_llama")
 
 start_s = pause()
 base = build() if way == "plain" else rankrun.load_once(build, reuse=way == "reuse")

@@ -1,12 +1,14 @@
 """What the ranks of a node do in one call of load_once.
 
-The builder, which is local rank 0, ends each call with one note in the store, under the call's number: a receipt for
-the result, or a failure. The others wait only for that note, so whatever happens to the builder, they learn of it.
+The builder, which is local rank 0, writes a series of notes in the store, under the call's number: the name of each
+module that is worth importing meanwhile, and at last a receipt for the result, or a failure. The others wait only for
+the next note, so whatever happens to the builder, they learn of it.
 """
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import pickle
 import threading
@@ -15,12 +17,12 @@ import traceback
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from rankrun import _errors, _native
 from rankrun._errors import Error, InvalidError, PeerGoneError
 from rankrun._job import Job
-from rankrun._load_once import generators, result, store
+from rankrun._load_once import early_imports, generators, result, store
 from rankrun._load_once.policies import Rule
 from rankrun._load_once.result import Receipt
 from rankrun._load_once.store import Flag
@@ -67,6 +69,11 @@ class _Failure(NamedTuple):
         raise error from Error(f"load_once failed in rank {builder}, which builds for this node:\n\n{self.report}")
 
 
+class _Outcome(NamedTuple):
+    arguments: str  # the builder's
+    content: Receipt | _Failure
+
+
 def share(job: Job, build: Callable[[], object], arguments: Arguments, place: str) -> Any:
     """`place` is the file and the line of the call."""
     if not _lock.acquire(blocking=False):
@@ -87,7 +94,7 @@ class _Call:
         self._program = SameProgram(build)
         self._states = generators.read_states()
         self._number = next(_call_numbers)
-        self._note_key = f"load_once/{self._number}"
+        self._note_count = 0
         self._started_s = time.monotonic()
         self._find_dissenter(0)
 
@@ -105,17 +112,30 @@ class _Call:
             f"rank {other_rank} has {others}; every rank must make the same calls, in the same order"
         )
 
+    def _write_note(self, note: object) -> None:
+        store.write_note(f"load_once/{self._number}/{self._note_count}", note)
+        self._note_count += 1
+
+    def _read_notes(self) -> _Outcome:
+        """The builder reads them too, since the store frees a note only once every rank has taken it."""
+        keys = (f"load_once/{self._number}/{index}" for index in itertools.count())
+        while isinstance(note := store.read_note(self._job, next(keys), store.NO_TIMEOUT), str):
+            with contextlib.suppress(Exception):  # if the result needs that module, unpacking will say so
+                importlib.import_module(note)
+        return cast(_Outcome, note)
+
     def lead(self, place: str) -> None:
         try:
             receipt = self._recall_or_build(place) if self._arguments.reuse else self._build(Flag.NONE)
-            store.write_note(self._note_key, (str(self._arguments), receipt))
+            self._write_note(_Outcome(str(self._arguments), receipt))
         except BaseException as error:
-            store.write_note(self._note_key, (str(self._arguments), _Failure.of(error)))
-            store.lookup(self._job, self._note_key, 0)  # the store frees a note once every rank has taken it
+            self._write_note(_Outcome(str(self._arguments), _Failure.of(error)))
+            self._read_notes()
             raise
 
     def _build(self, flags: Flag) -> Receipt:
-        built = result.run_build(self._program, self._arguments.name, self._states)
+        with early_imports.noticed_by(self._write_note):
+            built = result.run_build(self._program, self._arguments.name, self._states)
         self._check_agreement()
         built.publish(self._arguments.rules, flags)
         return built.receipt
@@ -138,7 +158,7 @@ class _Call:
     def follow(self) -> Any:
         builder = self._job.rank - self._job.local_rank
         try:
-            builders_arguments, outcome = store.read_note(self._job, self._note_key, store.NO_TIMEOUT)
+            builders_arguments, outcome = self._read_notes()
         except PeerGoneError:
             raise PeerGoneError(
                 f"rank {builder}, which builds for this node, ended before it had finished call {self._number} of "

@@ -21,7 +21,7 @@ from ..measure import Options, Trial, race, require
 from ..results import Figure, Row, Target
 
 PEER = "`from_pretrained`"
-PRELOAD = "auto,transformers.models.llama.modeling_llama"
+PRELOAD = "auto,transformers.models.auto.modeling_auto,transformers.models.llama.modeling_llama"
 SAMPLE_S = 0.002
 PAUSE_S = 0.3
 
