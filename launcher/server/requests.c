@@ -3,6 +3,7 @@
 #include "server/requests.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "io/say.h"
 #include "launcher_api/ipc.h"
@@ -52,8 +53,8 @@ void request_refuse(const connection *from, uint16_t kind, rankrun_status status
 static rankrun_status answer_with(const request *asked, int32_t value)
 {
     message_head answer = message_head_of(asked->head->kind, value);
-    connection_send(asked->from, &answer, sizeof answer);
-    return RANKRUN_OK;
+    bool is_sent = socket_send(asked->from->control.fd, &answer, sizeof answer, NULL, MSG_DONTWAIT);
+    return is_sent ? RANKRUN_OK : error_system("the launcher cannot answer");
 }
 
 static rankrun_status answer_busy(const request *asked)

@@ -1,5 +1,5 @@
-/* A rank of the small job. Both check the model, write to it and sum a vector. Rank 0 sends the sums to rank 1, which
- * saves them at the path given. */
+/* A rank of the small job. Both check the model and a published bundle, write to them and sum a vector. Rank 0 sends
+ * the sums to rank 1, which saves them at the path given. */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +52,25 @@ static void use_model(rankrun_job *job)
     rankrun_bundle_release(model);
 }
 
+static void use_published(rankrun_job *job, const char *name, rankrun_policy held, rankrun_policy policy)
+{
+    int rank = rankrun_rank(job), peer = 1 - rank;
+    rankrun_bundle *bundle = NULL;
+    if (rank == 0) {
+        const rankrun_spec spec = {"values", RANKRUN_F32, 1, (int64_t[]){3}, (float[]){0, 1, 2}, NULL};
+        require_ok(rankrun_bundle_create(&spec, 1, held, RANKRUN_CPU, &bundle));
+        require_ok(rankrun_publish(job, name, bundle, (const char *[]){rankrun_policy_name(policy), NULL}, 0));
+        rankrun_bundle_release(bundle);
+    }
+    require_ok(rankrun_lookup(job, name, 0, -1, &bundle));
+    float *values = checked_values(bundle, "values", policy);
+    require_ok(rankrun_barrier(job));
+    values[rank] = -1;
+    require_ok(rankrun_barrier(job));
+    expect(values[peer] == (policy == RANKRUN_SHARED ? -1 : (float)peer), "the peer's write to a published bundle");
+    rankrun_bundle_release(bundle);
+}
+
 static void exchange_sums(rankrun_job *job, const char *path)
 {
     int32_t sums[] = {rankrun_rank(job), 10, 100};
@@ -78,6 +97,8 @@ int main(int argc, char **argv)
     expect(argc == 2 && greeting && strcmp(greeting, "hello") == 0, "the arguments and variables");
     expect(rankrun_world_size(job) == 2, "the size of the job");
     use_model(job);
+    use_published(job, "as it is", RANKRUN_READONLY, RANKRUN_COW);
+    use_published(job, "through the loader", RANKRUN_CLONE, RANKRUN_SHARED);
     exchange_sums(job, argv[1]);
     printf("rank %d is done\n", rankrun_rank(job));
     rankrun_finalize(job);
