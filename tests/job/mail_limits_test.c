@@ -137,6 +137,13 @@ TEST(every_wait_at_the_hard_limit_names_it_and_ends_with_it)
     expect_success(third);
 }
 
+TEST_ONCE(a_publisher_that_waits_at_the_hard_limit_names_it)
+{
+    process job = start_limited(JOB("-n", "2", LIMITS, "publish_over_the_hard_limit"));
+    process_await_err(&job, "rank 1 is waiting to send or receive: this user's processes have more descriptors", 1);
+    expect_success(job);
+}
+
 static void expect_success_with_supervisor_stopped(process job)
 {
     process_await_out(&job, "running", 1);

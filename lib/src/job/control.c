@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "base/scoped.h"
-#include "ipc/in_flight.h"
 
 struct unclaimed_message {
     unclaimed_message *next;
@@ -41,7 +40,7 @@ void control_tell(control *self, message_kind kind)
 
 static rankrun_status try_send(control *self, const message *sent, bool *is_sent)
 {
-    *is_sent = in_flight_send(self->fd, sent->head, sent->size_bytes, &sent->fds, MSG_DONTWAIT);
+    *is_sent = socket_send(self->fd, sent->head, sent->size_bytes, &sent->fds, MSG_DONTWAIT);
     return *is_sent || errno == EAGAIN ? RANKRUN_OK : error_system("cannot reach the launcher");
 }
 
@@ -92,6 +91,20 @@ rankrun_status control_take(control *self, message_kind kind, message *result)
     return status;
 }
 
+/* At the kernel's cap on descriptors in flight, the request is answered as the launcher answers one at that cap. */
+static rankrun_status make_request(control *self, const message *request, message *answer)
+{
+    rankrun_status status = try_send(self, request, &self->is_unanswered[request->head->kind]);
+    if (status == RANKRUN_OK || errno != ETOOMANYREFS)
+        return status;
+    answer->head = malloc(sizeof *answer->head);
+    if (!answer->head)
+        return error_no_memory();
+    *answer->head = message_head_of(MESSAGE_BUSY, request->head->value);
+    answer->size_bytes = sizeof *answer->head;
+    return RANKRUN_OK;
+}
+
 rankrun_status control_ask(control *self, const message *request, message *answer)
 {
     message_kind kind = request->head->kind;
@@ -103,7 +116,7 @@ rankrun_status control_ask(control *self, const message *request, message *answe
         self->is_unanswered[kind] = self->is_abandoned[kind] = false;
     }
     if (status == RANKRUN_OK && !answer->head && !self->is_unanswered[kind])
-        status = try_send(self, request, &self->is_unanswered[kind]);
+        status = make_request(self, request, answer);
     pthread_mutex_unlock(&self->lock);
     if (status == RANKRUN_OK && answer->head && answer->head->kind == MESSAGE_ERROR)
         return protocol_take_error(answer->head, answer->size_bytes);

@@ -9,7 +9,7 @@ enum {
     LAUNCHER_GRACE_MS = 500
 };
 
-/* If the launcher cannot pass descriptors now, it asks again until it can. Close `answer` whatever the result. */
+/* If either side cannot pass descriptors now, it asks again until it can. Close `answer` whatever the result. */
 rankrun_status request_and_wait(rankrun_job *job, const message *request, message *answer);
 
 /* Sets a deadline for this thread's request_and_wait(). A send or receive with a timeout needs that, since the GPU back

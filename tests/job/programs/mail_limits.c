@@ -247,6 +247,24 @@ static void over_the_hard_limit(void)
     rankrun_bundle_release(bundle);
 }
 
+/* Rank 0 holds the user at the cap until the test has seen the warning. */
+static void publish_over_the_hard_limit(void)
+{
+    int unread_fd = rank == 0 ? exceed_the_cap() : -1;
+    OK(rankrun_barrier(job));
+    rankrun_bundle *bundle = make_numbers(7, 1, RANKRUN_COW);
+    if (rank == 0) {
+        pause_for_test("at the cap");
+        close(unread_fd);
+    } else {
+        OK(rankrun_publish(job, "seven", bundle, NULL, 0));
+    }
+    rankrun_bundle_release(bundle);
+    OK(rankrun_lookup(job, "seven", 1, FOREVER, &bundle));
+    REQUIRE(*numbers_of(bundle, "x") == 7);
+    rankrun_bundle_release(bundle);
+}
+
 int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {
@@ -261,6 +279,7 @@ int main(int argc, char **argv)
         {"unread_by_supervisor", unread_by_supervisor},
         {"over_the_soft_limit", over_the_soft_limit},
         {"over_the_hard_limit", over_the_hard_limit},
+        {"publish_over_the_hard_limit", publish_over_the_hard_limit},
         {NULL, NULL},
     };
     return scenario_main(argc, argv, scenarios);
