@@ -159,14 +159,15 @@ int rankrun_bundle_sender(const rankrun_bundle *bundle);
 
 /* ---- Publishing a bundle to all the ranks of one node ---- */
 
-/* Gives the launcher the bundle's values, under a name that is new in this attempt. `policies` is NULL, or a list of
- * what --policy takes, ended by NULL. They beat the job's plain policy, and yield to its rules for ranks or patterns.
- */
+/* Gives the launcher the bundle's values as of this call, under a name that is new in this attempt. It waits for no
+ * other rank. `policies` is NULL, or a list of what --policy takes, ended by NULL. They beat the job's plain policy,
+ * and yield to its rules for ranks or patterns. */
 rankrun_status rankrun_publish(rankrun_job *job, const char *name, const rankrun_bundle *bundle,
                                const char *const *policies, unsigned flags);
 
 /* Gives this rank a published bundle, once in each attempt, under its own policies and on its own device. Until the
- * name is published it waits as rankrun_recv() does for the rank `from`, which may be RANKRUN_ANY. */
+ * name is published it waits as rankrun_recv() does for the rank `from`, which may be RANKRUN_ANY. The timeout
+ * covers only that wait, and not the launcher's answer or its loading of the bundle. */
 rankrun_status rankrun_lookup(rankrun_job *job, const char *name, int from, int timeout_ms, rankrun_bundle **bundle);
 
 /* ---- Collectives: every rank of the job calls them in the same order, on host memory ---- */
