@@ -161,9 +161,7 @@ rankrun_status loading_start(loading *self)
 
 void loading_continue(loading *self)
 {
-    if (!self->attempt->shared.header) /* the attempt could not be opened */
-        return;
-    for (publication *next; self->pid == 0 && !self->entry && (next = publications_take_unloaded(self->published));) {
+    for (publication *next; self->pid == 0 && (next = publications_take_unloaded(self->published));) {
         self->publication = next;
         rankrun_status status = begin(self, next->entry, &next->source, &next->layout);
         if (status != RANKRUN_OK)
