@@ -97,13 +97,14 @@ static rankrun_status export_table(const publication *self, int *table_fd)
     const layout *laid = &self->layout;
     size_t count = laid->table.tensor_count;
     scoped_free tensor_info *tensors = table_tensors(&laid->table);
-    scoped_free uint64_t *offsets = calloc(count + 1, sizeof *offsets);
-    if (!tensors || !offsets)
+    uint64_t *offsets = tensors ? calloc(count + 1, sizeof *offsets) : NULL;
+    if (!offsets)
         return error_no_memory();
     for (size_t i = 0; i < count; i++)
         offsets[i] = self->source.places ? self->source.places[i].offset_bytes : layout_snapshot_offset(laid, i);
     scoped(table_free) table whole = {0};
     rankrun_status status = table_build_at(tensors, count, NULL, 1, offsets, &whole);
+    free(offsets);
     return status == RANKRUN_OK ? table_export(&whole, table_fd) : status;
 }
 

@@ -18,14 +18,15 @@ void handover_save(const publications *published, int socket_fd)
 
 void handover_add(handover *self, const void *request, size_t size_bytes, fd_list *fds)
 {
-    scoped_free message_head *copy = malloc(size_bytes);
+    message_head *copy = malloc(size_bytes);
     message *added = copy ? array_extend(&self->requests, 1, sizeof *added) : NULL;
     if (!added) {
+        free(copy);
         error_format("out of memory");
         warn_of_loss();
         return;
     }
-    *added = (message){memcpy(memory_take(&copy), request, size_bytes), size_bytes, *fds};
+    *added = (message){memcpy(copy, request, size_bytes), size_bytes, *fds};
     fds->count = 0;
 }
 

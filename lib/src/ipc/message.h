@@ -12,7 +12,8 @@ typedef struct {
 
 /* A message to send that is only a head. It lasts until the end of the caller's block. */
 #define MESSAGE_OF(kind_, value_)                                                                                      \
-    (&(const message){&(message_head){PROTOCOL_VERSION, (kind_), (value_), 0}, sizeof(message_head), {.count = 0}})
+    (&(const message){                                                                                                 \
+        &(message_head){PROTOCOL_VERSION, (uint16_t)(kind_), (value_), 0}, sizeof(message_head), {.count = 0}})
 
 /* Copies the next message and its descriptors, and leaves it queued for socket_discard(). With MSG_DONTWAIT in
  * `flags`, an empty queue gives a message with no head. The end of the stream is RANKRUN_E_PEER_GONE. The message must

@@ -53,8 +53,6 @@ static bool can_lend(const rankrun_bundle *bundle)
     return bundle->table.group_count == 1 && grant->policy == RANKRUN_READONLY && grant->segment != GRANT_NO_SEGMENT;
 }
 
-/* Each of these three adds the descriptors of a MESSAGE_PUBLISH. */
-
 static rankrun_status lend(const rankrun_bundle *bundle, fd_list *fds)
 {
     int data_fd = fcntl(bundle->segments[bundle->groups[0].grant.segment].fd, F_DUPFD_CLOEXEC, 0);
@@ -100,6 +98,14 @@ static rankrun_status copy_from_gpu(const rankrun_bundle *bundle, fd_list *fds)
     return table_export(&layout, &fds->fds[0]);
 }
 
+/* Gives the descriptors of a MESSAGE_PUBLISH. */
+static rankrun_status attach_values(const rankrun_bundle *bundle, fd_list *fds)
+{
+    if (!device_is_host(&bundle->device))
+        return copy_from_gpu(bundle, fds);
+    return can_lend(bundle) ? lend(bundle, fds) : copy_from_host(bundle, fds);
+}
+
 static rankrun_status publish(rankrun_job *job, const char *name, const rankrun_bundle *bundle,
                               const char *const *policies, unsigned flags)
 {
@@ -107,18 +113,17 @@ static rankrun_status publish(rankrun_job *job, const char *name, const rankrun_
         return error_set(RANKRUN_E_INVALID, "the bundle is NULL");
     if (flags & ~(unsigned)(RANKRUN_REUSE | RANKRUN_ON_HOST | RANKRUN_NO_JOB_POLICIES))
         return error_set(RANKRUN_E_INVALID, "%#x is not a union of rankrun_publish_flags", flags);
-    scoped(message_close) message request = {0};
+    message request = {0};
     scoped(message_close) message answer = {0};
     rankrun_status status = write_request(message_head_of(MESSAGE_PUBLISH, (int32_t)flags), name, policies, &request);
-    if (status == RANKRUN_OK && !device_is_host(&bundle->device))
-        status = copy_from_gpu(bundle, &request.fds);
-    else if (status == RANKRUN_OK)
-        status = can_lend(bundle) ? lend(bundle, &request.fds) : copy_from_host(bundle, &request.fds);
-    if (status != RANKRUN_OK)
-        return status;
-    pthread_mutex_lock(&job->store_lock);
-    status = ask(job, &request, &answer);
-    pthread_mutex_unlock(&job->store_lock);
+    if (status == RANKRUN_OK)
+        status = attach_values(bundle, &request.fds);
+    if (status == RANKRUN_OK) {
+        pthread_mutex_lock(&job->store_lock);
+        status = ask(job, &request, &answer);
+        pthread_mutex_unlock(&job->store_lock);
+    }
+    message_close(&request);
     return status;
 }
 
@@ -142,7 +147,7 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
     scoped(message_close) message answer = {0};
     pthread_mutex_lock(&job->store_lock);
     rankrun_status status = ask(job, request, &answer);
-    *result = status == RANKRUN_OK ? answer.head->value : LOOKUP_ABSENT;
+    *result = status == RANKRUN_OK ? (lookup_result)answer.head->value : LOOKUP_ABSENT;
     if (*result == LOOKUP_FOUND)
         status = bundle_from_store(&answer, answer.head->serial != 0, bundle);
     if (*result == LOOKUP_FOUND && status == RANKRUN_OK) {
