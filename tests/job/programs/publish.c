@@ -263,9 +263,11 @@ static void fill_the_launcher(void)
 {
     rankrun_bundle *source = make_numbers(7, 1, RANKRUN_READONLY);
     long count = 0;
-    while (rankrun_publish(job, numbered(count), source, count % 2 ? POLICIES("shared") : NULL, 0) == RANKRUN_OK)
+    rankrun_status status;
+    while ((status = rankrun_publish(job, numbered(count), source, POLICIES(count % 2 ? "shared" : "cow"), 0)) ==
+           RANKRUN_OK)
         count++;
-    FAILS(rankrun_publish(job, numbered(count), source, NULL, 0), RANKRUN_E_LIMIT, "ulimit");
+    FAILS(status, RANKRUN_E_LIMIT, "ulimit");
     for (long i = 0; i < count; i++)
         take_number(numbered(i), 7);
     publish_and_release(numbered(count), source, NULL, 0);
