@@ -99,7 +99,7 @@ def test_the_quickstart_prints_the_table_in_the_readme():
         return re.findall(r"^(\d+ +\w+) +(\S+) -> (\S+) +(\S+)$", text, re.MULTILINE)
 
     assert QUICKSTART in COMMANDS
-    [table] = [block.text for block in manual.blocks("text") if block.page.name == "README.md"]
+    [table] = [block.text for block in manual.blocks("text") if block.page.name == "README.md" and rows(block.text)]
     printed = run(ROOT / QUICKSTART).stdout
     assert table.splitlines()[0] in printed
     assert len(rows(table)) == 3

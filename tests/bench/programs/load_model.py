@@ -2,14 +2,17 @@
 
     load_model.py FOLDER plain|once|reuse PAUSE_S
 
-It prints its attempt, the sum of the weights, and when the load began, when it ended, and when DDP was ready. It pauses
-before the first and after the last, so that memory can be measured. Every attempt but the last then fails.
+It prints its attempt, the sum of the weights, when the load began, when it ended, when DDP was ready, and how much its
+own memory grew. It pauses before the load and after DDP, so that the machine's memory can be measured. Every attempt
+but the last then fails.
 """
 
 import importlib
 import os
+import re
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -27,6 +30,11 @@ def build() -> torch.nn.Module:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
 
 
+def own_bytes() -> int:
+    text = Path("/proc/self/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"^(?:RssAnon|VmPTE):\s+(\d+)", text, re.MULTILINE)))
+
+
 def pause() -> float:
     job.barrier()
     time.sleep(pause_s)
@@ -41,6 +49,7 @@ DistributedDataParallel(torch.nn.Linear(1, 1))  # the first one imports much
 if pause_s:  # the memory of the model's code is not that of its weights
     importlib.import_module("transformers.models.llama.modeling_llama")
 
+bytes_before = own_bytes()
 start_s = pause()
 base = build() if way == "plain" else rankrun.load_once(build, reuse=way == "reuse")
 end_s = time.monotonic()
@@ -54,6 +63,6 @@ else:
     rankrun.prepare_ddp(model)
 ddp = DistributedDataParallel(model)
 total = checksum({name: weight.detach() for name, weight in base.named_parameters()})
-print(job.restart_count, total, start_s, end_s, pause(), flush=True)
+print(job.restart_count, total, start_s, end_s, pause(), own_bytes() - bytes_before, flush=True)
 pause()
 os._exit(job.restart_count < int(os.environ["TORCHELASTIC_MAX_RESTARTS"]))

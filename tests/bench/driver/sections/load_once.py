@@ -1,7 +1,8 @@
 """SmolLM2-135M as float32, through load_once and through from_pretrained in every rank.
 
 Memory is the machine's: what is anonymous or shared, and page tables. That includes what the launcher holds without
-mapping it, which no process's figures show. It leaves out the page cache, where the files are in either case.
+mapping it, which no process's figures show. It leaves out the page cache, where the files are in either case. What one
+more rank adds is too small to see there, so it is the most that a rank's own anonymous memory and page tables grew.
 """
 
 import re
@@ -18,7 +19,7 @@ from huggingface_hub import snapshot_download
 from .. import commands, process
 from ..commands import PROGRAMS, WORK, Command
 from ..measure import Options, Trial, race, require
-from ..results import Figure, Row, Target
+from ..results import Row, Target
 
 PEER = "`from_pretrained`"
 PRELOAD = "auto,transformers.models.auto.modeling_auto,transformers.models.llama.modeling_llama"
@@ -31,6 +32,14 @@ class Model:
     folder: Path
     total: int
     size_bytes: int  # of one copy, as float32
+
+
+@dataclass(frozen=True)
+class Attempt:
+    start_s: float  # when the first rank began to load
+    end_s: float  # when the last had the model
+    ready_s: float  # when the first had built DDP
+    rank_bytes: float
 
 
 @contextmanager
@@ -52,27 +61,25 @@ def stored(options: Options, dtype: str) -> Iterator[Model]:
         yield Model(Path(folder), total, size_bytes)
 
 
-def run_job(
-    model: Model, way: str, ranks: int, method: str, pause_s: float = 0, restarts: int = 0
-) -> list[list[float]]:
-    """For each attempt: when the first rank began to load, when the last had the model, and when DDP was ready."""
+def run_job(model: Model, way: str, ranks: int, method: str, pause_s: float = 0, restarts: int = 0) -> list[Attempt]:
     settings: Command = ["--start-method", method, "--max-restarts", restarts]
     settings += ["--preload", PRELOAD] if method == "forkserver" else []
     program: Command = [PROGRAMS / "load_model.py", model.folder, way, str(pause_s)]
     lines = process.run([*commands.rankrun(ranks), *settings, *program]).lines
-    times = []
-    for attempt in range(1 + restarts):
-        totals, starts_s, ends_s, ready_s = zip(*(line[1:] for line in lines if line[0] == str(attempt)), strict=True)
+    attempts = []
+    for number in range(1 + restarts):
+        totals, *figures = zip(*(line[1:] for line in lines if line[0] == str(number)), strict=True)
         require(totals == (str(model.total),) * ranks, f"the ranks that loaded {way} have wrong weights")
-        times.append([min(map(float, starts_s)), max(map(float, ends_s)), min(map(float, ready_s))])
-    return times
+        starts_s, ends_s, ready_s, growths = ([*map(float, column)] for column in figures)
+        attempts.append(Attempt(min(starts_s), max(ends_s), min(ready_s), max(growths)))
+    return attempts
 
 
 def load_time(model: Model, way: str, ranks: int, method: str) -> Trial:
     def trial() -> list[tuple[str, float]]:
         attempts = run_job(model, way, ranks, method, restarts=int(way == "reuse"))
         names = [way, "restart"][: len(attempts)]
-        return [(name, end_s - start_s) for name, (start_s, end_s, _) in zip(names, attempts, strict=True)]
+        return [(name, attempt.end_s - attempt.start_s) for name, attempt in zip(names, attempts, strict=True)]
 
     return trial
 
@@ -104,9 +111,9 @@ def load_memory(model: Model, way: str, ranks: int) -> Trial:
 
     def trial() -> list[tuple[str, float]]:
         with sampling_memory() as samples:
-            [(start_s, _, ready_s)] = run_job(model, way, ranks, "spawn", PAUSE_S)
-        used = [used for time_s, used in samples if start_s - PAUSE_S / 2 < time_s < ready_s]
-        return [(f"{way} {ranks}", used[-1] - used[0]), (f"{way} {ranks} peak", max(used) - used[0])]
+            [attempt] = run_job(model, way, ranks, "spawn", PAUSE_S)
+        used = [used for time_s, used in samples if attempt.start_s - PAUSE_S / 2 < time_s < attempt.ready_s]
+        return [(way, used[-1] - used[0]), (f"{way} peak", max(used) - used[0]), (f"{way} rank", attempt.rank_bytes)]
 
     return trial
 
@@ -126,18 +133,14 @@ def time_rows(options: Options, model: Model, work: str, ranks: int) -> Iterator
 
 
 def memory_rows(model: Model, work: str, ranks: int) -> Iterator[Row]:
-    sizes = race([load_memory(model, way, count) for way in ("once", "plain") for count in (ranks, 2 * ranks)], 0)
-
-    def one_more(way: str) -> Figure | None:
-        fewer, more = sizes.get(f"{way} {ranks}"), sizes.get(f"{way} {2 * ranks}")
-        return fewer and more and Figure((more.median - fewer.median) / ranks)
-
-    for what, ours, theirs, copies in [
-        ("memory", sizes.get(f"once {ranks}"), sizes.get(f"plain {ranks}"), 1.2),
-        ("memory at the peak", sizes.get(f"once {ranks} peak"), sizes.get(f"plain {ranks} peak"), 2.2),
-        ("memory of one more rank", one_more("once"), one_more("plain"), 0.02),
+    sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
+    for what, suffix, copies in [
+        ("memory", "", 1.2),
+        ("memory at the peak", " peak", 2.2),
+        ("memory of one more rank", " rank", 0.02),
     ]:
-        yield Row(f"{work}: {what}", ours, PEER, theirs, Target("under", copies * model.size_bytes), "B")
+        target = Target("under", copies * model.size_bytes)
+        yield Row(f"{work}: {what}", sizes.get(f"once{suffix}"), PEER, sizes.get(f"plain{suffix}"), target, "B")
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -151,4 +154,4 @@ def run(options: Options) -> Iterator[Row]:
         times = race([load_time(model, way, ranks, "forkserver") for way in ("once", "plain")], options.repeats(5))
         yield Row(f"{work}, `forkserver`", times.get("once"), PEER, times.get("plain"))
         sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
-        yield Row(f"{work}: memory", sizes.get(f"once {ranks}"), PEER, sizes.get(f"plain {ranks}"), unit="B")
+        yield Row(f"{work}: memory", sizes.get("once"), PEER, sizes.get("plain"), unit="B")
