@@ -39,26 +39,26 @@ static void late_answers(void)
     rankrun_bundle_release(two);
 }
 
-static int dissenter_in(uint32_t round, uint32_t value, int timeout_ms)
+static int mismatch_in(uint32_t round, uint32_t value, int timeout_ms)
 {
-    int dissenter = 0;
-    OK(rankrun_compare(job, round, value, timeout_ms, &dissenter));
-    return dissenter;
+    int other_rank = 0;
+    OK(rankrun_compare(job, round, value, timeout_ms, &other_rank));
+    return other_rank;
 }
 
 /* For three ranks. */
 static void compare(void)
 {
-    REQUIRE(dissenter_in(1, 7, FOREVER) == -1);
-    REQUIRE(dissenter_in(2, rank == 2 ? 8 : 7, FOREVER) == (rank == 2 ? 0 : 2));
+    REQUIRE(mismatch_in(1, 7, FOREVER) == -1);
+    REQUIRE(mismatch_in(2, rank == 2 ? 8 : 7, FOREVER) == (rank == 2 ? 0 : 2));
     OK(rankrun_barrier(job));
 
     /* A rank that is late is not waited for, and finds the difference itself. */
-    REQUIRE(rank == 2 || dissenter_in(3, 7, 1) == -1);
+    REQUIRE(rank == 2 || mismatch_in(3, 7, 1) == -1);
     OK(rankrun_barrier(job));
-    REQUIRE(rank != 2 || dissenter_in(3, 8, FOREVER) == 0);
+    REQUIRE(rank != 2 || mismatch_in(3, 8, FOREVER) == 0);
     OK(rankrun_barrier(job));
-    REQUIRE(rank == 2 || dissenter_in(4, 7, FOREVER) == -1); /* nor is one that leaves */
+    REQUIRE(rank == 2 || mismatch_in(4, 7, FOREVER) == -1); /* nor is one that leaves */
 }
 
 int main(int argc, char **argv)

@@ -218,3 +218,23 @@ def test_beside_a_model_the_rule_for_a_tensor_of_load_once_goes_in_its_own_polic
         "    resume(rule)\n"
     )
     assert run(RANKRUN, "--model", tmp_path / "model", tmp_path / "main.py").stdout == "0-:weight=cow\n"
+
+
+def test_a_rule_that_would_unfreeze_another_result_goes_in_the_calls_own_policy(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torch, rankrun\n"
+        "teacher, student = (rankrun.load_once(lambda: torch.nn.Linear(2, 2), policy='readonly') for _ in range(2))\n"
+        "student.load_state_dict(teacher.state_dict())\n"
+    )
+    assert "to the end of load_once's policy" in run(RANKRUN, tmp_path / "main.py", status=1).stderr
+
+
+def test_a_module_may_hide_or_narrow_the_methods_of_torchs():
+    class Odd(nn.Linear):
+        def state_dict(self):
+            return super().state_dict()
+
+    module = Odd(2, 2)
+    module.modules = []
+    rankrun.Bundle(module.state_dict(), policy="readonly").load_into(module, strict=False)
+    assert module.load_state_dict(saved(module)).missing_keys == []

@@ -11,8 +11,9 @@ import rankrun
 from support import PROGRAMS, RANKRUN, START_METHODS, reports, run
 
 PROGRAM = PROGRAMS / "load_once_cases.py"
-ANYWHERE = ["freezing", "generators"]
-IN_A_JOB = ["builds", "writes", "policies", "corpus", "original_is_freed", "failures", "descriptors", "restarts"]
+ANYWHERE = ["freezing", "frozen_anywhere", "generators"]
+IN_A_JOB = ["builds", "writes", "policies", "corpus", "frozen_in_a_closure", "original_is_freed", "failures"]
+IN_A_JOB += ["descriptors", "restarts"]
 
 
 @pytest.fixture(scope="module", params=START_METHODS)
@@ -61,13 +62,14 @@ def test_the_policy_applies_by_rank_and_by_tensor_with_or_without_the_name(ranks
     assert each(ranks, "corpus") == [[[[0, 3], [1, 4], [2, 5]], False, "cow cow clone", False, "text"]] * 2
 
 
+@pytest.mark.parametrize("method", START_METHODS)
 @pytest.mark.parametrize("source", ["flags", "file"])
-def test_the_jobs_ranks_and_patterns_beat_the_call_which_beats_its_plain_policy(source, tmp_path):
+def test_the_jobs_ranks_and_patterns_beat_the_call_which_beats_its_plain_policy(source, method, tmp_path):
     config = tmp_path / "job.ini"
     config.write_text("[model]\npolicy = clone\ncow = teacher.first.*, haed.*\n[rank 1]\nshared = head.weight\n")
     rules = ["clone", "teacher.first.*=cow", "haed.*=cow", "1:head.weight=shared"]
     options = ["-c", config] if source == "file" else [f"--policy={rule}" for rule in rules]
-    result = run(RANKRUN, "-n", 2, *options, PROGRAM, "policies")
+    result = run(RANKRUN, "-n", 2, "--start-method", method, *options, PROGRAM, "policies")
     first, second = each(reports(result), "policies")
     assert (first["default"], second["default"]) == ("clone clone clone", "clone clone shared")
     assert (first["teacher"], second["teacher"]) == ("cow readonly readonly", "cow readonly shared")
@@ -81,6 +83,11 @@ def test_the_same_parameters_are_frozen_with_and_without_a_launcher(ranks, plain
     assert frozen[1] == ["FFF", "FFF", "FF-", "---", "FFF", "F--", "---"]
 
 
+def test_a_parameter_is_frozen_wherever_it_is_held_and_a_name_means_the_first_module(ranks, plain_ranks):
+    assert each(ranks, "frozen_anywhere") == each(plain_ranks, "frozen_anywhere") == [[True, False, True, True]] * 2
+    assert each(ranks, "frozen_in_a_closure") == [True, True]
+
+
 def test_only_generators_that_were_in_step_with_the_builders_follow_it(ranks, plain_ranks):
     assert [rank["generators"]["alike"] for rank in ranks] == [rank["generators"]["alike"] for rank in plain_ranks]
     (built, first), (_, second) = (rank["generators"]["own"] for rank in ranks)
@@ -92,7 +99,7 @@ def test_only_generators_that_were_in_step_with_the_builders_follow_it(ranks, pl
 def test_a_restart_builds_again_unless_it_is_to_reuse_the_result_as_it_was_built(ranks):
     torch.manual_seed(0)
     kept = [0, torch.rand(2).tolist(), torch.rand(1).item()]
-    assert each(ranks, "restarts") == [{"kept": kept, "new": 1, "loop": [[0, 0], [1, 0]]}] * 2
+    assert each(ranks, "restarts") == [{"kept": kept, "new": 1, "helper": 0, "loop": [[0, 0], [1, 0]]}] * 2
 
 
 @pytest.mark.parametrize(
@@ -195,6 +202,33 @@ def test_the_others_import_a_librarys_modules_while_the_builder_works_but_not_th
         rankrun.load_once(build)
     """
     assert run(RANKRUN, "-n", 2, "--timeout", "5m", script(tmp_path, source)).stdout == "loading\n"
+
+
+def test_a_worker_that_build_forks_can_import_a_library(tmp_path):
+    (tmp_path / "timm").mkdir()
+    (tmp_path / "timm" / "data.py").write_text("SIZE = 7")
+    source = """
+        import multiprocessing
+        def size():
+            import timm.data
+            return timm.data.SIZE
+        def build():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply(size)
+        print(rankrun.load_once(build))
+    """
+    (tmp_path / "timm" / "__init__.py").touch()
+    assert run(RANKRUN, "-n", 2, script(tmp_path, source)).stdout == "7\n7\n"
+
+
+def test_a_rank_that_has_skipped_a_call_is_warned(tmp_path):
+    source = """
+        if rankrun.init().rank == 0:
+            rankrun.load_once(lambda: "tests")
+        rankrun.load_once(lambda: "model")
+    """
+    stderr = run(RANKRUN, "-n", 2, script(tmp_path, source)).stderr
+    assert re.findall(r"script.py:(\d): UserWarning: .* rank 0 built at .*script.py:(\d)", stderr) == [("5", "4")]
 
 
 def test_a_ranks_child_that_imports_the_script_builds_for_itself(tmp_path):

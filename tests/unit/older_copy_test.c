@@ -8,8 +8,8 @@ const api_table api_of_this_copy = {.self = &api_of_this_copy, .size_bytes = off
 TEST(a_call_past_the_end_of_its_table_is_refused)
 {
     rankrun_bundle *bundle = NULL;
-    int dissenter;
+    int other_rank;
     assert_fails(rankrun_publish(NULL, "x", NULL, NULL, 0), RANKRUN_E_UNSUPPORTED, "older librankrun");
     assert_fails(rankrun_lookup(NULL, "x", 0, 0, &bundle), RANKRUN_E_UNSUPPORTED, "older librankrun");
-    assert_fails(rankrun_compare(NULL, 1, 0, 0, &dissenter), RANKRUN_E_UNSUPPORTED, "older librankrun");
+    assert_fails(rankrun_compare(NULL, 1, 0, 0, &other_rank), RANKRUN_E_UNSUPPORTED, "older librankrun");
 }

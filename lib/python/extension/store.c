@@ -53,13 +53,13 @@ static PyObject *native_lookup(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *native_compare(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned round, value;
-    int timeout_ms, dissenter = -1;
+    int timeout_ms, other_rank = -1;
     if (!PyArg_ParseTuple(args, "IIi", &round, &value, &timeout_ms))
         return NULL;
     blocking_call call;
     call_begin(&call);
-    rankrun_status status = rankrun_compare(joined_job, round, value, timeout_ms, &dissenter);
-    return call_end(&call, status) ? PyLong_FromLong(dissenter) : NULL;
+    rankrun_status status = rankrun_compare(joined_job, round, value, timeout_ms, &other_rank);
+    return call_end(&call, status) ? PyLong_FromLong(other_rank) : NULL;
 }
 
 static PyObject *native_matches(PyObject *Py_UNUSED(module), PyObject *args)

@@ -21,6 +21,7 @@ class Region(NamedTuple):
     policy: str
     from_job: bool  # whether the job's rules chose the policy
     is_model: bool  # whether the bundle is the job's model
+    bundle_id: int
 
     def name_for(self, key: str) -> str:
         """The name that is most like `key`, which is what a module calls a view of this memory."""
@@ -31,7 +32,7 @@ class Region(NamedTuple):
 class _TrackedBundle:
     def __init__(self, handle: _native.Handle, from_job: bool, is_model: bool) -> None:
         self.weak_handle = _native.downgrade(handle)
-        self._origin = (from_job, is_model)
+        self._origin = (from_job, is_model, id(self))
         self._regions: list[Region] | None = None  # listed at the first look-up, which most programs never make
 
     def regions(self) -> list[Region]:

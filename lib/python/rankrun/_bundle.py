@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from rankrun import _native
 from rankrun._dtypes import TORCH_DLPACK_CODES
 from rankrun._errors import InvalidError, UnsupportedError
-from rankrun._holdings import register
 from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
 from rankrun._modules import load_into
+from rankrun._registry import register
 from rankrun._tensor import CPU, Tensor
 
 if TYPE_CHECKING:

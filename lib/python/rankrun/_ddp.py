@@ -9,16 +9,28 @@ from rankrun._bundle import ModuleT
 from rankrun._errors import InvalidError
 from rankrun._job import init
 from rankrun._node_check import check_nodes_agree
-from rankrun._workarounds.modules import ddp_ignored_names, set_ddp_ignored_names
+from rankrun._workarounds.modules import ddp_ignored_names, named_tensors, set_ddp_ignored_names
 from rankrun._workarounds.patches import follow_ddp_construction
 
 if TYPE_CHECKING:
     import torch
 
 
-def _policy_of(view: torch.Tensor) -> str | None:
-    region = region_of(view)
-    return region.policy if region and region.from_job else None
+def _is_exempt(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> bool:
+    import torch
+
+    region = region_of(tensor)
+    if not (region and region.from_job):
+        return False
+    policy = region.policy
+    if not isinstance(tensor, torch.nn.Parameter):
+        # Running statistics change as they train, and DDP's broadcast is what keeps the ranks' copies equal.
+        is_statistic = getattr(module.get_submodule(name.rpartition(".")[0]), "track_running_stats", False)
+        return not (is_statistic and policy in ("cow", "clone"))
+    if tensor.requires_grad and policy in ("shared", "readonly"):
+        harm = "every rank's optimizer would step the one copy" if policy == "shared" else "it cannot be written"
+        raise InvalidError(f'parameter "{name}" is trainable but {policy}, so {harm}; freeze it, or make it cow')
+    return not tensor.requires_grad
 
 
 def prepare_ddp(module: ModuleT) -> ModuleT:
@@ -28,23 +40,7 @@ def prepare_ddp(module: ModuleT) -> ModuleT:
     """
     # An earlier call's exemptions are dropped: such a parameter may be trainable now, and DDP would not average it.
     ignored_by_user = ddp_ignored_names(module) - getattr(module, "_rankrun_exempted", set())
-    ignored = set(ignored_by_user)
-
-    for name, parameter in module.named_parameters(remove_duplicate=False):
-        policy = _policy_of(parameter)
-        if parameter.requires_grad and policy in ("shared", "readonly"):
-            harm = "every rank's optimizer would step the one copy" if policy == "shared" else "it cannot be written"
-            raise InvalidError(f'parameter "{name}" is trainable but {policy}, so {harm}; freeze it, or make it cow')
-        if policy and not parameter.requires_grad:
-            ignored.add(name)
-
-    for name, buffer in module.named_buffers(remove_duplicate=False):
-        policy = _policy_of(buffer)
-        # Running statistics change as they train, and DDP's broadcast is what keeps the ranks' copies equal.
-        is_statistic = getattr(module.get_submodule(name.rpartition(".")[0]), "track_running_stats", False)
-        if policy and not (is_statistic and policy in ("cow", "clone")):
-            ignored.add(name)
-
+    ignored = ignored_by_user | {name for name, tensor in named_tensors(module) if _is_exempt(module, name, tensor)}
     exempted = vars(module)["_rankrun_exempted"] = ignored - ignored_by_user
     set_ddp_ignored_names(module, ignored)
     if exempted and init().world_size > init().local_size:

@@ -12,8 +12,8 @@ from rankrun import _native
 from rankrun._bundle import Bundle
 from rankrun._errors import InvalidError, NoModelError
 from rankrun._forking import fork_ranks
-from rankrun._holdings import register
 from rankrun._memory import Memory, memory_of
+from rankrun._registry import register
 from rankrun._tensor import CPU
 
 _OPS = {"sum": 1, "avg": 2, "min": 3, "max": 4}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rankrun._errors import InvalidError
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
-from rankrun._workarounds.modules import check_meta_tensors_can_be_replaced, replace_meta_tensor
+from rankrun._workarounds.modules import check_meta_tensors_can_be_replaced, named_tensors, replace_meta_tensor
 
 if TYPE_CHECKING:
     import torch
@@ -26,7 +26,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
     def is_ignored(name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in ignore)
 
-    targets = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    targets = dict(named_tensors(module))
     pairs = _pair_names(targets, bundle, getattr(module, "base_model_prefix", None))
     skipped = {name for name in targets if is_ignored(name) or (name in pairs and is_ignored(pairs[name]))}
 
@@ -51,7 +51,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
         "these are tied in the module but differ in the bundle; untie them, or ignore one": conflicts,
         "these would be left on the meta device; build them on the CPU": [n for n in unfilled if targets[n].is_meta],
     }
-    required, paired = set(module.state_dict(keep_vars=True)) - skipped, set(pairs.values())
+    required, paired = _saved_names(module, targets) - skipped, set(pairs.values())
     unmatched = {
         "the bundle lacks these; to keep their present values, list them in ignore": [
             name for name in unfilled if name in required
@@ -69,6 +69,13 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
 
     for name, source in chosen.values():
         _replace_memory(targets[name], views[name], frozen=source.policy == "readonly")
+
+
+def _saved_names(module: torch.nn.Module, all_names: Iterable[str]) -> set[str]:
+    try:
+        return set(module.state_dict(keep_vars=True))
+    except TypeError:  # it, or a module in it, overrides state_dict with fewer arguments
+        return set(all_names)
 
 
 def _pair_names(ours: Collection[str], theirs: Collection[str], base_prefix: str | None) -> dict[str, str]:

@@ -6,6 +6,7 @@ import glob
 import itertools
 import shlex
 
+from rankrun import _native
 from rankrun._address_map import Region, all_regions
 
 
@@ -22,33 +23,45 @@ def explain_refusal(refused: dict[str, Region], written: dict[str, Region], abse
 
 
 def _fixes_for_job(changed: dict[str, Region], absent: dict[str, Region]) -> list[str]:
-    has_model = any(region.is_model for region in all_regions())
-    if has_model and not any(region.is_model for region in changed.values()):  # which a flag's pattern must match
-        spell, place = _as_strings, "to the end of load_once's policy, and drop any rule of the job that beats it"
-    else:
+    patterns, wider_patterns = _mending_patterns(changed), _mending_patterns(changed | absent)
+    if any(region.is_model for region in changed.values()) or not _reach_other_bundles(wider_patterns, changed):
         spell, place = _as_flags, "after the job's other policies"
-    rules, wider_rules = _rules_for(changed), _rules_for(changed | absent)
-    fixes = [f"add {spell(rules)} {place}"]
-    if wider_rules != rules:
-        fixes.append(f"if the checkpoint has more parts, add {spell(wider_rules)} instead")
+    else:
+        spell, place = _as_strings, "to the end of load_once's policy, and drop any rule of the job that beats it"
+    fixes = [f"add {spell(patterns)} {place}"]
+    if wider_patterns != patterns:
+        fixes.append(f"if the checkpoint has more parts, add {spell(wider_patterns)} instead")
     return fixes
 
 
-def _rules_for(regions: dict[str, Region]) -> list[str]:
-    """Rules that make them cow in all ranks. With both ranks and a pattern, a rule beats every earlier one."""
+def _reach_other_bundles(patterns: list[str], changed: dict[str, Region]) -> bool:
+    """Whether flags would also apply to the job's model, which they must match, or unfreeze another result."""
+    own = {region.bundle_id for region in changed.values()}
+    others = [region for region in all_regions() if region.from_job and region.bundle_id not in own]
+    readonly = [name for region in others if region.policy == "readonly" for name in region.names]
+    is_matched = any(_native.matches(pattern, name) for pattern in patterns for name in readonly)
+    return is_matched or any(region.is_model for region in others)
+
+
+def _mending_patterns(regions: dict[str, Region]) -> list[str]:
     names = {region.name_for(key) for key, region in regions.items() if region.from_job}
     shared = [
         name for region in all_regions() if region.from_job and region.policy == "shared" for name in region.names
     ]
-    return [f"0-:{pattern}=cow" for pattern in _patterns_for(sorted(names), shared)]
+    return _patterns_for(sorted(names), shared)
 
 
-def _as_flags(rules: list[str]) -> str:
-    return " ".join(f"--policy {shlex.quote(rule)}" for rule in rules)
+def _rule(pattern: str) -> str:
+    """With both ranks and a pattern, a rule beats every earlier one."""
+    return f"0-:{pattern}=cow"
 
 
-def _as_strings(rules: list[str]) -> str:
-    return ", ".join(map(repr, rules))
+def _as_flags(patterns: list[str]) -> str:
+    return " ".join(f"--policy {shlex.quote(_rule(pattern))}" for pattern in patterns)
+
+
+def _as_strings(patterns: list[str]) -> str:
+    return ", ".join(repr(_rule(pattern)) for pattern in patterns)
 
 
 def _patterns_for(names: list[str], avoided: list[str]) -> list[str]:

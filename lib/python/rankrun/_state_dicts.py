@@ -24,7 +24,7 @@ def sparing_equal_tensors(root: torch.nn.Module) -> Iterator[None]:
     """
     load = _Load()
     with contextlib.ExitStack() as hooks:
-        for module in root.modules():
+        for _, module in root.named_modules():  # a subclass may have an attribute called `modules`
             if any(map(region_of, saved_tensors(module).values())):
                 hooks.callback(add_load_hook(module, load.spare).remove)
         yield

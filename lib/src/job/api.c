@@ -163,8 +163,8 @@ rankrun_status rankrun_lookup(rankrun_job *job, const char *name, int from, int 
     return SERVES(lookup) ? forward_error(serving->lookup(job, name, from, timeout_ms, bundle)) : error_too_old();
 }
 
-rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value, int timeout_ms, int *dissenter)
+rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value, int timeout_ms, int *other_rank)
 {
-    return SERVES(compare) ? forward_error(serving->compare(job, round, value, timeout_ms, dissenter))
+    return SERVES(compare) ? forward_error(serving->compare(job, round, value, timeout_ms, other_rank))
                            : error_too_old();
 }

@@ -9,10 +9,10 @@
 typedef const char *(*fork_function)(void);
 
 /* For language bindings, and not exported. Claims `value` for this rank in a round, which counts up from 1. Then waits,
- * for at most `timeout_ms`, for the node's other ranks to do so. `*dissenter` is a rank that claims another value in
+ * for at most `timeout_ms`, for the node's other ranks to do so. `*other_rank` is a rank that claims another value in
  * that round, or -1. */
 __attribute__((visibility("hidden"))) rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value,
-                                                                     int timeout_ms, int *dissenter);
+                                                                     int timeout_ms, int *other_rank);
 
 /* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
  * a new call goes at the end. It also needs a function in api.c. The copy that serves may be from an older release, so

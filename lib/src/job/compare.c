@@ -20,9 +20,9 @@ static rankrun_status await_claim(rankrun_job *job, int local_peer, uint32_t rou
     return status == RANKRUN_E_TIMEOUT ? RANKRUN_OK : status;
 }
 
-rankrun_status job_compare(rankrun_job *job, uint32_t round, uint32_t value, int timeout_ms, int *dissenter)
+rankrun_status job_compare(rankrun_job *job, uint32_t round, uint32_t value, int timeout_ms, int *other_rank)
 {
-    *dissenter = -1;
+    *other_rank = -1;
     rankrun_status status = job_enter(job, "load_once()");
     if (status != RANKRUN_OK)
         return status;
@@ -30,10 +30,10 @@ rankrun_status job_compare(rankrun_job *job, uint32_t round, uint32_t value, int
     atomic_store(&job->control_block.slots[job->local_rank].claim, own);
     futex_event_notify(&job->control_block.header->changes);
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
-    for (int peer = 0; peer < job->shape.local_size && status == RANKRUN_OK && *dissenter < 0; peer++) {
+    for (int peer = 0; peer < job->shape.local_size && status == RANKRUN_OK && *other_rank < 0; peer++) {
         status = await_claim(job, peer, round, deadline_ns, &theirs);
         if (theirs >> 32 == round && theirs != own)
-            *dissenter = control_block_global_rank(&job->control_block, peer);
+            *other_rank = control_block_global_rank(&job->control_block, peer);
     }
     job_exit(job);
     return status;

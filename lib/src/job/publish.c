@@ -159,18 +159,18 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
 }
 
 /* What may change the outcome of a lookup. It only grows. */
-static uint64_t count_news(const control_block_header *header)
+static uint64_t count_changes(const control_block_header *header)
 {
     return (uint64_t)atomic_load(&header->publications) + atomic_load(&header->departures);
 }
 
-static rankrun_status wait_for_news(rankrun_job *job, uint64_t known_count, int64_t deadline_ns)
+static rankrun_status wait_for_change(rankrun_job *job, uint64_t known_count, int64_t deadline_ns)
 {
     control_block_header *header = job->control_block.header;
     for (;;) {
         uint32_t seen = futex_event_read(&header->changes);
         rankrun_status status = job_check_still_open(job);
-        if (status != RANKRUN_OK || count_news(header) != known_count)
+        if (status != RANKRUN_OK || count_changes(header) != known_count)
             return status;
         status = futex_event_wait(&header->changes, seen, deadline_ns);
         if (status != RANKRUN_OK)
@@ -186,7 +186,7 @@ static rankrun_status look_up(rankrun_job *job, const char *name, int local_publ
     rankrun_status status = write_request(message_head_of(MESSAGE_LOOKUP, 0), name, NULL, &request);
     while (status == RANKRUN_OK) {
         /* Both are read before the launcher is asked, so a rank that is seen gone has had its bundles stored. */
-        uint64_t news_count = count_news(job->control_block.header);
+        uint64_t change_count = count_changes(job->control_block.header);
         int gone = control_block_find_gone(&job->control_block, job->local_rank, local_publisher);
         lookup_result result;
         status = try_lookup(job, &request, &result, bundle);
@@ -196,7 +196,7 @@ static rankrun_status look_up(rankrun_job *job, const char *name, int local_publ
             status = control_block_report_gone(&job->control_block, job->local_rank, gone);
             return error_wrap(status, "%s was never published", text_quote(name).text);
         }
-        status = wait_for_news(job, news_count, result == LOOKUP_ABSENT ? deadline_ns : NO_DEADLINE);
+        status = wait_for_change(job, change_count, result == LOOKUP_ABSENT ? deadline_ns : NO_DEADLINE);
     }
     if (status == RANKRUN_E_TIMEOUT)
         error_format("%s was not published within %d ms", text_quote(name).text, timeout_ms);

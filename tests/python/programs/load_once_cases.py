@@ -108,6 +108,39 @@ def freezing():
     return [[not each.requires_grad for each in load_once(ones, "net", rules).parameters()] for rules in FREEZING]
 
 
+class Attributes(dict):
+    pass
+
+
+class OldLinear(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+
+    def named_parameters(self, prefix="", recurse=True):
+        return super().named_parameters(prefix, recurse)
+
+
+@case
+def frozen_anywhere():
+    def in_attribute():
+        holder = Attributes()
+        holder.model = ones()
+        return holder
+
+    pair = load_once(lambda: (ones(), ones()), policy="head.*=readonly")
+    layers = [*(model.head for model in pair), load_once(in_attribute, policy="readonly").model.head]
+    return [not layer.weight.requires_grad for layer in (*layers, load_once(OldLinear, policy="readonly"))]
+
+
+@case
+def frozen_in_a_closure():
+    def build():
+        model = ones()
+        return lambda: model
+
+    return not load_once(build, policy="readonly")().head.weight.requires_grad
+
+
 @case
 def corpus():
     tokens = load_once(lambda: np.arange(6).reshape(2, 3).T, name="corpus", policy="corpus=readonly")
@@ -166,7 +199,7 @@ def throw(error):
 
 @case
 def failures():
-    sharing._PATIENCE_S = 600  # on a busy machine too, the builder hears every rank's arguments
+    sharing._AGREEMENT_TIMEOUT_S = 600  # on a busy machine too, the builder hears every rank's arguments
     return {
         "raises": failure_of(lambda: open("absent.pt")),
         "cannot be pickled": failure_of(lambda: throw(PickyError(cause="rain"))),
@@ -194,6 +227,8 @@ def descriptors():
         load_once(lambda: torch.ones(2))
         with contextlib.suppress(ZeroDivisionError):
             load_once(lambda: 1 / 0)
+        with contextlib.suppress(rankrun.InvalidError):  # the arrays are refused once the tensors are in the store
+            load_once(lambda: (torch.ones(2), np.ones(2)), policy="7:1=clone")
     return [after - earlier for earlier, after in zip(before, count(), strict=True)]
 
 
@@ -205,13 +240,18 @@ def restarts():
     def build():
         return {"attempt": job.restart_count, "weight": torch.rand(2)}
 
+    def load(value):
+        return load_once(lambda: value, reuse=True)
+
     if job.restart_count == 0:
-        load_once(lambda: "only in the first attempt", reuse=True)
+        load("only in the first attempt")
+    through_helper = load(job.restart_count)
     torch.manual_seed(0)
     kept = load_once(build, policy="shared", reuse=True)
     seen = {
         "kept": [kept["attempt"], kept["weight"].tolist(), torch.rand(1).item()],
         "new": load_once(build)["attempt"],
+        "helper": through_helper,
     }
     seen["loop"] = [load_once(lambda i=i: [i, job.restart_count], reuse=True) for i in range(2)]
     job.barrier()

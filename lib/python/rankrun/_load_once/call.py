@@ -27,10 +27,13 @@ def load_once(
     restart gets the first result again. With no rankrun it returns `build()`, with its readonly parameters frozen.
     """
     # Imported late, to keep the packer out of the start-up of ranks that do not need it.
+    from traceback import walk_stack
+
     from rankrun._load_once.policies import freeze_by_rules, parse_rules
     from rankrun._load_once.sharing import Arguments, share
+    from rankrun._packer.paths import is_module
 
-    if not callable(build) or hasattr(build, "state_dict"):
+    if not callable(build) or is_module(build):
         raise InvalidError(f"build is a {type(build).__name__}; pass a function that makes it: load_once(lambda: ...)")
     if name is not None and not (isinstance(name, str) and name and name.isprintable()):
         raise InvalidError(f'{name!r} cannot be a name; give a word such as "teacher", or None')
@@ -39,9 +42,8 @@ def load_once(
         result = build()
         freeze_by_rules(result, name, rules)
         return result
-    caller = sys._getframe(1)
-    place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-    return cast(Result, share(job, build, Arguments(name, rules, bool(reuse)), place))
+    callers = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_stack(sys._getframe(1))]
+    return cast(Result, share(job, build, Arguments(name, rules, bool(reuse)), callers))
 
 
 def _own_job() -> Job | None:

@@ -7,6 +7,7 @@ would otherwise begin on it once the builder had finished.
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -35,13 +36,13 @@ class _Watcher:
 
     def __init__(self, notice: Callable[[str], None]) -> None:
         self._notice = notice
-        self._thread = threading.get_ident()
+        self._caller = (os.getpid(), threading.get_ident())  # `build` may fork workers, which are not ranks
         self._depth = _import_depth()
         self._count = 0
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         package, *rest = name.split(".")  # a package itself is often looked for only to see if it is installed
-        is_wanted = rest and package in _PACKAGES and threading.get_ident() == self._thread
+        is_wanted = rest and package in _PACKAGES and (os.getpid(), threading.get_ident()) == self._caller
         if is_wanted and self._count < _MOST_NOTICES and _import_depth() == self._depth:
             self._count += 1
             self._notice(name)

@@ -62,7 +62,8 @@ def check_patterns(rules: Iterable[Rule], names: Collection[str]) -> None:
 def freeze_by_rules(value: object, name: str | None, rules: Collection[Rule]) -> None:
     """With no launcher: freezes what a launcher would have made readonly for this rank."""
     names_of: dict[Span, list[str]] = {}
-    for tensor_name, tensor in tensor_names(value, name) if rules else ():
+    named = tensor_names(value, name) if rules else []
+    for tensor_name, tensor in named:
         if span := span_of(tensor):
             names_of.setdefault(span, []).append(tensor_name)
     check_patterns(rules, [each for names in names_of.values() for each in names])
@@ -74,11 +75,11 @@ def freeze_by_rules(value: object, name: str | None, rules: Collection[Rule]) ->
         return next((rule.policy for rule in strongest_first if rule.matches(names_of[span])), "cow") == "readonly"
 
     if own:
-        freeze(value, is_readonly)
+        freeze((tensor for _, tensor in named), is_readonly)
 
 
-def freeze(value: object, is_readonly: Callable[[Span], bool]) -> None:
+def freeze(objects: Iterable[Any], is_readonly: Callable[[Span], bool]) -> None:
     torch: Any = sys.modules.get("torch")
-    for _, tensor in tensor_names(value, None) if torch else ():
-        if isinstance(tensor, torch.nn.Parameter) and (span := span_of(tensor)) and is_readonly(span):
-            tensor.requires_grad_(False)
+    for each in objects if torch else ():
+        if issubclass(type(each), torch.nn.Parameter) and (span := span_of(each)) and is_readonly(span):
+            each.requires_grad_(False)

@@ -6,10 +6,10 @@ import gc
 import os
 import weakref
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rankrun import _holdings, _native
+from rankrun import _native, _registry
 from rankrun._bundle import Bundle
 from rankrun._job import Job
 from rankrun._load_once import generators, store
@@ -36,11 +36,13 @@ class Built(NamedTuple):
     receipt: Receipt
     bundles: tuple[Bundle, Bundle]
 
-    def publish(self, rules: Sequence[Rule], flags: Flag) -> None:
+    def publish(self, rules: Sequence[Rule], flags: Flag, on_published: Callable[[str], None]) -> None:
         check_patterns(rules, [name for bundle in self.bundles for name in bundle])
         for (part, own_flags), bundle in zip(_PARTS.items(), self.bundles, strict=True):
             policies = [rule.text for rule in rules if bundle and rule.matches(bundle)]  # any other is refused
-            store.publish(f"{self.receipt.key}/{part}", bundle, policies, flags | own_flags)
+            key = f"{self.receipt.key}/{part}"
+            store.publish(key, bundle, policies, flags | own_flags)
+            on_published(key)
 
 
 def run_build(program: SameProgram, name: str | None, states: generators.States) -> Built:
@@ -61,8 +63,8 @@ def take(job: Job, receipt: Receipt, program: SameProgram, states: generators.St
     bundles = [store.lookup(job, f"{receipt.key}/{part}", 0) for part in _PARTS]
     unpacked = unpack(receipt.pickled, ChainMap(*map(dict, bundles)), same_program=program)
     for bundle in bundles:
-        _holdings.register(bundle)
+        _registry.register(bundle)
     if readonly := {span_of_storage(view.storage) for view in unpacked.storages if view.block.policy == "readonly"}:
-        freeze(unpacked.value, readonly.__contains__)
+        freeze(unpacked.objects, readonly.__contains__)
     receipt.advance.follow(states)
     return unpacked.value

@@ -8,12 +8,14 @@ the next note, so whatever happens to the builder, they learn of it.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib
 import itertools
 import pickle
 import threading
 import time
 import traceback
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -30,7 +32,7 @@ from rankrun._packer import SameProgram
 
 # How long after its own call the builder still waits to hear the others' arguments. It must not wait for ever: in a
 # block such as accelerate's main_process_first(), they come only once it is through.
-_PATIENCE_S = 2.0
+_AGREEMENT_TIMEOUT_S = 2.0
 
 _call_numbers = itertools.count(1)
 _reuse_counts: Counter[str] = Counter()
@@ -52,14 +54,16 @@ class _Failure(NamedTuple):
     pickled: bytes  # empty if it cannot be
     summary: str
     report: str
+    published: list[str]  # the keys of the result's parts that were in the store by then
 
     @classmethod
-    def of(cls, error: BaseException) -> _Failure:
+    def of(cls, error: BaseException, published: list[str]) -> _Failure:
         pickled = b""
         with contextlib.suppress(Exception):
             if str(pickle.loads(attempt := pickle.dumps(error))) == str(error):
                 pickled = attempt
-        return cls(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)).rstrip())
+        report = "".join(traceback.format_exception(error)).rstrip()
+        return cls(pickled, f"{type(error).__name__}: {error}", report, published)
 
     def raise_again(self, builder: int) -> NoReturn:
         """As the same class where that is possible, so that every rank takes the same `except` branch."""
@@ -71,45 +75,49 @@ class _Failure(NamedTuple):
 
 class _Outcome(NamedTuple):
     arguments: str  # the builder's
+    place: str  # of the builder's call
     content: Receipt | _Failure
 
 
-def share(job: Job, build: Callable[[], object], arguments: Arguments, place: str) -> Any:
-    """`place` is the file and the line of the call."""
+def share(job: Job, build: Callable[[], object], arguments: Arguments, callers: list[str]) -> Any:
+    """`callers` has the file and the line of the call, and then of each call that led to it."""
     if not _lock.acquire(blocking=False):
         raise InvalidError("load_once is under way already; call it from one thread, and not inside a build")
     try:
-        call = _Call(job, build, arguments)
+        call = _Call(job, build, arguments, callers)
         if job.local_rank == 0:
-            call.lead(place)
+            call.lead()
         return call.follow()
     finally:
         _lock.release()
 
 
 class _Call:
-    def __init__(self, job: Job, build: Callable[[], object], arguments: Arguments) -> None:
+    def __init__(self, job: Job, build: Callable[[], object], arguments: Arguments, callers: list[str]) -> None:
         self._job = job
+        self._builder = job.rank - job.local_rank
         self._arguments = arguments
+        self._callers = callers
+        self._published: list[str] = []
         self._program = SameProgram(build)
         self._states = generators.read_states()
         self._number = next(_call_numbers)
         self._note_count = 0
         self._started_s = time.monotonic()
-        self._find_dissenter(0)
+        self._find_mismatch(0)
 
-    def _find_dissenter(self, timeout_s: float) -> int:
+    def _find_mismatch(self, timeout_s: float) -> int:
         digest = zlib.crc32(str(self._arguments).encode())
         return _native.compare(self._number, digest, max(0, round(timeout_s * 1000)))
 
     def _check_agreement(self) -> None:
-        if (dissenter := self._find_dissenter(self._started_s + _PATIENCE_S - time.monotonic())) >= 0:
-            raise self._disagreement(str(self._arguments), dissenter, "other arguments")
+        if (other_rank := self._find_mismatch(self._started_s + _AGREEMENT_TIMEOUT_S - time.monotonic())) >= 0:
+            raise self._disagreement(str(self._arguments), other_rank, "other arguments")
 
     def _disagreement(self, builders: str, other_rank: int, others: str) -> InvalidError:
         return InvalidError(
-            f"in call {self._number} of load_once, rank {self._job.rank - self._job.local_rank} has {builders}, but "
-            f"rank {other_rank} has {others}; every rank must make the same calls, in the same order"
+            f"in call {self._number} of load_once, rank {self._builder} has {builders}, but rank {other_rank} has "
+            f"{others}; every rank must make the same calls, in the same order"
         )
 
     def _write_note(self, note: object) -> None:
@@ -117,19 +125,25 @@ class _Call:
         self._note_count += 1
 
     def _read_notes(self) -> _Outcome:
-        """The builder reads them too, since the store frees a note only once every rank has taken it."""
+        """The builder reads them too, since the store frees an entry only once every rank has taken it."""
         keys = (f"load_once/{self._number}/{index}" for index in itertools.count())
         while isinstance(note := store.read_note(self._job, next(keys), store.NO_TIMEOUT), str):
             with contextlib.suppress(Exception):  # if the result needs that module, unpacking will say so
                 importlib.import_module(note)
-        return cast(_Outcome, note)
+        outcome = cast(_Outcome, note)
+        for key in outcome.content.published if isinstance(outcome.content, _Failure) else ():
+            with contextlib.suppress(Error):
+                store.lookup(self._job, key, 0)
+        return outcome
 
-    def lead(self, place: str) -> None:
+    def lead(self) -> None:
+        def tell(content: Receipt | _Failure) -> None:
+            self._write_note(_Outcome(str(self._arguments), self._callers[0], content))
+
         try:
-            receipt = self._recall_or_build(place) if self._arguments.reuse else self._build(Flag.NONE)
-            self._write_note(_Outcome(str(self._arguments), receipt))
+            tell(self._recall_or_build() if self._arguments.reuse else self._build(Flag.NONE))
         except BaseException as error:
-            self._write_note(_Outcome(str(self._arguments), _Failure.of(error)))
+            tell(_Failure.of(error, self._published))
             self._read_notes()
             raise
 
@@ -137,12 +151,13 @@ class _Call:
         with early_imports.noticed_by(self._write_note):
             built = result.run_build(self._program, self._arguments.name, self._states)
         self._check_agreement()
-        built.publish(self._arguments.rules, flags)
+        built.publish(self._arguments.rules, flags, self._published.append)
         return built.receipt
 
-    def _recall_or_build(self, place: str) -> Receipt:
-        """A later attempt may make other calls, so a result is known by its name, or else by the place of its call."""
-        identity = f"{'' if self._arguments.name else place} {self._arguments}"
+    def _recall_or_build(self) -> Receipt:
+        """A later attempt may make other calls, so a result is known by its name, or else by its callers."""
+        callers = [] if self._arguments.name else self._callers
+        identity = hashlib.sha256(ascii((callers, str(self._arguments))).encode()).hexdigest()
         _reuse_counts[identity] += 1
         key = f"load_once/{identity} {_reuse_counts[identity]}"
         receipt: Receipt | None = None
@@ -156,16 +171,21 @@ class _Call:
         return receipt
 
     def follow(self) -> Any:
-        builder = self._job.rank - self._job.local_rank
         try:
-            builders_arguments, outcome = self._read_notes()
+            outcome = self._read_notes()
         except PeerGoneError:
             raise PeerGoneError(
-                f"rank {builder}, which builds for this node, ended before it had finished call {self._number} of "
-                "load_once; every rank must make that call"
+                f"rank {self._builder}, which builds for this node, ended before it had finished call {self._number} "
+                "of load_once; every rank must make that call"
             ) from None
-        if builders_arguments != str(self._arguments):
-            raise self._disagreement(builders_arguments, self._job.rank, str(self._arguments))
-        if isinstance(outcome, _Failure):
-            outcome.raise_again(builder)
-        return result.take(self._job, outcome, self._program, self._states)
+        if outcome.arguments != str(self._arguments):
+            raise self._disagreement(outcome.arguments, self._job.rank, str(self._arguments))
+        if isinstance(outcome.content, _Failure):
+            outcome.content.raise_again(self._builder)
+        if outcome.place != self._callers[0] and not self._arguments.name:
+            warnings.warn(
+                f"this call of load_once gets what rank {self._builder} built at {outcome.place}; every rank must make "
+                "the same calls, in the same order. If the two are one call, give both the same name",
+                stacklevel=4,  # the caller of load_once()
+            )
+        return result.take(self._job, outcome.content, self._program, self._states)

@@ -23,9 +23,10 @@ def children(value: Any) -> list[tuple[object, Any]]:
     if isinstance(value, _SCALARS) or _is_plain_data(value):
         return []
     if isinstance(value, dict):
-        return [(key if isinstance(key, str | int) else i, item) for i, (key, item) in enumerate(value.items())]
+        items = [(key if isinstance(key, str | int) else i, item) for i, (key, item) in enumerate(value.items())]
+        return [*items, *_attributes(value)]
     if isinstance(value, list | tuple | deque):
-        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+        return [*zip(getattr(value, "_fields", range(len(value))), value, strict=True), *_attributes(value)]
     if isinstance(value, functools.partial):
         return [("func", value.func), *enumerate(value.args), *value.keywords.items()]
     if isinstance(value, MethodType):
@@ -34,10 +35,11 @@ def children(value: Any) -> list[tuple[object, Any]]:
         return []
     if is_module(value):
         return list(module_attributes(value).items())
-    return [*dict(getattr(value, "__dict__", {})).items(), *_slots(value)]
+    return list(_attributes(value))
 
 
-def _slots(value: object) -> Iterator[tuple[str, Any]]:
+def _attributes(value: object) -> Iterator[tuple[str, Any]]:
+    yield from dict(getattr(value, "__dict__", {})).items()
     for kind in type(value).__mro__:
         for name, member in vars(kind).items() if "__slots__" in vars(kind) else ():
             if type(member) is MemberDescriptorType:

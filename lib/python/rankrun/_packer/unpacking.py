@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rankrun._errors import UnsupportedError
@@ -28,6 +28,7 @@ class Unpacked(NamedTuple):
     value: Any
     blocks: list[Tensor]  # the bundle's tensor for each block of the layout, in the same order
     storages: list[StorageView]
+    objects: Iterable[Any]  # the parts of the value, those that only a closure holds too
 
 
 @collector.paused()
@@ -47,7 +48,7 @@ def unpack(
     next_hook_id, class_states = unpickler.load()
     skip_hook_ids(next_hook_id)
     restore_class_states(class_states)
-    return Unpacked(value, unpickler.blocks, list(unpickler.storages.values()))
+    return Unpacked(value, unpickler.blocks, list(unpickler.storages.values()), unpickler.memo.copy().values())
 
 
 class _Unpickler(pickle.Unpickler):

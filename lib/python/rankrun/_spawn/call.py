@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from rankrun._errors import InvalidError
 from rankrun._packer import has_cloudpickle, pack, paths
 from rankrun._packer.layout import Layout
-from rankrun._packer.names import names_in_module
 from rankrun._spawn import error_files
 from rankrun._workarounds import cpython, startup
+from rankrun._workarounds.modules import named_tensors
 
 
 @dataclass
@@ -100,7 +100,7 @@ def make_call(fn: Callable[..., object], args: Sequence[Any]) -> tuple[Call, Lay
 
 def _names_in_first_module(args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     if (module := next(filter(paths.is_module, args), None)) is not None:
-        yield from names_in_module(module)
+        yield from named_tensors(module)
 
 
 def _is_passed_fd(value: object) -> bool:

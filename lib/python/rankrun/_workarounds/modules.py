@@ -12,7 +12,7 @@ from rankrun._errors import UnsupportedError
 from rankrun._workarounds.versions import torch_passes
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _DDP_IGNORED = "_ddp_params_and_buffers_to_ignore"
 
 
@@ -30,11 +30,15 @@ def module_attributes(module: Any) -> dict[str, Any]:
         for table in _MODULE_TABLES:
             attributes.update(attributes.pop(table))
         return attributes
-    tensors = (
-        named(recurse=False, remove_duplicate=False) for named in (module.named_parameters, module.named_buffers)
-    )
-    public = dict(itertools.chain(*tensors, module.named_children()))
+    public = dict(itertools.chain(named_tensors(module, recurse=False), module.named_children()))
     return public | attributes
+
+
+def named_tensors(module: Any, recurse: bool = True) -> list[tuple[str, Any]]:
+    """The parameters and then the buffers, under all their names."""
+    base = sys.modules["torch"].nn.Module  # a subclass's methods may take other arguments
+    methods = (base.named_parameters, base.named_buffers)
+    return [pair for named in methods for pair in named(module, recurse=recurse, remove_duplicate=False)]
 
 
 def saved_tensors(module: Any) -> dict[str, Any]:
@@ -42,11 +46,8 @@ def saved_tensors(module: Any) -> dict[str, Any]:
 
     If torch renames the set of buffers that are left out, they are included, and nothing goes unguarded.
     """
-    base = sys.modules["torch"].nn.Module  # a subclass's methods may take other arguments
-    parameters = base.named_parameters(module, recurse=False, remove_duplicate=False)
-    buffers = base.named_buffers(module, recurse=False, remove_duplicate=False)
     unsaved = getattr(module, "_non_persistent_buffers_set", ())
-    return {name: tensor for name, tensor in itertools.chain(parameters, buffers) if name not in unsaved}
+    return {name: tensor for name, tensor in named_tensors(module, recurse=False) if name not in unsaved}
 
 
 def add_load_hook(module: Any, hook: Callable[..., None]) -> Any:
@@ -68,7 +69,7 @@ def _can_swap_tensors(torch: Any) -> bool:
         target.register_hook(id)
         target.register_post_accumulate_grad_hook(id)
         replace_meta_tensor(target, view)
-    has_hooks = all(getattr(target, hooks) for hooks in _TENSOR_HOOKS)
+    has_hooks = all(getattr(target, hooks) for hooks in TENSOR_HOOKS)
     return has_hooks and target.requires_grad and target.data_ptr() == view.data_ptr()
 
 
@@ -86,7 +87,7 @@ def replace_meta_tensor(target: Any, view: Any) -> None:
     torch = sys.modules["torch"]
     # torch.utils.swap_tensors refuses a tensor with weak references, as every RNN has to its weights.
     torch._C._swap_tensor_impl(target, torch.Tensor._make_subclass(type(target), view, target.requires_grad))
-    for attribute in _TENSOR_HOOKS:
+    for attribute in TENSOR_HOOKS:
         if hooks := getattr(target, attribute):
             setattr(target, attribute, hooks)  # the setter registers them with the new implementation
 

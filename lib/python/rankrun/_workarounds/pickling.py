@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rankrun._memory import is_lazy
+from rankrun._workarounds.modules import TENSOR_HOOKS
 from rankrun._workarounds.versions import torch_passes
-
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def _has_quiet_typed_storage(torch: Any) -> bool:
@@ -93,7 +92,7 @@ def reduce_tensor(tensor: Any) -> Any:
     parameter = torch.nn.Parameter
     if is_lazy(tensor):
         return None
-    extras = {name: hooks for name in _TENSOR_HOOKS if (hooks := getattr(tensor, name, None))}
+    extras = {name: hooks for name in TENSOR_HOOKS if (hooks := getattr(tensor, name, None))}
     if tensor.requires_grad and tensor.layout != torch.strided:
         extras = {"requires_grad": True} | extras
     if tensor.is_leaf and tensor.grad is not None:
