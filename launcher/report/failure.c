@@ -66,6 +66,8 @@ static void say_fix(const rank_outcome *rank, int number, bool has_policy_flag)
         say(SAY_ERROR, "to train that tensor, add --policy '%d:%s=cow' after the other policies", number, pattern.text);
     else
         say(SAY_ERROR, "to train that tensor, add \"cow = %s\" under [rank %d]", pattern.text, number);
+    if (rank->fault->takes_job_rules)
+        say(SAY_ERROR, "under PyTorch's DDP, call rankrun.prepare_ddp() first, and give all ranks the same policies");
 }
 
 static void say_tail(const char *stderr_tail)

@@ -174,7 +174,7 @@ def test_a_write_to_a_readonly_tensor_is_named_with_a_rule_that_mends_it(tmp_pat
     """
     program = script(tmp_path, source)
     stderr = run(RANKRUN, "--policy", "cow", program, status=139).stderr
-    assert 'read-only tensor "b"' in stderr
+    assert 'read-only tensor "b"' in stderr and "prepare_ddp" in stderr
     run(RANKRUN, "--policy", re.search("add --policy '(.*)'", stderr)[1], program)
 
 
@@ -231,6 +231,53 @@ def test_a_rank_that_has_skipped_a_call_is_warned(tmp_path):
     assert re.findall(r"script.py:(\d): UserWarning: .* rank 0 built at .*script.py:(\d)", stderr) == [("5", "4")]
 
 
+def test_a_rank_says_once_that_it_is_waiting_for_the_builder(tmp_path):
+    source = """
+        from rankrun._load_once import sharing
+        sharing._QUIET_S = 0
+        class Announcer:
+            def write(self, text):
+                if text.strip():
+                    print(text)
+                    rankrun.init().barrier()
+            def flush(self):
+                pass
+        if rankrun.init().rank == 1:
+            sys.stderr = Announcer()
+        rankrun.load_once(rankrun.init().barrier)
+    """
+    stdout = run(RANKRUN, "-n", 2, script(tmp_path, source)).stdout
+    assert re.fullmatch(r"rankrun: rank 1 is waiting in load_once, at .*:14, for rank 0 .*collective\n", stdout)
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [("None", True), ("'shard'", False)])
+def test_reuse_warns_if_an_unnamed_build_would_now_make_something_else(name, is_warned, tmp_path):
+    source = f"""
+        shard = rankrun.init().restart_count
+        print(rankrun.load_once(lambda: shard, {name}, reuse=True))
+        sys.exit(shard == 0)
+    """
+    result = run(RANKRUN, "--max-restarts", 1, script(tmp_path, source))
+    assert result.stdout == "0\n0\n"
+    assert (":4: UserWarning: load_once reuses the result that was built with {'shard'" in result.stderr) == is_warned
+
+
+def test_what_torch_does_not_pickle_is_warned_of(tmp_path):
+    source = """
+        import torch
+        def build():
+            model = torch.nn.Linear(1, 1)
+            model.compile(backend="eager")
+            optimizers = [torch.optim.SGD(model.parameters()), torch.optim.Adam(model.parameters())]
+            optimizers[0].register_step_post_hook(print)
+            return model, optimizers
+        rankrun.load_once(build)
+    """
+    stderr = run(RANKRUN, script(tmp_path, source)).stderr
+    lost = re.findall(r"UserWarning: (\w+) reaches the ranks without (.*);", stderr)
+    assert lost == [("Linear", "the effect of compile()"), ("SGD", "its hooks")]
+
+
 def test_a_ranks_child_that_imports_the_script_builds_for_itself(tmp_path):
     source = """
         import multiprocessing
@@ -241,7 +288,8 @@ def test_a_ranks_child_that_imports_the_script_builds_for_itself(tmp_path):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.apply(is_own))
     """
-    assert run(RANKRUN, "-n", 2, script(tmp_path, source)).stdout == "True\nTrue\n"
+    result = run(RANKRUN, "-n", 2, script(tmp_path, source))
+    assert result.stdout == "True\nTrue\n" and "builds a copy of its own" in result.stderr
 
 
 def test_with_no_launcher_the_result_is_the_very_object_that_was_built():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
@@ -51,5 +52,10 @@ def _own_job() -> Job | None:
         return init() if _native.has_launcher() else None
     except InvalidError:
         if is_inheriting():  # a rank's child, such as a data loader's worker, runs the script's top level again
+            warnings.warn(
+                "a rank's worker is calling load_once as it imports the script, and so builds a copy of its own; make "
+                'the call under if __name__ == "__main__", or start the workers by "fork"',
+                stacklevel=3,  # the caller of load_once()
+            )
             return None
         raise

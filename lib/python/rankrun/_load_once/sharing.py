@@ -12,6 +12,7 @@ import hashlib
 import importlib
 import itertools
 import pickle
+import sys
 import threading
 import time
 import traceback
@@ -33,6 +34,9 @@ from rankrun._packer import SameProgram
 # How long after its own call the builder still waits to hear the others' arguments. It must not wait for ever: in a
 # block such as accelerate's main_process_first(), they come only once it is through.
 _AGREEMENT_TIMEOUT_S = 2.0
+
+# How long local rank 1 waits for the builder before it says so. A build may just be slow, so the others wait longer.
+_QUIET_S = 30.0
 
 _call_numbers = itertools.count(1)
 _reuse_counts: Counter[str] = Counter()
@@ -103,6 +107,7 @@ class _Call:
         self._states = generators.read_states()
         self._number = next(_call_numbers)
         self._note_count = 0
+        self._quiet_s: float | None = _QUIET_S if job.local_rank == 1 else 20 * _QUIET_S
         self._started_s = time.monotonic()
         self._find_mismatch(0)
 
@@ -124,10 +129,22 @@ class _Call:
         store.write_note(f"load_once/{self._number}/{self._note_count}", note)
         self._note_count += 1
 
+    def _wait_for_note(self, key: str) -> object:
+        if self._quiet_s is not None:
+            with contextlib.suppress(_errors.TimeoutError):
+                return store.read_note(self._job, key, round(self._quiet_s * 1000))
+            self._quiet_s = None
+            print(
+                f"rankrun: rank {self._job.rank} is waiting in load_once, at {self._callers[0]}, for rank "
+                f"{self._builder} to build. That rank must make the call too, and build must not call a collective",
+                file=sys.stderr,
+            )
+        return store.read_note(self._job, key, store.NO_TIMEOUT)
+
     def _read_notes(self) -> _Outcome:
         """The builder reads them too, since the store frees an entry only once every rank has taken it."""
         keys = (f"load_once/{self._number}/{index}" for index in itertools.count())
-        while isinstance(note := store.read_note(self._job, next(keys), store.NO_TIMEOUT), str):
+        while isinstance(note := self._wait_for_note(next(keys)), str):
             with contextlib.suppress(Exception):  # if the result needs that module, unpacking will say so
                 importlib.import_module(note)
         outcome = cast(_Outcome, note)
@@ -160,15 +177,24 @@ class _Call:
         identity = hashlib.sha256(ascii((callers, str(self._arguments))).encode()).hexdigest()
         _reuse_counts[identity] += 1
         key = f"load_once/{identity} {_reuse_counts[identity]}"
-        receipt: Receipt | None = None
-        with contextlib.suppress(_errors.TimeoutError):
-            receipt = store.read_note(self._job, key, 0)
-        if receipt:
-            self._check_agreement()
+        variables = self._program.variables()
+        try:
+            receipt, first_variables = store.read_note(self._job, key, 0)
+        except _errors.TimeoutError:
+            receipt = None
+        if not receipt:
+            receipt = self._build(Flag.REUSE)
+            store.write_note(key, (receipt, variables), Flag.REUSE)
             return receipt
-        receipt = self._build(Flag.REUSE)
-        store.write_note(key, receipt, Flag.REUSE)
-        return receipt
+        self._check_agreement()
+        changed = {name: value for name, value in first_variables.items() if variables.get(name, value) != value}
+        if changed and not self._arguments.name:
+            warnings.warn(
+                f"load_once reuses the result that was built with {changed}; if this call is for another, or to say "
+                "that it is not, give each result a name",
+                stacklevel=5,  # the caller of load_once()
+            )
+        return cast(Receipt, receipt)
 
     def follow(self) -> Any:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import sys
+import warnings
 from collections import OrderedDict
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from rankrun._memory import is_torch_tensor
 from rankrun._packer import functions, paths
 from rankrun._packer.same_program import SameProgram
-from rankrun._workarounds.pickling import reduce_parametrized, reduce_tensor
+from rankrun._workarounds.pickling import lost_in_pickling, reduce_parametrized, reduce_tensor
 
 
 def reduce(value: Any, by_value: bool, same_program: SameProgram | None) -> Any:
@@ -20,6 +21,8 @@ def reduce(value: Any, by_value: bool, same_program: SameProgram | None) -> Any:
     kind = type(value)
     if kind is OrderedDict and not value and not vars(value):
         return OrderedDict, ()  # a module has a dozen of these, and their own reducer is slow
+    if same_program and (lost := lost_in_pickling(value)):
+        warnings.warn(f"{kind.__name__} reaches the ranks without {lost}; add that after load_once", stacklevel=1)
     if paths.is_module(value):
         return reduce_parametrized(value)
     if same_program is None:

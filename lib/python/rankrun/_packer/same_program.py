@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -46,6 +47,13 @@ class SameProgram:
         if path not in self._parts:
             raise InvalidError(f"the result uses {path}, which this rank lacks; give every rank the same build")
         return self._parts[path]
+
+    def variables(self) -> dict[str, str]:
+        """The numbers, strings and paths that `build` takes from outside itself, each as its repr()."""
+        function = self.function
+        used = [*self._parts_of(function), *enumerate(function.__defaults__ or ())] if function else []
+        values = ((name, contents_of(value) if type(value) is CellType else value) for name, value in used)
+        return {str(name): repr(value) for name, value in values if isinstance(value, int | float | str | os.PathLike)}
 
     def _note(self, path: str, value: Any) -> None:
         if type(value) is FunctionType and self.function is None:

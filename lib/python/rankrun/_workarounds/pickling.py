@@ -83,6 +83,16 @@ def _make_parametrized(original: Any, names: list[str]) -> Any:
     return stand_in
 
 
+def lost_in_pickling(value: Any) -> str | None:
+    """What torch leaves out of the pickle of a module or an optimizer, and a program would miss."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.nn.Module) and vars(value).get("_compiled_call_impl"):
+        return "the effect of compile()"
+    if torch and isinstance(value, torch.optim.Optimizer):
+        return "its hooks" if any(hooks for name, hooks in vars(value).items() if name.endswith("_hooks")) else None
+    return None
+
+
 def reduce_tensor(tensor: Any) -> Any:
     """Keeps what torch leaves out, or returns None if that is nothing.
 
