@@ -278,6 +278,25 @@ def test_what_torch_does_not_pickle_is_warned_of(tmp_path):
     assert lost == [("Linear", "the effect of compile()"), ("SGD", "its hooks")]
 
 
+def test_the_builder_keeps_little_of_what_its_threads_allocated(tmp_path):
+    source = """
+        import torch
+        from concurrent.futures import ThreadPoolExecutor
+        def own_mib():
+            return int(open("/proc/self/status").read().partition("RssAnon:")[2].split()[0]) >> 10
+        def build():
+            with ThreadPoolExecutor(1) as pool:
+                return list(pool.map(torch.ones, [1 << 18] * 48))
+        torch.set_num_threads(1)
+        torch.ones(31 << 18)  # freeing this raises the size up to which glibc uses its heaps
+        rankrun.load_once(lambda: torch.ones(1))
+        before = own_mib()
+        tensors = rankrun.load_once(build)
+        print(own_mib() - before)
+    """
+    assert int(run(RANKRUN, script(tmp_path, source)).stdout) < 12  # of 48
+
+
 def test_a_ranks_child_that_imports_the_script_builds_for_itself(tmp_path):
     source = """
         import multiprocessing

@@ -63,6 +63,7 @@ else:
     rankrun.prepare_ddp(model)
 ddp = DistributedDataParallel(model)
 total = checksum({name: weight.detach() for name, weight in base.named_parameters()})
-print(job.restart_count, total, start_s, end_s, pause(), own_bytes() - bytes_before, flush=True)
+growth_bytes = own_bytes() - bytes_before if job.rank > 0 else 0
+print(job.restart_count, total, start_s, end_s, pause(), growth_bytes, flush=True)
 pause()
 os._exit(job.restart_count < int(os.environ["TORCHELASTIC_MAX_RESTARTS"]))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import os
-import weakref
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rankrun import _native, _registry
+from rankrun import _registry
 from rankrun._bundle import Bundle
 from rankrun._job import Job
 from rankrun._load_once import generators, store
@@ -17,6 +15,7 @@ from rankrun._load_once.policies import Rule, check_patterns, freeze
 from rankrun._load_once.store import Flag
 from rankrun._packer import SameProgram, pack, tensor_names, unpack
 from rankrun._packer.spans import span_of_storage
+from rankrun._workarounds.heap import give_back
 
 # A result is two bundles, since NumPy's arrays cannot follow a rank to its GPU.
 _PARTS = {"tensors": Flag.NONE, "arrays": Flag.ON_HOST}
@@ -51,11 +50,9 @@ def run_build(program: SameProgram, name: str | None, states: generators.States)
     advance = generators.Advance(states, generators.read_states())
     packed = pack(value, names=tensor_names(value, name), same_program=program)
     built = Built(Receipt(f"load_once/{os.urandom(8).hex()}", packed.pickled, advance), packed.layout.make_bundles())
-    originals = [weakref.ref(source.owner) for source in packed.layout.sources.values()]
+    originals = {span.address: source.owner for span, source in packed.layout.sources.items()}
     del value, packed
-    if any(original() is not None for original in originals):
-        gc.collect()
-    _native.trim_heap()
+    give_back(originals)
     return built
 
 

@@ -2,7 +2,8 @@
 
 Memory is the machine's: what is anonymous or shared, and page tables. That includes what the launcher holds without
 mapping it, which no process's figures show. It leaves out the page cache, where the files are in either case. What one
-more rank adds is too small to see there, so it is the most that a rank's own anonymous memory and page tables grew.
+more rank adds is too small to see there, so it is the most that a rank's own anonymous memory and page tables grew, of
+all but the first rank.
 """
 
 import re
