@@ -1,4 +1,4 @@
-/* System calls that Python's os module does not always provide. */
+/* Calls of the C library that Python does not always provide, or only slowly. */
 #include "native.h"
 
 #include <malloc.h>
@@ -37,9 +37,33 @@ static PyObject *native_trim_heap(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return Py_NewRef(Py_None);
 }
 
+static PyObject *native_copy(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    enum {
+        LEAST_BYTES_WITHOUT_GIL = 1 << 16
+    };
+    void *to, *from;
+    Py_ssize_t size_bytes;
+    if (!PyArg_ParseTuple(args, "O&O&n", convert_address, &to, convert_address, &from, &size_bytes))
+        return NULL;
+    PyThreadState *thread = size_bytes >= LEAST_BYTES_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+    memcpy(to, from, (size_t)size_bytes);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *native_address_of(PyObject *Py_UNUSED(module), PyObject *bytes)
+{
+    char *start = PyByteArray_Check(bytes) ? PyByteArray_AsString(bytes) : PyBytes_AsString(bytes);
+    return start ? PyLong_FromVoidPtr(start) : NULL;
+}
+
 PyMethodDef system_functions[] = {
     {"environment", native_environment, METH_NOARGS, NULL},
     {"anonymous_file", native_anonymous_file, METH_NOARGS, NULL},
+    {"copy", native_copy, METH_VARARGS, NULL},
+    {"address_of", native_address_of, METH_O, NULL},
     {"trim_heap", native_trim_heap, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

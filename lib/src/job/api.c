@@ -168,3 +168,13 @@ rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value,
     return SERVES(compare) ? forward_error(serving->compare(job, round, value, timeout_ms, other_rank))
                            : error_too_old();
 }
+
+void *rankrun_lend(const void *address, loan *result)
+{
+    return SERVES(lend) ? serving->lend(address, result) : NULL;
+}
+
+rankrun_status rankrun_borrow(const loan *from, rankrun_bundle **bundle)
+{
+    return SERVES(borrow) ? forward_error(serving->borrow(from, bundle)) : error_too_old();
+}

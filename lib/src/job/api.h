@@ -3,6 +3,7 @@
 
 #include "base/wait.h"
 #include "format/checkpoint.h"
+#include "memory/backend.h"
 #include "rankrun.h"
 
 /* Forks the template into its ranks in a language binding's own way. Returns NULL in each, or why it could not. */
@@ -13,6 +14,25 @@ typedef const char *(*fork_function)(void);
  * that round, or -1. */
 __attribute__((visibility("hidden"))) rankrun_status rankrun_compare(rankrun_job *job, uint32_t round, uint32_t value,
                                                                      int timeout_ms, int *other_rank);
+
+/* A group of tensors where it lies in a segment. With that, any process can attach the group; it needs no job. */
+typedef struct {
+    segment lent;
+    uint64_t offset_bytes;
+    uint64_t size_bytes;
+    rankrun_policy policy;
+} loan;
+
+/* For language bindings too. Finds the shared or readonly group that `address` lies in, if its bundle has kept the
+ * segment, and returns where the group starts; otherwise NULL. The descriptor stays that bundle's. */
+__attribute__((visibility("hidden"))) void *rankrun_lend(const void *address, loan *result);
+
+/* Attaches a loan as a bundle whose one tensor of bytes is LOAN_TENSOR. It does not take the descriptor. Any loan may
+ * be taken as RANKRUN_COW; of a shared one, the lender must then write nothing while that descriptor is open or mapped.
+ */
+__attribute__((visibility("hidden"))) rankrun_status rankrun_borrow(const loan *from, rankrun_bundle **bundle);
+
+#define LOAN_TENSOR "bytes"
 
 /* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
  * a new call goes at the end. It also needs a function in api.c. The copy that serves may be from an older release, so
@@ -41,13 +61,15 @@ __attribute__((visibility("hidden"))) rankrun_status rankrun_compare(rankrun_job
     CALL(allreduce, job_allreduce)                                                                                     \
     CALL(publish, job_publish)                                                                                         \
     CALL(lookup, job_lookup)                                                                                           \
-    CALL(compare, job_compare)
+    CALL(compare, job_compare)                                                                                         \
+    CALL(lend, sharing_lend)                                                                                           \
+    CALL(borrow, bundle_borrow)
 
 #define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
 API_CALLS(API_DECLARATION)
 void job_set_fork(fork_function fork_ranks);
 
-/* Copies from different releases share it, so it has only public types, and may only grow at its end. */
+/* Copies from different releases share it, so the types in it never change, and it may only grow at its end. */
 typedef struct api_table {
     const struct api_table *self;
     size_t size_bytes;

@@ -86,7 +86,7 @@ static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status,
     int ordinal = RANKRUN_CPU;
     if (status == RANKRUN_OK)
         status = self->backend->locate(&self->device, &ordinal);
-    if (status == RANKRUN_OK && ordinal == RANKRUN_CPU)
+    if (status == RANKRUN_OK)
         status = sharing_add(self);
     if (status != RANKRUN_OK) {
         bundle_free(self);
@@ -142,8 +142,10 @@ static void keep_segments(rankrun_bundle *self, manifest *from, bool keep_readon
         bool is_kept = grant.policy == RANKRUN_SHARED || (grant.policy == RANKRUN_READONLY && keep_readonly);
         if (!is_kept || !self->groups[i].memory.base)
             continue;
-        self->groups[i].grant = grant;
         segment *source = &from->segments[grant.segment];
+        if (grant.policy == RANKRUN_READONLY && memcmp(&source->info.device, &self->device, sizeof self->device) != 0)
+            continue; /* it was copied from another GPU */
+        self->groups[i].grant = grant;
         if (source->fd >= 0)
             self->segments[grant.segment] = (segment){fd_take(&source->fd), source->info};
     }
@@ -178,11 +180,11 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
     return bundle_finish(self, RANKRUN_OK, result);
 }
 
-rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result)
+rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_readonly, rankrun_bundle **result)
 {
     table layout;
     rankrun_status status = table_import(from->table_fd, &layout);
-    return status == RANKRUN_OK ? bundle_attach(&layout, from, device, false, result) : status;
+    return status == RANKRUN_OK ? bundle_attach(&layout, from, device, keep_readonly, result) : status;
 }
 
 rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result)
@@ -190,7 +192,7 @@ rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_
     scoped(manifest_close) manifest received = MANIFEST_EMPTY;
     rankrun_status status = manifest_parse(answer, &received);
     if (status == RANKRUN_OK)
-        status = bundle_unpack(&received, &received.device, result);
+        status = bundle_unpack(&received, &received.device, true, result);
     if (status == RANKRUN_OK) {
         process_lock();
         (*result)->takes_job_rules = takes_job_rules;

@@ -30,7 +30,7 @@ struct rankrun_bundle {
     size_t references;
     rankrun_bundle **cache;             /* a pointer to this bundle, which its last release clears */
     LIST_ENTRY(rankrun_bundle) guarded; /* its place in the guard's list, or all zeros */
-    LIST_ENTRY(rankrun_bundle) shared;  /* its place in the list of bundles that share host memory, or all zeros */
+    LIST_ENTRY(rankrun_bundle) lending; /* its place in the list of bundles that have kept a segment, or all zeros */
     LIST_ENTRY(rankrun_bundle) on_gpu;  /* its place in the list of GPU bundles, or all zeros */
 };
 
@@ -48,7 +48,8 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
 rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle);
 
 /* Opens a manifest from another process on `device`. */
-rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result);
+rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_readonly, rankrun_bundle **result);
 
-/* Opens a manifest that the launcher sent, on the device that it chose. */
+/* Opens a manifest that the launcher sent, on the device that it chose. It keeps the readonly segments, so that a
+ * data loader's workers can be given them. */
 rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result);

@@ -1,4 +1,4 @@
-/* Bundles that a process makes for itself, from specs or from a file. They have one group. */
+/* Bundles that a process makes for itself, from specs, a file or a loan. They have one group. */
 #include "base/scoped.h"
 #include "cuda/cuda.h"
 #include "ipc/link.h"
@@ -89,4 +89,25 @@ rankrun_status bundle_load(const char *path, rankrun_policy policy, int device, 
     scoped(checkpoint_close) checkpoint file;
     status = checkpoint_open(path, NULL, 0, &file);
     return status == RANKRUN_OK ? bundle_read(&file, policy, device, bundle) : status;
+}
+
+rankrun_status bundle_borrow(const loan *from, rankrun_bundle **bundle)
+{
+    segment lent = from->lent;
+    if (from->policy == RANKRUN_COW && lent.info.is_live) {
+        lent.info.is_live = false;
+        lent.info.kind = lent.info.kind == SEGMENT_HOST ? SEGMENT_HOST_LEASED : lent.info.kind;
+    }
+    int64_t extent = (int64_t)from->size_bytes;
+    tensor_info bytes = {LOAN_TENSOR, &extent, from->size_bytes, RANKRUN_U8, 1, 0};
+    scoped(manifest_close) manifest whole;
+    rankrun_status status = manifest_open(&whole, 1, 1);
+    if (status != RANKRUN_OK)
+        return status;
+    whole.grants[0] = (manifest_grant){.offset_bytes = from->offset_bytes, .policy = from->policy};
+    table layout;
+    status = manifest_add_segment(&whole, &lent, &whole.grants[0].segment);
+    if (status == RANKRUN_OK)
+        status = table_build(&bytes, 1, NULL, 1, &layout);
+    return status == RANKRUN_OK ? bundle_attach(&layout, &whole, &lent.info.device, true, bundle) : status;
 }

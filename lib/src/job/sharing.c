@@ -1,4 +1,4 @@
-/* Tells which shared segment an address lies in. A segment is a memfd, so its inode names it in every process. */
+/* Tells which segment an address lies in. A host segment is a memfd, so its inode names it in every process. */
 #include "job/sharing.h"
 
 #include <stdatomic.h>
@@ -8,27 +8,36 @@
 #include "base/forks.h"
 #include "job/bundle.h"
 
-/* Both change under process_lock(). The flag spares a rank that shares nothing the lock. */
-static LIST_HEAD(, rankrun_bundle) shared_bundles;
-static atomic_bool has_shared_bundles;
+/* Both change under process_lock(). The count spares the collectives of a rank that shares nothing the lock. */
+static LIST_HEAD(, rankrun_bundle) lenders;
+static atomic_size_t shared_group_count;
+
+static size_t count_shared_groups(const rankrun_bundle *bundle)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < bundle->table.group_count; i++)
+        count += bundle->groups[i].inode != 0;
+    return count;
+}
 
 rankrun_status sharing_add(rankrun_bundle *bundle)
 {
-    bool has_shared = false;
+    bool has_segment = false;
     for (size_t i = 0; i < bundle->table.group_count; i++) {
         bundle_group *group = &bundle->groups[i];
         struct stat file;
-        if (group->grant.policy != RANKRUN_SHARED || group->grant.segment == GRANT_NO_SEGMENT)
+        has_segment |= group->grant.segment != GRANT_NO_SEGMENT;
+        if (group->grant.segment == GRANT_NO_SEGMENT || group->grant.policy != RANKRUN_SHARED ||
+            !device_is_host(&bundle->device))
             continue;
         if (fstat(bundle->segments[group->grant.segment].fd, &file) < 0)
             return error_system("cannot identify the memory of shared tensors");
         group->inode = file.st_ino;
-        has_shared = true;
     }
-    if (has_shared) {
+    if (has_segment) {
         process_lock();
-        LIST_INSERT_HEAD(&shared_bundles, bundle, shared);
-        has_shared_bundles = true;
+        LIST_INSERT_HEAD(&lenders, bundle, lending);
+        shared_group_count += count_shared_groups(bundle);
         process_unlock();
     }
     return RANKRUN_OK;
@@ -37,32 +46,52 @@ rankrun_status sharing_add(rankrun_bundle *bundle)
 void sharing_remove(rankrun_bundle *bundle)
 {
     process_lock();
-    if (bundle->shared.le_prev) {
-        LIST_REMOVE(bundle, shared);
-        has_shared_bundles = !LIST_EMPTY(&shared_bundles);
+    if (bundle->lending.le_prev) {
+        LIST_REMOVE(bundle, lending);
+        shared_group_count -= count_shared_groups(bundle);
     }
     process_unlock();
 }
 
-static shared_address locate_in(const rankrun_bundle *bundle, uintptr_t address)
+/* Under process_lock(). */
+static const bundle_group *find_group(const void *address, const rankrun_bundle **holder)
 {
-    for (size_t i = 0; i < bundle->table.group_count; i++) {
-        const bundle_group *group = &bundle->groups[i];
-        uint64_t offset_bytes = address - (uintptr_t)group->memory.base;
-        if (group->inode != 0 && offset_bytes < group->memory.size_bytes)
-            return (shared_address){group->inode, group->grant.offset_bytes + offset_bytes};
+    for (*holder = LIST_FIRST(&lenders); *holder; *holder = LIST_NEXT(*holder, lending)) {
+        for (size_t i = 0; i < (*holder)->table.group_count; i++) {
+            const bundle_group *group = &(*holder)->groups[i];
+            if ((uintptr_t)address - (uintptr_t)group->memory.base < group->memory.size_bytes)
+                return group->grant.segment == GRANT_NO_SEGMENT ? NULL : group;
+        }
     }
-    return (shared_address){0};
+    return NULL;
 }
 
 shared_address sharing_locate(const void *address)
 {
     shared_address found = {0};
-    if (!has_shared_bundles)
+    if (shared_group_count == 0)
         return found;
     process_lock();
-    for (rankrun_bundle *each = LIST_FIRST(&shared_bundles); each && !found.inode; each = LIST_NEXT(each, shared))
-        found = locate_in(each, (uintptr_t)address);
+    const rankrun_bundle *holder;
+    const bundle_group *group = find_group(address, &holder);
+    if (group && group->inode != 0)
+        found = (shared_address){group->inode,
+                                 group->grant.offset_bytes + ((uintptr_t)address - (uintptr_t)group->memory.base)};
     process_unlock();
     return found;
+}
+
+void *sharing_lend(const void *address, loan *result)
+{
+    void *start = NULL;
+    process_lock();
+    const rankrun_bundle *holder;
+    const bundle_group *group = find_group(address, &holder);
+    if (group && holder->segments[group->grant.segment].fd >= 0) { /* a forked child has closed a GPU's */
+        start = group->memory.base;
+        *result = (loan){holder->segments[group->grant.segment], group->grant.offset_bytes, group->memory.size_bytes,
+                         group->grant.policy};
+    }
+    process_unlock();
+    return start;
 }

@@ -16,9 +16,10 @@ typedef struct {
 } device_id;
 
 typedef enum {
-    SEGMENT_HOST = 1,    /* a memfd */
-    SEGMENT_GPU_IPC = 2, /* a CUDA IPC handle, and a lease on the owner's allocation */
-    SEGMENT_GPU_VMM = 3  /* an allocation exported through CUDA's virtual memory API */
+    SEGMENT_HOST = 1,       /* a memfd */
+    SEGMENT_GPU_IPC = 2,    /* a CUDA IPC handle, and a lease on the owner's allocation */
+    SEGMENT_GPU_VMM = 3,    /* an allocation exported through CUDA's virtual memory API */
+    SEGMENT_HOST_LEASED = 4 /* a memfd that is not sealed, but that nothing writes while this descriptor is in use */
 } segment_kind;
 
 typedef struct {

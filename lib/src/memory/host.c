@@ -157,7 +157,9 @@ static rankrun_status host_attach(const segment *from, uint64_t offset_bytes, ui
                                   rankrun_policy policy, const device_id *device, region *result)
 {
     bool is_shared = policy == RANKRUN_SHARED;
-    if (from->info.kind != SEGMENT_HOST || !io_memfd_is_sound(from->fd, from->info.size_bytes, !is_shared))
+    bool is_leased = from->info.kind == SEGMENT_HOST_LEASED;
+    if ((from->info.kind != SEGMENT_HOST && !is_leased) ||
+        !io_memfd_is_sound(from->fd, from->info.size_bytes, !is_shared && !is_leased))
         return error_set(RANKRUN_E_INVALID, "the tensors arrived in memory that is not sealed as it should be");
     if (policy == RANKRUN_CLONE) {
         piece whole = {.size_bytes = size_bytes, .file_fd = from->fd, .file_offset_bytes = offset_bytes};
@@ -167,6 +169,12 @@ static rankrun_status host_attach(const segment *from, uint64_t offset_bytes, ui
     int protection = policy == RANKRUN_READONLY ? PROT_READ : PROT_READ | PROT_WRITE;
     int flags = is_shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
     char *base = map_aligned(size_bytes, protection, flags, from->fd, offset_bytes);
+    if (!base && errno == ENOMEM)
+        return error_set(
+            RANKRUN_E_LIMIT,
+            "cannot map %s of tensors; the process is at its \"ulimit -v\", or has as many mappings as the "
+            "sysctl vm.max_map_count allows",
+            text_bytes(size_bytes).text);
     if (!base)
         return error_system("cannot map %s of tensors", text_bytes(size_bytes).text);
     *result = (region){.base = base, .size_bytes = size_bytes};

@@ -215,7 +215,7 @@ static rankrun_status fetch_model(control *line, rankrun_bundle **model)
         if (status != RANKRUN_OK)
             return status;
         if (manifest_parse(&answer, &received) == RANKRUN_OK)
-            return bundle_unpack(&received, &(device_id){0}, model);
+            return bundle_unpack(&received, &(device_id){0}, true, model);
     }
 }
 
