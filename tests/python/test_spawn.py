@@ -242,9 +242,10 @@ def test_jobs_that_share_parts_of_one_tensor_write_back_only_their_own():
     assert tensor.tolist() == array.tolist() == [[1, 1], [1, 1]]
 
 
-def test_a_write_that_torch_has_taken_out_of_shared_memory_is_an_error():
-    with pytest.raises(rankrun.UnsupportedError, match=r'"args\.1" is shared, but writes to it were lost'):
-        rankrun.spawn(rank_functions.move_and_write_to_last, (torch.ones(2), torch.ones(2)), policy="shared")
+def test_share_memory_leaves_a_shared_tensor_shared():
+    tensors = (torch.ones(2), torch.ones(2))
+    rankrun.spawn(rank_functions.share_and_write_to_last, tensors, policy="shared")
+    assert [tensor.tolist() for tensor in tensors] == [[1, 1], [2, 2]]
 
 
 def test_subclasses_of_arrays_follow_the_policy(tmp_path):

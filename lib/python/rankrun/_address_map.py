@@ -6,7 +6,6 @@ from bisect import bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankrun import _native
-from rankrun._memory import is_lazy
 
 if TYPE_CHECKING:
     import torch
@@ -74,10 +73,8 @@ def region_at(address: int) -> Region | None:
 
 
 def region_of(view: torch.Tensor) -> Region | None:
-    if is_lazy(view):
-        return None
     try:
         address = view.data_ptr()
-    except RuntimeError:  # a sparse tensor, or another kind with no memory of its own
+    except (RuntimeError, ValueError):  # a sparse or lazy tensor, or another kind with no memory of its own
         return None
     return region_at(address)

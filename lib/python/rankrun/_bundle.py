@@ -15,6 +15,7 @@ from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
 from rankrun._modules import load_into
 from rankrun._registry import register
 from rankrun._tensor import CPU, Tensor
+from rankrun._torch_sharing import guard_torch_sharing
 
 if TYPE_CHECKING:
     import torch
@@ -97,6 +98,7 @@ class Bundle(Mapping[str, Tensor]):
         """A view of each tensor."""
         from torch.utils.dlpack import from_dlpack
 
+        guard_torch_sharing()
         capsules = _native.export_all(self._handle, TORCH_DLPACK_CODES)
         return {name: from_dlpack(capsule) if capsule else self[name].torch() for name, capsule in capsules}
 

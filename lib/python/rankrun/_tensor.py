@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rankrun import _native
 from rankrun._dtypes import DTYPES
 from rankrun._errors import UnsupportedError
+from rankrun._torch_sharing import guard_torch_sharing
 
 if TYPE_CHECKING:
     import torch
@@ -56,9 +58,13 @@ class Tensor:
             shape = (*shape[:-1], shape[-1] // 2)
         if self.nbytes == 0:
             return torch.empty(shape, dtype=dtype, device=self.device)
+        guard_torch_sharing()
         # Taken as bytes, since torch has dtypes some releases before its DLPack importer knows them.
         capsule = _native.export(self._bundle, self.name, _AS_BYTES, False)
         return torch.from_dlpack(capsule).view(dtype).view(shape).detach()  # type: ignore[attr-defined]
+
+    def _storage(self) -> Any:
+        return self.torch().untyped_storage()
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError(f'tensor "{self.name}" cannot be pickled or copied; use its torch() or numpy() view')
@@ -88,6 +94,8 @@ class Tensor:
         """A DLPack capsule. A bundle's copies are complete when it is handed over, so no stream has to wait."""
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError(f'tensor "{self.name}" is exported only on {self.device}; move its view from there')
+        if "torch" in sys.modules:
+            guard_torch_sharing()
         bundle = self._bundle
         if copy:
             bundle = _native.create([(self.name, self.dtype, self.shape, self._address, None)], "clone", self._ordinal)

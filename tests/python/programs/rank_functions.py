@@ -139,9 +139,9 @@ def increment(rank, *arrays):
     return arrays
 
 
-def move_and_write_to_last(rank, *tensors):
+def share_and_write_to_last(rank, *tensors):
     for tensor in tensors:
-        tensor.share_memory_()  # as pickling it for a DataLoader's worker does
+        tensor.share_memory_()
     tensors[-1].add_(1)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
 import pickle
 from collections.abc import Iterable
@@ -37,7 +36,7 @@ def lookup(job: Job, key: str, timeout_ms: int) -> Bundle:
 
 def write_note(key: str, note: object, flags: Flag = Flag.NONE) -> None:
     data = pickle.dumps(note, pickle.HIGHEST_PROTOCOL)
-    address = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+    address = _native.address_of(data)
     bundle = Bundle._wrap(_native.create([("note", "U8", (len(data),), address, None)], "readonly", CPU))
     publish(key, bundle, (), flags | Flag.ON_HOST | Flag.NO_JOB_POLICIES)
 

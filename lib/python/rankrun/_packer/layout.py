@@ -109,7 +109,7 @@ class Layout:
 
     def make_bundles(self) -> tuple[Bundle, Bundle]:
         """Copies the memory into two readonly host bundles: what may go to a GPU, and what must stay on the host."""
-        downloads = self._download()
+        downloads = self.gather([index for index, block in enumerate(self.blocks) if block.device != "cpu"], "cpu")
         movable: list[_native.Spec] = []
         host_only: list[_native.Spec] = []
         for index, block in enumerate(self.blocks):
@@ -118,15 +118,16 @@ class Layout:
         first, second = (Bundle._wrap(_native.create(specs, "readonly", CPU)) for specs in (movable, host_only))
         return first, second
 
-    def _download(self) -> dict[int, Any]:
-        """A copy on the host of each block that is on a GPU, by the block's index."""
-        downloads: dict[int, Any] = {}
+    def gather(self, indices: Iterable[int], device: str | None = None) -> dict[int, Any]:
+        """Copies each of those blocks, which are on GPUs, into a torch storage: on `device`, or else beside it."""
+        copies = dict.fromkeys(indices)
         for span, source in self.sources.items():
-            if span.device != "cpu":
-                if source.block not in downloads:
-                    downloads[source.block] = type(source.owner)(self.blocks[source.block].nbytes, device="cpu")
-                downloads[source.block][source.offset_bytes : source.offset_bytes + span.nbytes].copy_(source.owner)
-        return downloads
+            if source.block in copies:
+                block = self.blocks[source.block]
+                if (copy := copies[source.block]) is None:
+                    copy = copies[source.block] = type(source.owner)(block.nbytes, device=device or block.device)
+                copy[source.offset_bytes : source.offset_bytes + span.nbytes].copy_(source.owner)
+        return copies
 
 
 def _specs(block: Block, address: int) -> list[_native.Spec]:

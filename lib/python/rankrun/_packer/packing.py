@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 from rankrun._errors import InvalidError
 from rankrun._memory import is_torch_tensor
 from rankrun._packer import collector, imports, paths
-from rankrun._packer.layout import Layout, Source
+from rankrun._packer.layout import Layout
 from rankrun._packer.reducers import reduce
+from rankrun._packer.references import Reference, References
 from rankrun._packer.same_program import SameProgram
-from rankrun._packer.spans import Span, is_array, span_of, span_of_array, span_of_storage
+from rankrun._packer.spans import is_array, span_of, span_of_storage
 from rankrun._workarounds.huggingface import class_states
 from rankrun._workarounds.pickling import next_hook_id, torch_reducers, unwrap_storage
 
@@ -74,11 +75,16 @@ def pack(
         advice = "; closures and lambdas need cloudpickle installed" if callable(part) and not by_value else ""
         raise InvalidError(f"{path} ({type(part).__name__}) cannot travel to the ranks: {error}{advice}") from error
 
-    layout = Layout(done.sources, paths.walk(value) if names is None else names, unnamed_prefix)
-    places = [(source.block, source.offset_bytes, span.nbytes, span.device) for span, source in layout.sources.items()]
+    layout = Layout(done.references.sources, paths.walk(value) if names is None else names, unnamed_prefix)
     found_at = imports.record(same_program.sys_path) if same_program else None
-    pickled = pickle.dumps(([block.names[0] for block in layout.blocks], places, found_at, done.stream.getvalue()))
+    pickled = envelope(done.stream.getvalue(), layout, found_at)
     return Packed(pickled, layout, done.external, done.by_value)
+
+
+def envelope(body: bytes, layout: Layout, found_at: object = None) -> bytes:
+    """What unpack() takes. `body` has two pickles: the object, and the global state that it needs."""
+    places = [(source.block, source.offset_bytes, span.nbytes, span.device) for span, source in layout.sources.items()]
+    return pickle.dumps(([block.names[0] for block in layout.blocks], places, found_at, body))
 
 
 def pickle_with_tensors(value: object, by_value: bool) -> bytes:
@@ -128,19 +134,18 @@ class _Pickling:
     ) -> None:
         self.by_value = by_value
         self.stream = io.BytesIO()
-        self.sources: dict[Span, Source] = {}
+        self.references = References()
         self.external: list[Any] = []
         self._reducers = reducers
         self._is_external = is_external
         self._same_program = same_program
         # These hold their objects, so that no id is reused.
         self._tensors: dict[int, Any] = {}
-        self._arrays: dict[int, tuple[Any, int]] = {}
         self._classes: dict[int, type] = {}
         self._last_tensor: Any = None  # pickle reaches a tensor's storage straight after the tensor
 
     def run(self, value: object, visited: dict[int, object] | None = None) -> _Pickling:
-        """Writes two pickles: the object, and the global state that it needs. `visited` gets its parts, in order."""
+        """Writes the body of the envelope. `visited` gets the object's parts, in order."""
 
         def visit(part: object) -> object:
             if visited is not None and not paths.is_trivial(part):
@@ -153,7 +158,7 @@ class _Pickling:
         pickler.dump((next_hook_id(), class_states(self._classes.values())))
         return self
 
-    def _set_aside(self, value: Any) -> tuple[Any, ...] | None:
+    def _set_aside(self, value: Any) -> Reference | None:
         """The persistent id of what stays out of the pickle. None has pickle save the object itself."""
         if type(value) in _COMMON_TYPES:
             return None
@@ -168,7 +173,7 @@ class _Pickling:
                 self._tensors[id(value)] = value
                 self._last_tensor = None if value.is_quantized or value.is_nested else value
         elif is_array(value):
-            return self._set_array_aside(value)
+            return self.references.to_array(value, bool(self._same_program) and not value.flags.writeable)
         elif unwrapped := unwrap_storage(value):
             return self._set_storage_aside(*unwrapped)
         elif self._is_external and self._is_external(value):
@@ -176,29 +181,13 @@ class _Pickling:
             return ("external", len(self.external) - 1)
         return None
 
-    def _set_array_aside(self, array: Any) -> tuple[Any, ...] | None:
-        if not (span := span_of_array(array)):
-            return None
-        source = self.sources.setdefault(span, Source(len(self.sources), array, []))
-        source.host_only = True
-        if array.flags.writeable:
-            source.views.append(array)
-        _, number = self._arrays.setdefault(id(array), (array, len(self._arrays)))
-        offset_bytes = array.__array_interface__["data"][0] - span.address
-        geometry = (offset_bytes, array.shape, array.dtype, array.strides)
-        is_locked = bool(self._same_program) and not array.flags.writeable
-        return ("array", number, source.index, geometry, type(array), is_locked)
-
-    def _set_storage_aside(self, storage: Any, dtype: Any) -> tuple[Any, ...] | None:
+    def _set_storage_aside(self, storage: Any, dtype: Any) -> Reference | None:
         tensor, self._last_tensor = self._last_tensor, None
-        if not (span := span_of_storage(storage)):
-            can_follow = self._same_program and tensor is not None and storage.device.type in ("cpu", "cuda")
-            return ("empty", storage.device.type, dtype) if can_follow else None
-        source = self.sources.setdefault(span, Source(len(self.sources), storage, []))
-        source.owner = storage  # in place of an array that covers the same bytes
-        source.views.append(tensor if span_of(tensor) == span else storage)
-        source.host_only |= str(dtype).startswith("torch.q")  # quantized modules run only on the CPU
-        return ("storage", source.index, dtype)
+        view = tensor if span_of(tensor) == span_of_storage(storage) else storage
+        if reference := self.references.to_storage(storage, dtype, view):
+            return reference
+        can_follow = self._same_program and tensor is not None and storage.device.type in ("cpu", "cuda")
+        return ("empty", storage.device.type, dtype) if can_follow else None
 
 
 def _find_failing_part(value: object, pickling: Callable[[], _Pickling]) -> tuple[str, object]:

@@ -44,3 +44,14 @@ def span_of(value: Any) -> Span | None:
         return span_of_storage(value.untyped_storage()) if is_torch_tensor(value) else None
     except (RuntimeError, ValueError):  # a sparse or lazy tensor, or a wrapper: its memory is in other tensors
         return None
+
+
+def span_of_view(tensor: Any) -> Span | None:
+    """Of a strided tensor's own elements, which may be a small part of its storage. They must be aligned."""
+    address, nbytes, element_bytes = tensor.data_ptr(), tensor.nbytes, tensor.element_size()
+    if nbytes == 0 or address % element_bytes or not (tensor.is_cpu or tensor.is_cuda):
+        return None
+    if not tensor.is_contiguous():
+        reaches = ((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        nbytes = (sum(reaches) + 1) * element_bytes
+    return Span("cpu" if tensor.is_cpu else str(tensor.device), address, nbytes)

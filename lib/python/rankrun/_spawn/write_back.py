@@ -7,21 +7,20 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from rankrun._errors import UnsupportedError
 from rankrun._memory import is_torch_tensor
 from rankrun._packer import Unpacked
 from rankrun._packer.file_io import memory_at, read_at, write_at
 from rankrun._packer.layout import Layout
 from rankrun._packer.spans import Span, is_array
+from rankrun._tensor import Tensor
 
 
-def shared_blocks(arguments: Unpacked) -> list[int]:
+def shared_blocks(arguments: Unpacked[Tensor]) -> list[int]:
     return [index for index, block in enumerate(arguments.blocks) if block.policy == "shared"]
 
 
-def save(arguments: Unpacked, fd: int) -> None:
+def save(arguments: Unpacked[Tensor], fd: int) -> None:
     """In a rank: writes each block that it holds as shared to the file."""
-    _check_still_shared(arguments)
     offsets = _file_offsets(arguments.blocks)
     for index in shared_blocks(arguments):
         block = arguments.blocks[index]
@@ -52,19 +51,6 @@ def apply(layout: Layout, fd: int, blocks: set[int]) -> None:
 
 def _file_offsets(blocks: Iterable[Any]) -> list[int]:
     return list(itertools.accumulate((block.nbytes for block in blocks), initial=0))
-
-
-def _check_still_shared(arguments: Unpacked) -> None:
-    """torch moves a storage to memory of its own as it sends it to another process. Later writes are not shared."""
-    for storage, block, offset_bytes, nbytes in arguments.storages:
-        if block.policy != "shared" or storage.data_ptr() == block._address + offset_bytes:
-            continue
-        original = block.torch()[offset_bytes : offset_bytes + nbytes]
-        if not original.equal(original.new_empty(0).set_(storage)):
-            raise UnsupportedError(
-                f'"{block.name}" is shared, but writes to it were lost after torch moved it for another process; '
-                'keep it out of queues and share_memory_(), and give a DataLoader multiprocessing_context="fork"'
-            )
 
 
 def _covers(view: Any, span: Span) -> bool:

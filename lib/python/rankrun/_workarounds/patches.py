@@ -14,6 +14,27 @@ from typing import Any
 from rankrun._import_hook import before_import
 
 
+def wrap_method(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """Each call then goes to `wrapper`, with the original function before its arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def wrap_storage_reducer(wrapper: Callable[[Any, Any], Any]) -> None:
+    """The same for the function by which multiprocessing pickles a storage."""
+    from multiprocessing.reduction import ForkingPickler
+
+    import torch
+    from torch.multiprocessing.reductions import reduce_storage
+
+    ForkingPickler.register(torch.UntypedStorage, lambda storage: wrapper(reduce_storage, storage))
+
+
 def on_module_class(action: Callable[[Any], object]) -> None:
     """Calls `action` with torch.nn.Module: at once if torch is imported, and otherwise as it is being imported."""
 

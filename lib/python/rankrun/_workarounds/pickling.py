@@ -18,6 +18,12 @@ def _has_quiet_typed_storage(torch: Any) -> bool:
     return torch.TypedStorage(wrap_storage=storage, dtype=torch.uint8, _internal=True)._untyped_storage is storage
 
 
+def new_storage(nbytes: int, device: str) -> Any:
+    import torch
+
+    return torch.UntypedStorage(nbytes, device=device)  # type: ignore[no-untyped-call]
+
+
 def typed_storage(storage: Any, dtype: Any) -> Any:
     """Wraps a storage as torch's unpickling functions expect it. The public way warns that the class is deprecated."""
     torch = sys.modules["torch"]
