@@ -1,5 +1,6 @@
 """Load a model once per node, and hand it to each rank of a training job under a policy."""
 
+from rankrun import multiprocessing
 from rankrun._bundle import Bundle, load
 from rankrun._ddp import prepare_ddp
 from rankrun._errors import (
@@ -35,6 +36,7 @@ __all__ = [
     "init",
     "load",
     "load_once",
+    "multiprocessing",
     "prepare_ddp",
     "spawn",
 ]

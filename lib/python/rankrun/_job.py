@@ -102,6 +102,11 @@ def init() -> Job:
     return _job
 
 
+def is_rank() -> bool:
+    """Whether this process has joined a job that has a launcher."""
+    return _job is not None and _native.has_launcher()
+
+
 def _to_ms(timeout: float | None) -> int:
     if timeout is None or timeout * 1000 > _LONGEST_TIMEOUT_MS:
         return -1
