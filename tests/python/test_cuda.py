@@ -65,6 +65,12 @@ def test_load_once_puts_tensors_on_each_ranks_gpu_and_leaves_arrays_on_the_host(
     ]
 
 
+def test_gpu_memory_reaches_a_ranks_child_after_the_rank_has_dropped_it(two_gpus):
+    for report in reports(run(RANKRUN, "-n", 2, PROGRAMS / "gpu_messages.py", env=two_gpus)):
+        device = f"cuda:{report['rank']}"
+        assert report["seen"] == [[device, "cow", [0, 7]], [device, "readonly", [1, 7]], [device, "shared", [2, 7]]]
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
 @pytest.mark.parametrize("method", START_METHODS)
 def test_torch_computes_on_views_of_a_real_gpu(method, tmp_path):

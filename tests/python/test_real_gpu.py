@@ -105,3 +105,9 @@ def test_a_graph_captures_the_models_memory(policy, matrices):
 def test_spawn_takes_a_module_from_a_caller_that_has_used_the_gpu(policy, bias, method):
     (report,) = reports(run(sys.executable, PROGRAMS / "spawn_on_gpu.py", DEVICE, method, policy))
     assert report == {"rank": 0, "results": [[DEVICE, 1], [DEVICE, 2]], "bias": bias}
+
+
+@pytest.mark.parametrize("launcher", [[RANKRUN], [sys.executable]], ids=["in a job", "by torch's path"])
+def test_a_queue_carries_a_private_copy_of_a_gpu_tensor(launcher):
+    (report,) = reports(run(*launcher, PROGRAMS / "queue_on_gpu.py", DEVICE))
+    assert report == {"rank": 0, "returned": [DEVICE, [3, 5]], "own": [0, 0, 0, 0]}

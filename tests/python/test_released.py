@@ -11,6 +11,8 @@ CALLS = {
     "init": "",
     "load": "path, policy='cow', device='cpu'",
     "load_once": "build, name=None, policy=None, reuse=False",
+    "multiprocessing.get_context": "method=None",
+    "multiprocessing.install": "",
     "prepare_ddp": "module",
     "spawn": "fn, args=(), nprocs=1, join=True, daemon=False, start_method='spawn', policy=None",
     "Bundle": "tensors, policy='cow', device=None",

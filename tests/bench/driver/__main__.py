@@ -7,11 +7,12 @@ from . import process
 from .arguments import DEFAULT_SECTIONS, parse
 from .measure import Options, Section
 from .results import TABLE_HEAD, Results, describe_machine
-from .sections import collectives, ddp, growth, load_once, model, send, start
+from .sections import collectives, ddp, growth, load_once, loader, model, send, start
 
 SECTIONS: dict[str, Section] = {
     "start": start.run,
     "send": send.run,
+    "loader": loader.run,
     "ddp": ddp.run_to_exit,
     "restart": ddp.run_restarts,
     "model": model.run,

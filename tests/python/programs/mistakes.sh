@@ -93,6 +93,7 @@ attempt(rankrun.init)
 torch.cuda.is_initialized = lambda: False
 layer.weight = torch.nn.Parameter(rankrun.init().model()["wte.weight"].torch())
 attempt(rankrun.prepare_ddp, layer)' --start-method fork --model model.safetensors --policy shared
+rank 'import torch; rankrun.init().model()["wte.weight"].torch().share_memory_()' --model model.safetensors
 echo 'import rankrun; rankrun.spawn(print)' >unguarded.py && python unguarded.py
 
 # Nodes. None of these ranks opens a connection.
