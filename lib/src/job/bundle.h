@@ -24,6 +24,7 @@ struct rankrun_bundle {
     const backend *backend;
     device_id device;
     int sender;
+    bool owns_segment;    /* this process made it: it has one group, and its segment holds nothing else */
     bool takes_job_rules; /* a rule in the job's flags or config can give one of its tensors another policy */
 
     /* Under process_lock(). */

@@ -33,12 +33,12 @@ static const void *address_in(const struct dl_phdr_info *object, uintptr_t offse
     return (const void *)(object->dlpi_addr + offset_bytes); // NOLINT(performance-no-int-to-ptr): the loader's type
 }
 
-static const copy_note *find_note(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
+static const copy_note *find_note(const struct dl_phdr_info *object, const ElfW(Phdr) * header)
 {
     static const copy_note ours = {.head = {8, 8, 1}, .name = "rankrun"};
-    size_t alignment_bytes = size_max(segment->p_align, 4);
-    for (size_t at = 0; at + sizeof ours <= segment->p_memsz;) {
-        const copy_note *note = address_in(object, segment->p_vaddr + at);
+    size_t alignment_bytes = size_max(header->p_align, 4);
+    for (size_t at = 0; at + sizeof ours <= header->p_memsz;) {
+        const copy_note *note = address_in(object, header->p_vaddr + at);
         if (memcmp(note, &ours, offsetof(copy_note, table_offset_bytes)) == 0)
             return note;
         at = size_round_up(at + sizeof note->head + note->head.n_namesz, alignment_bytes);

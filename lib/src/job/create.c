@@ -43,6 +43,8 @@ static rankrun_status make_bundle(table *layout, load_source source, rankrun_pol
     manifest own = {.grants = &whole, .grant_count = 1, .segments = &made, .segment_count = 1};
     status = bundle_attach(layout, &own, device, true, result);
     fd_close(&made.fd);
+    if (status == RANKRUN_OK)
+        (*result)->owns_segment = true;
     return status;
 }
 

@@ -1,6 +1,6 @@
 /* Makes the manifest that gives a bundle to another rank. A tensor is lent where it lies if the receiver is to share
- * it, or if it is in a segment that can never change. Any other is copied, so that the receiver sees it as of the send.
- */
+ * it, or if its bundle has a segment of its own that can never change. Any other is copied, so that the receiver sees
+ * it as of the send. */
 #include "job/pack.h"
 
 #include <stdlib.h>
@@ -62,9 +62,10 @@ static const bundle_group *lender_of(const packing *self, size_t index)
     const table_entry *entry = &self->bundle->table.entries[index];
     const bundle_group *held = &self->bundle->groups[entry->group];
     rankrun_policy policy = self->policies[index];
-    bool is_lent = held->grant.segment != GRANT_NO_SEGMENT && entry->nbytes > 0 &&
-                   (policy == RANKRUN_SHARED || held->grant.policy == RANKRUN_READONLY) &&
-                   (policy != RANKRUN_CLONE || self->lends_clones);
+    bool is_lent =
+        held->grant.segment != GRANT_NO_SEGMENT && entry->nbytes > 0 &&
+        (policy == RANKRUN_SHARED || (held->grant.policy == RANKRUN_READONLY && self->bundle->owns_segment)) &&
+        (policy != RANKRUN_CLONE || self->lends_clones);
     return is_lent ? held : NULL;
 }
 

@@ -46,13 +46,6 @@ static rankrun_status ask(rankrun_job *job, const message *request, message *ans
     return status;
 }
 
-/* Only a readonly bundle that this process made keeps its sealed segment. It has one group, which starts there. */
-static bool can_lend(const rankrun_bundle *bundle)
-{
-    const manifest_grant *grant = &bundle->groups[0].grant;
-    return bundle->table.group_count == 1 && grant->policy == RANKRUN_READONLY && grant->segment != GRANT_NO_SEGMENT;
-}
-
 static rankrun_status lend(const rankrun_bundle *bundle, fd_list *fds)
 {
     int data_fd = fcntl(bundle->segments[bundle->groups[0].grant.segment].fd, F_DUPFD_CLOEXEC, 0);
@@ -103,7 +96,8 @@ static rankrun_status attach_values(const rankrun_bundle *bundle, fd_list *fds)
 {
     if (!device_is_host(&bundle->device))
         return copy_from_gpu(bundle, fds);
-    return can_lend(bundle) ? lend(bundle, fds) : copy_from_host(bundle, fds);
+    bool is_sealed = bundle->owns_segment && bundle->groups[0].grant.policy == RANKRUN_READONLY;
+    return is_sealed ? lend(bundle, fds) : copy_from_host(bundle, fds);
 }
 
 static rankrun_status publish(rankrun_job *job, const char *name, const rankrun_bundle *bundle,
