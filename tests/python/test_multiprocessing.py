@@ -184,6 +184,7 @@ TENSORS = {
     "float8": lambda: torch.rand(3).to(torch.float8_e4m3fn),
     "conjugate": lambda: torch.tensor([1j]).conj(),
     "unaligned": lambda: torch.frombuffer(bytearray(range(9)), dtype=torch.int32, offset=1),
+    "mapped file": lambda: torch.from_file(__file__, size=4, dtype=torch.uint8),
     "requires grad": lambda: torch.ones(2, requires_grad=True),
     "parameter": lambda: nn.Parameter(torch.ones(2)),
     "subclass": lambda: torch.ones(2).as_subclass(Marked),

@@ -170,11 +170,8 @@ static rankrun_status host_attach(const segment *from, uint64_t offset_bytes, ui
     int flags = is_shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
     char *base = map_aligned(size_bytes, protection, flags, from->fd, offset_bytes);
     if (!base && errno == ENOMEM)
-        return error_set(
-            RANKRUN_E_LIMIT,
-            "cannot map %s of tensors; the process is at its \"ulimit -v\", or has as many mappings as the "
-            "sysctl vm.max_map_count allows",
-            text_bytes(size_bytes).text);
+        return error_set(RANKRUN_E_LIMIT, "cannot map %s of tensors: %s; raise \"ulimit -v\", or vm.max_map_count",
+                         text_bytes(size_bytes).text, strerror(ENOMEM));
     if (!base)
         return error_system("cannot map %s of tensors", text_bytes(size_bytes).text);
     *result = (region){.base = base, .size_bytes = size_bytes};

@@ -98,7 +98,9 @@ def _is_plain(tensor: Any) -> bool:
 
 
 def _is_shared_by_torch(storage: Any) -> bool:
-    return bool(storage.is_shared()) and storage.device.type == "cpu" and not is_shared(storage.data_ptr())
+    if not storage.is_shared() or storage.device.type != "cpu" or is_shared(storage.data_ptr()):
+        return False
+    return descriptor_of(storage) != -1  # torch calls a file that it has mapped shared too
 
 
 def _is_scattered(nbytes: int, span: Span | None) -> bool:
