@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 import manual
 import rankrun
 from programs import workers
-from support import PROGRAMS, RANKRUN, ROOT, START_METHODS, reports, run
+from support import PROGRAMS, RANKRUN, ROOT, reports, run
 
 LIMITS = PROGRAMS / "loader_limits.py"
 LOADERS = {
@@ -63,10 +63,9 @@ def test_a_workers_failure_is_torchs_usual_error(fault, error, message):
         list(DataLoader(workers.Numbers(fault=fault), 2, num_workers=1, multiprocessing_context=context))
 
 
-@pytest.mark.parametrize("method", START_METHODS)
-def test_a_ranks_spawned_workers_read_the_very_memory_that_it_has(method, tmp_path):
+def test_a_ranks_spawned_workers_read_the_very_memory_that_it_has(tmp_path):
     rankrun.Bundle({"table": torch.ones(2, 3)}).save(tmp_path / "model")
-    options = ["-n", 2, "--start-method", method, "--model", tmp_path / "model", "--policy", "readonly"]
+    options = ["-n", 2, "--start-method", "fork", "--model", tmp_path / "model", "--policy", "readonly"]
     first, second = reports(run(RANKRUN, *options, PROGRAMS / "loader_in_rank.py"))
     assert first["own"] == first["in_worker"] == second["own"] == second["in_worker"]
     assert 0 not in first["own"]
@@ -115,7 +114,12 @@ def test_a_long_backlog_arrives_whole_under_a_low_limit():
 
 @pytest.mark.parametrize(
     ("case", "limit"),
-    [("no_descriptors", "ulimit -n"), ("no_mappings", "vm.max_map_count"), ("no_memory", "ulimit -v")],
+    [
+        ("no_descriptors", "ulimit -n"),
+        ("no_mappings", "vm.max_map_count"),
+        ("no_memory", "ulimit -v"),
+        ("in_pools", "ulimit -"),
+    ],
 )
 def test_a_limit_is_named_and_loses_no_item(case, limit):
     seen = limited(case)

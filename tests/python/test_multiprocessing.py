@@ -7,8 +7,9 @@ import pickle
 import queue
 import signal
 import socket
+import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import connection
 
 import numpy as np
@@ -53,9 +54,13 @@ def call_in_child():
 
 def through_pipe(item):
     reader, writer = FORK.Pipe(duplex=False)
-    with reader, writer:
-        writer.send(item)
-        return reader.recv()
+    with reader, ThreadPoolExecutor(1) as sender:
+        sending = sender.submit(writer.send, item)
+        sending.add_done_callback(lambda _: writer.close())
+        try:
+            return reader.recv()
+        finally:
+            sending.result()
 
 
 def values_of(items):
@@ -224,9 +229,71 @@ def test_an_array_keeps_its_values_and_is_writable(kind):
 @pytest.mark.parametrize("length", [8, LARGE])
 def test_views_of_one_memory_arrive_so(length):
     tensor = torch.zeros(length)
-    whole, again, tail, array = through_pipe((tensor, tensor, tensor[3:], tensor.numpy()))
+    whole, again, tail = through_pipe((tensor, tensor, tensor[3:]))
     whole[3] = 5
-    assert again is whole and tail[0] == array[3] == 5 and tensor[3] == 0
+    assert again is whole and tail[0] == 5 and tensor[3] == 0
+
+
+@pytest.mark.parametrize("length", [8, LARGE])
+def test_private_arrays_arrive_apart_and_dense_as_pickle_has_them(length):
+    row = np.zeros(3 * length)
+    sent = [row[length : 2 * length], row[:length], row[length + 1 :], row, np.broadcast_to(row, (2, 3 * length))]
+    received = through_pipe(sent)
+    for array in received[:-1]:
+        array += 1
+    received[-1][0] += 1
+    assert values_of([*received[:-1], *received[-1]]) == [1, 1, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("length", [8, LARGE])
+def test_a_readonly_array_stays_so(length):
+    assert not through_pipe(rankrun.Bundle({"x": np.ones(length)}, "readonly").numpy()["x"]).flags.writeable
+
+
+def test_a_tensor_that_has_lost_its_memory_does_not_crash_the_sender():
+    freed, shrunk = torch.ones(LARGE), torch.ones(LARGE)
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(4)
+    assert through_pipe(freed).shape == freed.shape
+    with pytest.raises(RuntimeError, match="not resizable"):
+        through_pipe(shrunk)
+
+
+def test_a_queue_takes_as_many_plain_items_as_the_standard_one_before_it_is_read():
+    items = FORK.SimpleQueue()
+    child = FORK.Process(target=lambda: [items.put(number) for number in range(2000)])
+    child.start()
+    finish(child)
+    assert [items.get() for _ in range(2000)] == list(range(2000))
+
+
+def test_several_producers_and_consumers_lose_and_mix_nothing():
+    items, answers = FORK.Queue(8), FORK.Queue()
+    children = [FORK.Process(target=workers.put_samples, args=(items, 30, False)) for _ in range(3)]
+    consume = lambda: answers.put([values_of(item) for item in [items.get() for _ in range(45)]])  # noqa: E731
+    children += [FORK.Process(target=consume) for _ in range(2)]
+    for child in children:
+        child.start()
+    assert sorted(answers.get() + answers.get()) == sorted([[number] * 4 for number in range(30)] * 3)
+    for child in children:
+        finish(child)
+
+
+def test_a_subclass_of_process_has_its_attributes_in_the_child():
+    ours, theirs = FORK.Pipe()
+    child = workers.Incrementer(theirs)
+    child.start()
+    assert values_of(ours.recv()) == [2] * 4 and values_of(child.values) == [1] * 4
+    finish(child)
+
+
+def test_a_queue_works_where_no_further_thread_can_start(monkeypatch):
+    wait_until(lambda: not buffers._pool._buffers)
+    items = FORK.Queue()
+    items.put(0)
+    monkeypatch.setattr(threading.Thread, "start", lambda _: workers.throw(RuntimeError("can't start new thread")))
+    items.put(sample())
+    assert items.get() == 0 and values_of(items.get(timeout=5)) == [1] * 4
 
 
 def test_only_what_a_view_covers_is_sent():
@@ -312,8 +379,10 @@ def test_a_pipe_mixes_bytes_and_items_and_has_the_standard_ends():
         writer.send_bytes(b"")
         writer.send("plain")
         writer.send(sample())
+        writer.send(np.ones(LARGE))
         writer.send_bytes(pickle.dumps(7))
         assert reader.recv_bytes() == b"" and reader.recv() == "plain" and values_of(reader.recv()) == [1] * 4
+        assert values_of([pickle.loads(reader.recv_bytes())]) == [1]
         assert reader.poll() and reader.recv() == 7 and not reader.poll(0.01)
         assert os.get_blocking(reader.fileno()) and os.get_blocking(writer.fileno())
     finally:

@@ -8,11 +8,12 @@ import os
 import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader
-from workers import LARGE, count_buffer_mappings
+from workers import LARGE, count_buffer_mappings, sample, shared_tensors
 
 import rankrun
 
@@ -137,6 +138,24 @@ def no_memory():
         seen["errors"].append(error_of(lambda: items.put(tensor)))
     assert items.qsize() == 0
     return seen
+
+
+def in_pools():
+    """The call fails, and the next one works."""
+    with FORK.Pool(1) as pool:
+        held = shared_tensors(150)
+        errors = [error_of(lambda: pool.apply(shared_tensors, (150,)))]
+        pool.apply(exec, ("import workers; workers.held = workers.shared_tensors(150)",))
+        errors.append(error_of(lambda: pool.map(len, [held])))
+        held.clear()
+        values = [pool.apply(sample)[2].max().item()]
+    tensor = torch.ones(64 * LARGE)
+    with ProcessPoolExecutor(1, mp_context=FORK) as executor:
+        executor.submit(sample).result()
+        with little_address_space():
+            errors.append(error_of(executor.submit(len, tensor).result))
+        values.append(executor.submit(len, tensor[:2]).result())
+    return {"errors": errors, "values": values}
 
 
 def torchs_errors():

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import rankrun
+
 LARGE = 1 << 19  # floats, which the receiver maps
 
 
@@ -60,6 +62,23 @@ def put_samples(queue, count, is_killed):
         queue.close()
         queue.join_thread()
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def throw(error):
+    raise error
+
+
+def shared_tensors(count):
+    return [torch.ones(1).share_memory_() for _ in range(count)]
+
+
+class Incrementer(rankrun.multiprocessing.get_context("spawn").Process):
+    def __init__(self, answers):
+        super().__init__(target=self.answer)
+        self.answers, self.values = answers, sample()
+
+    def answer(self):
+        self.answers.send(increment(*self.values))
 
 
 def report_arguments(answers, private, shared, by_torch, readonly):

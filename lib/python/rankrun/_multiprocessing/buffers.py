@@ -101,7 +101,7 @@ class _Pool:
                     return lease
         buffer = _Buffer(pieces, spare_bytes=offsets[-1] // 2)  # which takes no memory until it is written
         lease = buffer.lease(buffer.first_offsets)
-        with self._lock:
+        with self._lock, contextlib.suppress(RuntimeError):  # no thread can start, as at exit: do without reuse
             if not self._buffers:
                 threading.Thread(target=self._drop_idle_buffers, name="rankrun-buffers", daemon=True).start()
             self._buffers = [buffer, *sorted(self._buffers, key=lambda each: -each.filled_s)][:_MOST_BUFFERS]

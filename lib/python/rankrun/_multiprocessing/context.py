@@ -7,7 +7,7 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from rankrun._errors import InvalidError
-from rankrun._multiprocessing import connection, process, queues
+from rankrun._multiprocessing import connection, pool, process, queues
 
 
 class Context(BaseContext):
@@ -28,6 +28,9 @@ class Context(BaseContext):
 
     def SimpleQueue(self) -> Any:
         return queues.SimpleQueue(ctx=self)
+
+    def Pool(self, *args: Any, **kwargs: Any) -> pool.Pool:
+        return pool.Pool(*args, **kwargs, context=self)  # type: ignore[misc]
 
 
 class ForkContext(Context):

@@ -28,7 +28,7 @@ def close_all(fds: Sequence[int]) -> None:
         os.close(fd)
 
 
-def send(to: socket.socket, data: bytes, fds: Sequence[int]) -> int:
+def send(to: socket.socket, data: bytes | memoryview, fds: Sequence[int]) -> int:
     """Returns how much of `data` was sent. Descriptors beyond the most are queued in a socket, which is sent as one."""
     if len(fds) <= _MOST_FDS:
         return socket.send_fds(to, [data], fds) if fds else to.send(data)

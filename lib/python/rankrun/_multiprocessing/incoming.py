@@ -21,12 +21,12 @@ from rankrun._workarounds.shared_storages import storage_from_descriptor
 class Incoming:
     """A message whose memory this process has attached or copied. It holds none of the descriptors."""
 
-    def __init__(self, contents: bytes | memoryview, inline: bytes, inline_start: int, fds: Sequence[int]) -> None:
-        """The sender's copies are in `inline` from `inline_start` on, unless they are in a buffer."""
-        self._contents = said = Contents(*pickle.loads(contents))
+    def __init__(self, data: bytes | bytearray, start: int, inline_start: int, fds: Sequence[int]) -> None:
+        """`data` has the contents from `start` on, and then the sender's copies, unless those are in a buffer."""
+        self._contents = said = Contents(*pickle.loads(memoryview(data)[start:inline_start]))
         loans = [_attach(fd, terms) for fd, terms in zip(fds, said.loans, strict=False)]
         buffer = _attach(fds[-1], said.buffer) if said.buffer else None
-        copies = buffer._address if buffer else _native.address_of(inline) + inline_start
+        copies = buffer._address if buffer else _native.address_of(data) + inline_start
         self._blocks: dict[str, Memory] = {}
         try:
             storages = zip(fds[len(loans) :], said.storage_sizes, strict=False)

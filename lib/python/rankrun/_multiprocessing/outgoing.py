@@ -26,19 +26,20 @@ _MOST_INLINE_BYTES = 4 << 10
 _MOST_UNSENT_LEASES = 16
 
 
-class Outgoing:
-    """If the item has no tensors or arrays, `plain` is its ordinary pickle, and there is nothing else."""
+def pack_item(item: object, may_reuse: bool = False, least_lent_bytes: int = LEAST_MAPPED_BYTES) -> Outgoing | bytes:
+    """An ordinary pickle, if that is all. Readonly views that add up to less than `least_lent_bytes` are copied."""
+    pickler = ItemPickler()
+    pickler.dump(item)
+    if pickler.references.sources or pickler.shared_storages:
+        return Outgoing(pickler, may_reuse, least_lent_bytes)
+    return pickler.stream.getvalue()
 
-    def __init__(self, item: object, may_reuse: bool = False, least_lent_bytes: int = LEAST_MAPPED_BYTES) -> None:
-        """Readonly views that add up to less than `least_lent_bytes` are copied."""
-        pickler = ItemPickler()
-        pickler.dump(item)
-        self.plain = None if pickler.references.sources or pickler.shared_storages else pickler.stream.getvalue()
+
+class Outgoing:
+    def __init__(self, pickler: ItemPickler, may_reuse: bool, least_lent_bytes: int) -> None:
         self.fds: list[int] = []  # without the lease's
-        self.lease: Lease | None = None
+        self.lease: Lease | None = None  # the copies of the private blocks are there, or else inline
         self.inline = bytearray()
-        if self.plain is not None:
-            return
         pickler.dump((next_hook_id(), []))
         layout = Layout(pickler.references.sources, (), "")
         self._may_reuse = may_reuse
@@ -69,13 +70,16 @@ class Outgoing:
         if len(self.inline) > _MOST_INLINE_BYTES:
             with contextlib.suppress(LimitError, OSError):
                 self.lease = buffers.fill([Piece(_native.address_of(self.inline), len(self.inline))], self._may_reuse)
+                assert self.lease.offsets[0] == 0  # so the routes still hold
                 self.inline = bytearray()
 
     def move_inline(self) -> None:
         """Does without the buffer's descriptor."""
         if self.lease:
             with open(self.lease.fd, "rb", closefd=False) as buffer:
-                self.inline = bytearray(buffer.read(self._copied_bytes))
+                routes = self._contents.routes.values()
+                self.inline = bytearray(max(offset + nbytes for loan, offset, nbytes in routes if loan == COPIED))
+                buffer.readinto(self.inline)
             self.close()
 
     def close(self) -> None:
@@ -114,7 +118,6 @@ class Outgoing:
     def _copy(self, blocks: list[Block]) -> None:
         pieces = [Piece(block.address, block.nbytes) for block in blocks]
         offsets = buffers.place(pieces)
-        self._copied_bytes = offsets[-1]
         if offsets[-1] > _MOST_INLINE_BYTES and len(buffers.unsent) < _MOST_UNSENT_LEASES:
             with contextlib.suppress(LimitError, OSError):  # as for lack of descriptors, which the heap does not need
                 self.lease = buffers.fill(pieces, self._may_reuse)

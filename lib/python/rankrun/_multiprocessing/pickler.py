@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import io
 import pickle
 import sys
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from rankrun._loans import is_shared
+from rankrun._loans import is_shared, loan_at
 from rankrun._packer.reducers import reduce
 from rankrun._packer.references import Reference, References
 from rankrun._packer.spans import Span, is_array, span_of_array, span_of_view
@@ -16,6 +17,7 @@ from rankrun._packer.unpacking import dereference
 from rankrun._workarounds.pickling import new_storage, typed_storage, unwrap_storage
 from rankrun._workarounds.shared_storages import descriptor_of
 
+_MOST_PICKLED_BYTES = 4 << 10  # a private array that is no larger is left to pickle
 _MOST_GAP_BYTES = 1 << 16  # beyond its own size, between the elements of a view that is sent with its strides
 
 
@@ -26,6 +28,7 @@ class ItemPickler(ForkingPickler):
         self.references = References()
         self.shared_storages: dict[int, Any] = {}  # those that torch has in shared memory, by descriptor
         self.has_tensors = False
+        self._array_bounds: list[int] = []  # where each private array starts and ends, in order
 
     def reducer_override(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -33,13 +36,28 @@ class ItemPickler(ForkingPickler):
             self.has_tensors = True
             return self._reduce_tensor(value)
         if is_array(value):
-            if _is_scattered(value.nbytes, span_of_array(value)):
-                return _itself, (value.copy(),)
-            return _reduced(self.references.to_array(value))
+            return self._reduce_array(value)
         if unwrapped := unwrap_storage(value):
             self.has_tensors = True
             return self._reduce_storage(*unwrapped)
         return reduce(value, by_value=False, same_program=None) or NotImplemented
+
+    def _reduce_array(self, array: Any) -> Any:
+        """As pickle has it, a private array arrives dense, and shares no memory with another."""
+        if not (span := span_of_array(array)):
+            return NotImplemented
+        if loan := loan_at(span.address):
+            if _is_scattered(array.nbytes, span):
+                return NotImplemented
+            return _reduced(self.references.to_array(array, is_locked=loan.terms.policy == "readonly"))
+        if array.nbytes <= _MOST_PICKLED_BYTES:
+            return NotImplemented
+        index = bisect.bisect(self._array_bounds, span.address)
+        is_alone = index % 2 == 0 and bisect.bisect(self._array_bounds, span.address + span.nbytes - 1) == index
+        if not (is_alone and array.flags.forc):
+            return _itself, (array.copy("A"),)
+        self._array_bounds[index:index] = span.address, span.address + span.nbytes
+        return _reduced(self.references.to_array(array))
 
     def _reduce_tensor(self, tensor: Any) -> Any:
         """Never by torch's reducer for multiprocessing, which would move the tensor."""
@@ -53,6 +71,8 @@ class ItemPickler(ForkingPickler):
     def _reduce_storage(self, storage: Any, dtype: Any) -> Any:
         if storage.nbytes() == 0 or storage.device.type == "meta":
             return _blank_storage, (storage.nbytes(), str(storage.device), dtype)
+        if storage.data_ptr() == 0:
+            raise pickle.PicklingError("a tensor has no memory of its own; send its clone()")
         if not _is_shared_by_torch(storage):
             return _reduced(self.references.to_storage(storage, dtype, storage))
         if (fd := descriptor_of(storage)) is None:

@@ -10,7 +10,7 @@ from typing import Any
 from rankrun._multiprocessing import descriptors
 from rankrun._multiprocessing.collate import stack_privately
 from rankrun._multiprocessing.incoming import Incoming
-from rankrun._multiprocessing.outgoing import Outgoing
+from rankrun._multiprocessing.outgoing import Outgoing, pack_item
 from rankrun._workarounds.data_loader import wrap_tensor_collation
 
 
@@ -20,12 +20,12 @@ class _PackedProcess:
     def __init__(self, process: Any) -> None:
         self._name = process._name
         self._process = process
-        self._message: Outgoing | None = None  # its descriptors must stay open until the child has them
+        self._message: Outgoing | bytes = b""  # its descriptors must stay open until the child has them
 
     def __reduce__(self) -> tuple[Any, ...]:
-        message = self._message = Outgoing(self._process, least_lent_bytes=0)
-        if message.plain is not None:
-            return _unpack_process, (message.plain, None, (), ())
+        message = self._message = pack_item(self._process, least_lent_bytes=0)
+        if isinstance(message, bytes):
+            return _unpack_process, (message, None, (), ())
         message.move_to_buffer()
         fds = message.all_fds()
         distinct = list(dict.fromkeys(fds))  # a child cannot be passed one twice
@@ -38,7 +38,7 @@ def _unpack_process(contents: bytes, inline: bytes | None, passed: Sequence[Any]
     if inline is None:
         process = pickle.loads(contents)
     else:
-        process = Incoming(contents, inline, 0, [fds[index] for index in order]).item()
+        process = Incoming(contents + inline, 0, len(contents), [fds[index] for index in order]).item()
     descriptors.close_all(fds)
     wrap_tensor_collation(_collate_tensors)
     return process

@@ -6,11 +6,12 @@ import pickle
 import threading
 from concurrent.futures import process as futures
 from multiprocessing import queues
+from queue import Full
 from typing import TYPE_CHECKING, Any
 
 from rankrun._errors import LimitError
 from rankrun._multiprocessing.connection import pipe
-from rankrun._multiprocessing.outgoing import Outgoing
+from rankrun._multiprocessing.outgoing import Outgoing, pack_item
 
 if TYPE_CHECKING:  # their protected members have no types
     _Queue = _JoinableQueue = _SimpleQueue = _CallQueue = Any
@@ -27,32 +28,34 @@ _PLACEHOLDER = pickle.dumps(None)
 class _Entry:
     """An item in the feeder thread's backlog. One that cannot be pickled fails there, as in a standard queue."""
 
-    def __init__(self, item: object) -> None:
-        self._message: Outgoing | None = None
+    def __init__(self, item: object, raised_at_once: tuple[type[Exception], ...]) -> None:
+        self._message: Outgoing | bytes | Exception
         try:
-            self._message = Outgoing(item, may_reuse=True)
-        except (LimitError, MemoryError):
+            self._message = pack_item(item, may_reuse=True)
+        except raised_at_once:
             raise
         except Exception as error:
-            self.item, self._error = item, error
+            self.item, self._message = item, error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self._message:
-            raise self._error
+        if isinstance(self._message, Exception):
+            raise self._message
         _this_thread.outgoing = self._message
-        return int, ()
+        return int, ()  # the placeholder
 
 
-def _use_socket(queue: Any) -> None:
+def _replace_pipe(queue: Any) -> None:
     queue._reader.close()
     queue._writer.close()
     queue._reader, queue._writer = pipe(duplex=False)
 
 
 class Queue(_Queue):  # type: ignore[misc, valid-type]
+    _raised_by_put: tuple[type[Exception], ...] = (LimitError, MemoryError)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _use_socket(self)
+        _replace_pipe(self)
         self._reset()
 
     def _reset(self, after_fork: bool = False) -> None:
@@ -67,7 +70,11 @@ class Queue(_Queue):  # type: ignore[misc, valid-type]
         self._recv_bytes = receive
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
-        super().put(_Entry(obj), block, timeout)
+        if not self._closed:  # nothing is packed until there is room
+            if not self._sem.acquire(block, timeout):
+                raise Full
+            self._sem.release()
+        super().put(_Entry(obj, self._raised_by_put), block, timeout)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         super().get(block, timeout)
@@ -79,7 +86,9 @@ class JoinableQueue(Queue, _JoinableQueue):  # type: ignore[misc, valid-type]
 
 
 class CallQueue(Queue, _CallQueue):  # type: ignore[misc, valid-type]
-    """Carries the calls of a ProcessPoolExecutor."""
+    """Carries the calls of a ProcessPoolExecutor. Any error in the feeder thread fails the call's future."""
+
+    _raised_by_put = ()
 
     def _on_queue_feeder_error(self, error: Exception, entry: object) -> None:
         super()._on_queue_feeder_error(error, getattr(entry, "item", entry))
@@ -88,11 +97,11 @@ class CallQueue(Queue, _CallQueue):  # type: ignore[misc, valid-type]
 class SimpleQueue(_SimpleQueue):  # type: ignore[misc, valid-type]
     def __init__(self, *, ctx: Any) -> None:
         super().__init__(ctx=ctx)
-        _use_socket(self)
+        _replace_pipe(self)
         self._poll = self._reader.poll
 
     def put(self, obj: object) -> None:
-        message = Outgoing(obj)
+        message = pack_item(obj)
         with self._wlock:
             self._writer.send_message(message)
 

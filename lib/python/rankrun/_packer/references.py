@@ -50,6 +50,8 @@ class References:
         storage = tensor.untyped_storage()
         if span.nbytes != storage.nbytes():
             start_bytes = span.address - storage.data_ptr()
+            if start_bytes + span.nbytes > storage.nbytes():  # the storage has been shrunk
+                return None
             storage = storage[start_bytes : start_bytes + span.nbytes]
         geometry = (tuple(tensor.shape), tensor.stride())
         return ("view", self._source(span, storage).index, tensor.dtype, geometry, tensor.requires_grad)

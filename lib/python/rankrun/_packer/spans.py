@@ -32,7 +32,7 @@ def span_of_array(array: Any) -> Span | None:
 
 
 def span_of_storage(storage: Any) -> Span | None:
-    if storage.nbytes() == 0 or storage.device.type not in ("cpu", "cuda"):
+    if storage.nbytes() == 0 or storage.device.type not in ("cpu", "cuda") or storage.data_ptr() == 0:
         return None
     return Span(str(storage.device), storage.data_ptr(), storage.nbytes())
 
@@ -49,7 +49,7 @@ def span_of(value: Any) -> Span | None:
 def span_of_view(tensor: Any) -> Span | None:
     """Of a strided tensor's own elements, which may be a small part of its storage. They must be aligned."""
     address, nbytes, element_bytes = tensor.data_ptr(), tensor.nbytes, tensor.element_size()
-    if nbytes == 0 or address % element_bytes or not (tensor.is_cpu or tensor.is_cuda):
+    if nbytes == 0 or address == 0 or address % element_bytes or not (tensor.is_cpu or tensor.is_cuda):
         return None
     if not tensor.is_contiguous():
         reaches = ((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
