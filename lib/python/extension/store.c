@@ -9,14 +9,16 @@
 static const char **strings_of(PyObject *tuple)
 {
     Py_ssize_t count = PyTuple_Size(tuple);
-    scoped_free const char **strings = calloc((size_t)count + 1, sizeof *strings);
+    const char **strings = calloc((size_t)count + 1, sizeof *strings);
     if (!strings)
         PyErr_NoMemory();
     for (Py_ssize_t i = 0; strings && i < count; i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i]))
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i])) {
+            free(strings);
             return NULL;
+        }
     }
-    return memory_take(&strings);
+    return strings;
 }
 
 static PyObject *native_publish(PyObject *Py_UNUSED(module), PyObject *args)
