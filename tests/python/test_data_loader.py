@@ -85,9 +85,10 @@ def limited(case, *before):
     return reports(run(*before, sys.executable, LIMITS, case))[0]
 
 
-def test_70_000_kept_batches_need_few_descriptors_and_no_mappings():
-    seen = limited("keep_batches")
-    assert (seen["count"], seen["wrong"]) == (70_000, 0)
+def test_kept_batches_need_few_descriptors_and_no_mappings():
+    count = 70_000 if os.environ.get("TEST_LONG") else 5_000
+    seen = reports(run(sys.executable, LIMITS, "keep_batches", count))[0]
+    assert (seen["count"], seen["wrong"]) == (count, 0)
     assert seen["new_mappings"] < 1000
 
 

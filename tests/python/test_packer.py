@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import rankrun
-from rankrun._packer import pack, packing, spans, unpack
+from rankrun._packer import pack, packing, references, spans, unpack
 from support import open_bundle
 
 
@@ -108,7 +108,7 @@ def test_memory_on_a_gpu_is_copied_into_a_bundle_on_the_host(monkeypatch):
     def with_a_pretended_gpu(storage, real=spans.span_of_storage):
         return real(storage)._replace(device="cuda:0" if storage.nbytes() > 8 else "cpu")
 
-    for module in (spans, packing):
+    for module in (spans, packing, references):
         monkeypatch.setattr(module, "span_of_storage", with_a_pretended_gpu)
     packed = pack(state)
     bundle = open_bundle(packed.layout)

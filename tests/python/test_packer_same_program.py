@@ -17,7 +17,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.hooks import RemovableHandle
 
 import rankrun
-from rankrun._packer import SameProgram, pack, packing, spans, tensor_names, unpack
+from rankrun._packer import SameProgram, pack, packing, references, spans, tensor_names, unpack
 from support import open_bundle
 
 
@@ -356,7 +356,7 @@ def test_memory_from_a_gpu_is_downloaded_and_goes_back_unless_it_is_shared(monke
     def on_a_pretended_gpu(storage, real=spans.span_of_storage):
         return real(storage)._replace(device="cuda:0")
 
-    for module in (spans, packing):
+    for module in (spans, packing, references):
         monkeypatch.setattr(module, "span_of_storage", on_a_pretended_gpu)
     targets = []
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)

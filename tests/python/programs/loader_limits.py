@@ -44,9 +44,9 @@ def loader(count, length, context=FORK, **options):
     return DataLoader(Filled(count, length), num_workers=1, multiprocessing_context=context, **options)
 
 
-def keep_batches():
+def keep_batches(count):
     before = count_mappings()
-    kept = list(loader(70_000, 1100, prefetch_factor=16))
+    kept = list(loader(int(count), 1100, prefetch_factor=16))
     wrong = sum(batch[0, 0].item() != index or batch[0, -1].item() != index for index, batch in enumerate(kept))
     return {"count": len(kept), "wrong": wrong, "new_mappings": count_mappings() - before}
 

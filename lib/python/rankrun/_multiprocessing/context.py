@@ -7,7 +7,8 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from rankrun._errors import InvalidError
-from rankrun._multiprocessing import connection, pool, process, queues
+from rankrun._multiprocessing import process
+from rankrun._workarounds import connection, pool, queues
 
 
 class Context(BaseContext):

@@ -1,4 +1,4 @@
-"""The standard library's queues, on rankrun's connections."""
+"""The standard library's queues, on rankrun's connections. The private names are those of CPython 3.10 to 3.14."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from queue import Full
 from typing import TYPE_CHECKING, Any
 
 from rankrun._errors import LimitError
-from rankrun._multiprocessing.connection import pipe
 from rankrun._multiprocessing.outgoing import Outgoing, pack_item
+from rankrun._workarounds.connection import pipe
 
 if TYPE_CHECKING:  # their protected members have no types
     _Queue = _JoinableQueue = _SimpleQueue = _CallQueue = Any

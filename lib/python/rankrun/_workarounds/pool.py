@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from rankrun._errors import LimitError
 from rankrun._multiprocessing.outgoing import pack_item
-from rankrun._multiprocessing.queues import SimpleQueue
+from rankrun._workarounds.queues import SimpleQueue
 
 
 class _Tasks(SimpleQueue):
