@@ -70,8 +70,8 @@ def stream_batches(count):
         return sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids) * mmap.PAGESIZE
 
     count, sizes = int(count), []
-    for number, _ in enumerate(loader(count, 1100), 1):
-        if number in (count // 4, count - 10):
+    for number, _ in enumerate(loader(count, 1100, prefetch_factor=16), 1):
+        if number in (count // 4, count - 100):
             sizes.append(used_bytes())
     return {"count": number, "growth_bytes": sizes[1] - sizes[0]}
 
