@@ -104,7 +104,7 @@ def test_large_batches_pass_a_small_dev_shm_and_their_memory_is_returned():
 
 
 def test_memory_is_flat_over_many_batches(monkeypatch):
-    monkeypatch.setattr("support.HANG_TIMEOUT_S", 3600)  # a million take a quarter of an hour
+    monkeypatch.setattr("support.HANG_TIMEOUT_S", 3600)  # a million take about ten minutes
     count = 1_000_000 if os.environ.get("TEST_LONG") else 10_000
     seen = reports(run(sys.executable, LIMITS, "stream_batches", count))[0]
     assert seen["count"] == count and seen["growth_bytes"] < 1 << 20
