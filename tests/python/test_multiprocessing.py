@@ -1,5 +1,6 @@
 """rankrun.multiprocessing: what arrives through queues, pipes, pools and arguments, and what stays as it was."""
 
+import gc
 import multiprocessing
 import operator
 import os
@@ -80,6 +81,15 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+def settle():
+    """Earlier tests' idle buffers and dropped queues would otherwise be freed while descriptors are being counted."""
+    gc.collect()
+    wait_until(lambda: not buffers._pool._buffers)
+    for thread in threading.enumerate():
+        if thread.name in ("QueueFeederThread", "rankrun-buffers"):
+            thread.join(1)  # that of a queue which is still in use stays, and closes nothing
+
+
 @pytest.mark.parametrize("kind", ["Queue", "SimpleQueue", "JoinableQueue"])
 def test_the_receiver_gets_the_values_as_of_the_put_and_the_senders_are_untouched(context, kind):
     there, back, sent = getattr(context, kind)(), getattr(context, kind)(), sample(1.0)
@@ -142,6 +152,7 @@ def test_shared_memory_stays_shared_there_and_back_and_is_attached_once(call_in_
     bundle = rankrun.Bundle({"tensor": torch.ones(4, 4), "array": np.ones(3)}, "shared")
     shared = [bundle["tensor"].torch()[:, 1], bundle["array"].numpy(), torch.ones(2).share_memory_()]
     returned = [call_in_child(workers.increment, *shared)]
+    settle()
     fd_count = workers.count_fds()
     returned += [call_in_child(workers.increment, *returned[0]) for _ in range(9)]
     assert values_of(shared) == values_of(returned[0]) == [11] * 3
@@ -288,7 +299,7 @@ def test_a_subclass_of_process_has_its_attributes_in_the_child():
 
 
 def test_a_queue_works_where_no_further_thread_can_start(monkeypatch):
-    wait_until(lambda: not buffers._pool._buffers)
+    settle()
     items = FORK.Queue()
     items.put(0)
     monkeypatch.setattr(threading.Thread, "start", lambda _: workers.throw(RuntimeError("can't start new thread")))
@@ -304,7 +315,7 @@ def test_only_what_a_view_covers_is_sent():
 
 
 def test_received_tensors_hold_no_descriptor_and_small_ones_no_mapping():
-    wait_until(lambda: not buffers._pool._buffers)
+    settle()
     before = workers.count_fds(), workers.count_buffer_mappings()
     kept = [through_pipe(sample()) for _ in range(10)]
     assert (workers.count_fds(), workers.count_buffer_mappings()) == (before[0], before[1] + 10)
@@ -314,7 +325,8 @@ def test_received_tensors_hold_no_descriptor_and_small_ones_no_mapping():
 
 
 def test_a_buffer_is_reused_only_once_no_process_maps_it(monkeypatch):
-    monkeypatch.setattr(buffers, "_IDLE_S", 5)
+    settle()
+    monkeypatch.setattr(buffers, "_IDLE_S", 10)
     items = FORK.Queue()
 
     def pass_on(value):
@@ -345,7 +357,7 @@ def test_a_fork_does_not_share_a_received_tensor():
 
 
 def test_an_idle_sender_gives_its_buffers_back():
-    wait_until(lambda: not buffers._pool._buffers)
+    settle()
     items, before = FORK.Queue(), workers.count_buffer_mappings()
     items.put(sample())
     assert values_of(items.get()) == [1] * 4
