@@ -7,11 +7,11 @@ import random
 import sys
 import threading
 import weakref
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
+from workers import mapping_of
 
 import rankrun
 from rankrun import load_once
@@ -36,21 +36,11 @@ def ones():
     return model.eval()
 
 
-def mapping_of(address):
-    """The permissions and the inode of the mapping that has the address."""
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        extent, permissions, _, _, inode = line.split()[:5]
-        start, end = (int(bound, 16) for bound in extent.split("-"))
-        if start <= address < end:
-            return permissions, int(inode)
-    raise AssertionError(f"{address:#x} is not mapped")
-
-
 def policies_of(model):
     """As the kernel shows them."""
 
     def policy_of(weight):
-        permissions, inode = mapping_of(weight.data_ptr())
+        permissions, inode = mapping_of(weight)
         return {"r--p": "readonly", "rw-s": "shared", "rw-p": "cow" if inode else "clone"}[permissions]
 
     return " ".join(map(policy_of, model.parameters()))
@@ -68,7 +58,7 @@ def failure_of(*arguments, **options):
 def builds():
     calls = []
     model = load_once(lambda: calls.append(1) or ones())
-    return {"calls": len(calls), "inode": mapping_of(model.head.weight.data_ptr())[1], "training": model.training}
+    return {"calls": len(calls), "inode": mapping_of(model.head.weight)[1], "training": model.training}
 
 
 @case

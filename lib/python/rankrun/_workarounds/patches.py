@@ -50,14 +50,12 @@ def drop_cpu_index_in_to(module_class: Any) -> None:
 
     torch takes that for another device than "cpu" and copies each tensor, although the copy's device is "cpu" too.
     """
-    to = module_class.to
 
-    @functools.wraps(to)
-    def to_without_cpu_index(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def to_without_cpu_index(to: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         options = {name: _without_cpu_index(value) for name, value in kwargs.items()}
-        return to(self, *map(_without_cpu_index, args), **options)
+        return to(*map(_without_cpu_index, args), **options)
 
-    module_class.to = to_without_cpu_index
+    wrap_method(module_class, "to", to_without_cpu_index)
 
 
 def _without_cpu_index(argument: object) -> object:
@@ -68,25 +66,20 @@ def _without_cpu_index(argument: object) -> object:
 
 def surround_load_state_dict(module_class: Any, context: Callable[[Any], AbstractContextManager[None]]) -> None:
     """Runs each call inside `context(module)`."""
-    load_state_dict = module_class.load_state_dict
 
-    @functools.wraps(load_state_dict)
-    def load_in_context(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_in_context(load_state_dict: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
         with context(self):
             return load_state_dict(self, *args, **kwargs)
 
-    module_class.load_state_dict = load_in_context
+    wrap_method(module_class, "load_state_dict", load_in_context)
 
 
 @functools.cache
 def follow_ddp_construction(action: Callable[[Any, Any, Any], object]) -> None:
     """Calls `action` with the module, the process group and the device of each new DistributedDataParallel."""
-    ddp_class = sys.modules["torch"].nn.parallel.DistributedDataParallel
-    construct = ddp_class.__init__
 
-    @functools.wraps(construct)
-    def construct_and_act(self: Any, *args: Any, **kwargs: Any) -> None:
+    def construct_and_act(construct: Callable[..., None], /, self: Any, *args: Any, **kwargs: Any) -> None:
         construct(self, *args, **kwargs)
         action(self.module, self.process_group, self.device)
 
-    ddp_class.__init__ = construct_and_act
+    wrap_method(sys.modules["torch"].nn.parallel.DistributedDataParallel, "__init__", construct_and_act)
