@@ -39,7 +39,10 @@ fi
 overlay=$root/build/$name/env
 site_packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 "$env/bin/python" -m venv --clear --without-pip "$overlay"
-"$env/bin/python" -c "$site_packages" >"$("$overlay/bin/python" -c "$site_packages")/shared.pth"
+overlay_packages=$("$overlay/bin/python" -c "$site_packages")
+"$env/bin/python" -c "$site_packages" >"$overlay_packages/shared.pth"
+cp "$here/gloo_exit.py" "$overlay_packages"
+echo 'import gloo_exit' >"$overlay_packages/gloo_exit.pth"
 "$overlay/bin/python" -m pip install --quiet --no-build-isolation --no-deps \
     --config-settings=build-dir="$root/build/$name/cmake" "$root"
 

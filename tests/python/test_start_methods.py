@@ -16,7 +16,6 @@ def observe(program, method, preload, status, folder):
     options = ["-n", 2, "--start-method", method, "--log-dir", folder, "--rdzv-id", "run", "--redirects", 3]
     options += ["--report", folder / "report.json", *(["--preload", preload] if method == "forkserver" else [])]
     env = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2" if program == "loader_workers.py" else "1"}
-    env["PYTHONPATH"] = str(PROGRAMS)
     result = run(RANKRUN, *options, PROGRAMS / "real" / program, folder, status=status, env=env)
     report = json.loads((folder / "report.json").read_text())
     return {

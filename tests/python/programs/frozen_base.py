@@ -39,8 +39,6 @@ if __name__ == "__main__":
             rankrun.prepare_ddp(model)
     parts.base.requires_grad_(False)
 
-    import gloo_exit  # noqa: F401
-
     dist.init_process_group("gloo")
     ddp = nn.parallel.DistributedDataParallel(rankrun.prepare_ddp(model))
     optimizer = torch.optim.SGD(parts.head.parameters(), lr=0.1)

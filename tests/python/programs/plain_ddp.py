@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 
-import gloo_exit  # noqa: F401
 import torch
 import torch.distributed as dist
 

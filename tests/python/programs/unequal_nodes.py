@@ -4,7 +4,6 @@ import json
 import zlib
 from unittest import mock
 
-import gloo_exit  # noqa: F401
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel

@@ -1,7 +1,6 @@
 """Trains with accelerate, on rows that datasets has mapped."""
 
 import datasets
-import gloo_exit  # noqa: F401
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed

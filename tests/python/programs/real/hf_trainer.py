@@ -2,7 +2,6 @@
 
 import sys
 
-import gloo_exit  # noqa: F401
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments, set_seed
 

@@ -1,6 +1,5 @@
 """Trains with Lightning, which says some things in rank 0 alone."""
 
-import gloo_exit  # noqa: F401
 import lightning
 import torch
 import torchmetrics

@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import gloo_exit  # noqa: F401
 import lightning
 import peft
 import torch
