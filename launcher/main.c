@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "doctor/doctor.h"
+#include "inspect/client.h"
 #include "io/files.h"
+#include "io/safe_text.h"
 #include "io/say.h"
 #include "launcher_api/base.h"
 #include "layout/print.h"
@@ -57,17 +59,22 @@ static int run_doctor(void)
     return exit_status != EXIT_SUCCESS ? exit_status : verdict;
 }
 
+static int ask_job(const config *settings)
+{
+    rankrun_status status = client_run(settings, stdout);
+    int exit_status = finish_printing(status);
+    return status == RANKRUN_E_INVALID ? EXIT_REFUSED : exit_status;
+}
+
 static void say_plan(const layout *planned)
 {
-    char *text = NULL;
-    size_t size_bytes = 0;
-    FILE *out = open_memstream(&text, &size_bytes);
-    if (!out)
+    text_stream out;
+    if (!text_stream_open(&out))
         return;
-    layout_print(planned, out);
-    if (fclose(out) == 0 && size_bytes > 0)
-        say(SAY_DETAIL, "%.*s", (int)size_bytes - 1, text);
-    free(text);
+    layout_print(planned, out.file);
+    scoped_free char *text = text_stream_finish(&out);
+    if (text && *text)
+        say(SAY_DETAIL, "%.*s", (int)strlen(text) - 1, text);
 }
 
 static int run_job(setup *prepared, report_file *report)
@@ -115,6 +122,9 @@ static int act(setup *prepared, report_file *report)
         break;
     case ACTION_DOCTOR:
         return run_doctor();
+    case ACTION_STATUS:
+    case ACTION_STACKS:
+        return ask_job(&prepared->settings);
     case ACTION_HELP:
         config_print_help(stdout);
         break;

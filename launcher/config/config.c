@@ -30,10 +30,10 @@ static void json_flag_apply(reader *self)
     config *result = self->config;
     if (result->json.value && result->action == ACTION_DRY_RUN)
         result->action = ACTION_DRY_RUN_JSON;
-    else if (result->json.value)
-        faults_add(self->faults, result->json.origin,
-                   "this option goes with --dry-run; for a job's outcome as JSON, "
-                   "use --report FILE");
+    else if (result->json.value && !action_asks_job(result->action))
+        faults_add(
+            self->faults, result->json.origin,
+            "this option goes with --dry-run, --status or --stacks; for a job's outcome as JSON, use --report FILE");
 }
 
 /* Catches "rankrun job.ini" and the like: without its flag, a config or a model is taken for the program. */
@@ -82,6 +82,17 @@ static void ranks_guess(config *result)
     result->ranks.value = highest < CONFIG_MAX_RANKS ? highest + 1 : CONFIG_MAX_RANKS;
 }
 
+static void stall_check(reader *self)
+{
+    const config *result = self->config;
+    bool is_watched = result->stall_timeout.value_ms != CONFIG_NONE;
+    if (!is_watched && result->on_stall.value == ON_STALL_FAIL)
+        reader_warn(self, "on_stall = fail has no effect without a stall_timeout");
+    if (is_watched && result->output.value == OUTPUT_RAW && !result->log_dir.value)
+        reader_warn(self, "under output = raw the launcher does not see the ranks' output, so only heartbeats count as "
+                          "progress for stall_timeout");
+}
+
 static void job_read(reader *self)
 {
     config *result = self->config;
@@ -89,6 +100,7 @@ static void job_read(reader *self)
     if (result->file.value)
         file_read(self, result->file.value);
     command_check(self);
+    stall_check(self);
     if (self->ranks_is_invalid)
         ranks_guess(result);
     reader_check(self, NO_ORIGIN, precedence_resolve(result));

@@ -30,9 +30,16 @@ typedef enum {
     ACTION_PRINT_CONFIG,
     ACTION_INIT,
     ACTION_DOCTOR,
+    ACTION_STATUS,
+    ACTION_STACKS,
     ACTION_HELP,
     ACTION_VERSION
 } config_action;
+
+static inline bool action_asks_job(config_action action)
+{
+    return action == ACTION_STATUS || action == ACTION_STACKS;
+}
 
 /* What `ranks` may be besides a count. */
 enum {
@@ -59,6 +66,11 @@ typedef enum {
     OUTPUT_TAGGED,
     OUTPUT_RAW
 } output_mode;
+
+typedef enum {
+    ON_STALL_REPORT,
+    ON_STALL_FAIL
+} stall_action;
 
 typedef enum {
     BIND_NONE,
@@ -182,7 +194,8 @@ typedef struct config {
     int verbosity;       /* a say_level */
     text_setting file;   /* --config */
     text_setting report; /* --report */
-    bool_setting json;   /* --json; `action` already reflects it */
+    bool_setting json;   /* --json; for --dry-run, `action` already reflects it */
+    int asked_pid;       /* of --status or --stacks; 0 if none was given */
 
     /* [job] */
     command_setting command;
@@ -194,8 +207,10 @@ typedef struct config {
     text_setting preload;     /* names joined by commas alone, such as "auto,transformers"; or "none" */
     int_setting max_restarts;
     duration_setting grace;
-    duration_setting timeout; /* or CONFIG_NONE */
-    int_setting output;       /* an output_mode */
+    duration_setting timeout;       /* or CONFIG_NONE */
+    duration_setting stall_timeout; /* or CONFIG_NONE */
+    int_setting on_stall;           /* a stall_action */
+    int_setting output;             /* an output_mode */
     text_setting log_dir;
     int_setting stdin_rank; /* or CONFIG_NONE */
     int_setting bind;       /* a bind_mode */
@@ -277,3 +292,6 @@ const char *start_method_name(start_method method);
 
 /* "cpu", "cuda" or "cuda:1" */
 phrase device_text(int device);
+
+/* "90s", "10m" or "1500ms" */
+phrase duration_text(int64_t duration_ms);

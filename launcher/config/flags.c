@@ -190,14 +190,35 @@ static rankrun_status command_keep(config *result, arguments words)
     return RANKRUN_OK;
 }
 
+static void pid_read(reader *self, const char *word)
+{
+    char *end;
+    long pid = strtol(word, &end, 10);
+    if (*end != '\0' || pid <= 0 || pid > INT_MAX)
+        faults_add(self->faults, NO_ORIGIN,
+                   "%s is not a pid; --status and --stacks take that of a running launcher, or nothing",
+                   text_quote(word).text);
+    else if (self->config->asked_pid != 0)
+        faults_add(self->faults, NO_ORIGIN, "--status and --stacks take one pid");
+    else
+        self->config->asked_pid = (int)pid;
+}
+
+static bool is_flag(const char *word)
+{
+    return word[0] == '-' && word[1] != '\0';
+}
+
 void flags_read(reader *self, int argc, char **argv)
 {
     arguments rest = {argv + (argc > 0), argv + argc};
-    while (rest.next < rest.end && (*rest.next)[0] == '-' && (*rest.next)[1] != '\0') {
+    while (rest.next < rest.end && (is_flag(*rest.next) || action_asks_job(self->config->action))) {
         const char *word = *rest.next++;
-        if (strcmp(word, "--") == 0)
+        if (strcmp(word, "--") == 0 && !action_asks_job(self->config->action))
             break;
-        if (word[1] == '-')
+        if (!is_flag(word))
+            pid_read(self, word);
+        else if (word[1] == '-')
             long_flag_read(self, word, &rest);
         else
             short_flags_read(self, word, &rest);

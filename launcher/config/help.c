@@ -44,6 +44,7 @@ void config_print_help(FILE *out)
 {
     fputs("Usage: rankrun [options] PROGRAM [ARG...]\n"
           "       rankrun [options] -c job.ini\n"
+          "       rankrun --status|--stacks [PID] [--json]\n"
           "\n"
           "Starts the ranks of a training job, loads the model once, and hands it to each rank under a policy.\n"
           "Everything from PROGRAM on is the program's. One that ends in .py runs under Python.\n",

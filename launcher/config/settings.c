@@ -18,6 +18,7 @@ static const keyword start_methods[] = {
     {"spawn", START_SPAWN}, {"fork", START_FORK}, {"forkserver", START_FORKSERVER}, {NULL, 0}};
 static const keyword output_modes[] = {
     {"lines", OUTPUT_LINES}, {"tagged", OUTPUT_TAGGED}, {"raw", OUTPUT_RAW}, {NULL, 0}};
+static const keyword stall_actions[] = {{"report", ON_STALL_REPORT}, {"fail", ON_STALL_FAIL}, {NULL, 0}};
 static const keyword bind_modes[] = {{"none", BIND_NONE}, {"numa", BIND_NUMA}, {"cores", BIND_CORES}, {NULL, 0}};
 static const keyword numa_bindings[] = {{"node", BIND_NUMA}, {"exclusive", BIND_CORES}, {NULL, 0}};
 static const keyword policies[] = {{"cow", RANKRUN_COW},
@@ -48,13 +49,17 @@ static const setting settings[] = {
     {ROW(GENERAL, "dry_run", AS_FLAG, type_action), .constant = ACTION_DRY_RUN,
      .help = "print each rank's policies, bytes, device and CPUs, and the memory needed; start nothing"},
     {ROW(GENERAL, "json", AS_FLAG, type_switch), FIELD(json),
-     .help = "with --dry-run, print the plan as JSON"},
+     .help = "with --dry-run, --status or --stacks, print JSON"},
     {ROW(GENERAL, "print_config", AS_FLAG, type_action), .constant = ACTION_PRINT_CONFIG,
      .help = "print the effective settings as an INI file"},
     {ROW(GENERAL, "init", AS_FLAG, type_action), .constant = ACTION_INIT,
      .help = "print a commented starter config"},
     {ROW(GENERAL, "doctor", AS_FLAG, type_action), .constant = ACTION_DOCTOR,
      .help = "report what this machine offers"},
+    {ROW(GENERAL, "status", AS_FLAG, type_action), .constant = ACTION_STATUS,
+     .help = "show each rank of a running job: your only one on this host, or the launcher whose PID follows"},
+    {ROW(GENERAL, "stacks", AS_FLAG, type_action), .constant = ACTION_STACKS,
+     .help = "print where each rank of such a job is now; the job runs on"},
     {ROW(GENERAL, "report", AS_FLAG, type_path), FIELD(report), .argument = "FILE",
      .help = "write the job's outcome to FILE as JSON"},
     {ROW(GENERAL, "verbose", AS_FLAG, type_verbosity), .letter = 'v', .constant = SAY_DETAIL,
@@ -85,6 +90,12 @@ static const setting settings[] = {
     {ROW(JOB, "timeout", JOB, type_duration), FIELD(timeout), .argument = "TIME", .fallback = "none",
      .least = 1, .keywords = or_none,
      .help = "a limit for the whole job, such as 90s, 15m or 2h"},
+    {ROW(JOB, "stall_timeout", JOB, type_duration), FIELD(stall_timeout), .argument = "TIME", .fallback = "none",
+     .least = 1, .keywords = or_none,
+     .help = "how long an attempt may go with no output and no heartbeat from any rank"},
+    {ROW(JOB, "on_stall", JOB, type_number), FIELD(on_stall), .argument = "ACTION", .fallback = "report",
+     .keywords = stall_actions,
+     .help = "report prints the ranks' stacks once for each stall; fail also fails the attempt, with 124"},
     {ROW(JOB, "output", JOB, type_number), FIELD(output), .argument = "MODE", .fallback = "lines",
      .keywords = output_modes,
      .help = "lines keeps each line whole, tagged also puts the rank before it, raw hands over the descriptors"},

@@ -170,17 +170,21 @@ static rankrun_status duration_read(const assignment *given)
     return RANKRUN_OK;
 }
 
+phrase duration_text(int64_t duration_ms)
+{
+    phrase text = {"0s"};
+    const keyword *unit = time_units;
+    while (duration_ms % unit->value != 0)
+        unit++;
+    if (duration_ms != 0)
+        snprintf(text.text, sizeof text.text, "%" PRId64 "%s", duration_ms / unit->value, unit->word);
+    return text;
+}
+
 static void duration_print(const setting *self, const void *field, FILE *out)
 {
     int64_t value_ms = ((const duration_setting *)field)->value_ms;
-    if (value_ms <= 0) {
-        fputs(value_ms == 0 ? "0s" : keyword_name(self->keywords, (int)value_ms), out);
-        return;
-    }
-    const keyword *unit = time_units;
-    while (value_ms % unit->value != 0)
-        unit++;
-    fprintf(out, "%" PRId64 "%s", value_ms / unit->value, unit->word);
+    fputs(value_ms < 0 ? keyword_name(self->keywords, (int)value_ms) : duration_text(value_ms).text, out);
 }
 
 const value_type type_duration = {.read = duration_read, .print = duration_print};
@@ -366,7 +370,9 @@ static rankrun_status action_read(const assignment *given)
     if (prints_text(*action))
         return RANKRUN_OK;
     if (*action != ACTION_RUN && *action != wanted && !prints_text(wanted))
-        return error_set(RANKRUN_E_INVALID, "give only one of --check, --dry-run, --print-config, --init and --doctor");
+        return error_set(
+            RANKRUN_E_INVALID,
+            "give only one of --check, --dry-run, --print-config, --init, --doctor, --status and --stacks");
     *action = wanted;
     return RANKRUN_OK;
 }

@@ -1,4 +1,4 @@
-/* Makes a JSON string from bytes that need not be UTF-8. */
+/* Makes JSON values and texts. */
 #include "io/json_text.h"
 
 #include <stdlib.h>
@@ -20,4 +20,43 @@ json_t *json_text(const char *text)
     json_t *result = json_stringn(utf8, (size_t)(next - utf8));
     free(utf8);
     return result;
+}
+
+json_t *json_text_or_null(const char *text)
+{
+    return text && *text ? json_text(text) : json_null();
+}
+
+json_t *json_seconds(int64_t duration_ns)
+{
+    return json_real((double)duration_ns / 1e9);
+}
+
+json_t *json_merge(json_t *object, json_t *more)
+{
+    if (json_object_update(object, more) < 0)
+        json_decref(memory_take(&object));
+    json_decref(more);
+    return object;
+}
+
+const char *json_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+/* json_dumps() is no use: if its buffer cannot grow while it writes a key, it goes on without that part. */
+char *json_dump_line(const json_t *value, size_t *size_bytes)
+{
+    const size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(9);
+    size_t json_bytes = value ? json_dumpb(value, NULL, 0, flags) : 0;
+    char *text = json_bytes > 0 ? malloc(json_bytes + 1) : NULL;
+    if (!text || json_dumpb(value, text, json_bytes, flags) != json_bytes) {
+        free(text);
+        return NULL;
+    }
+    text[json_bytes] = '\n';
+    *size_bytes = json_bytes + 1;
+    return text;
 }

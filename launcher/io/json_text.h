@@ -1,7 +1,23 @@
-/* Makes a JSON string from a name or a path, which unlike JSON need not be UTF-8. */
+/* The launcher's few additions to Jansson. Each that makes a value returns NULL if memory runs out. */
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 
-/* Each byte that is not UTF-8 becomes U+FFFD. NULL if memory runs out. */
+/* A string from a name or a path, which unlike JSON need not be UTF-8. Each byte that is not becomes U+FFFD. */
 json_t *json_text(const char *text);
+
+/* The same, but null for NULL or "". */
+json_t *json_text_or_null(const char *text);
+
+json_t *json_seconds(int64_t duration_ns);
+
+/* Returns `object` with the members of `more`, and takes both references. Either may be NULL, which is the result then.
+ */
+json_t *json_merge(json_t *object, json_t *more);
+
+/* The string under that key, or "" if there is none. */
+const char *json_text_at(const json_t *object, const char *key);
+
+/* The text, for free(). It ends in a newline, and has no NUL. `value` may be NULL, which is the result then. */
+char *json_dump_line(const json_t *value, size_t *size_bytes);

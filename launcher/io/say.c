@@ -9,8 +9,6 @@
 
 #include "launcher_api/base.h"
 
-#define PREFIX "rankrun: "
-
 enum {
     MESSAGE_BYTES = 8192,
     MOST_LOSSES = 8
@@ -57,15 +55,25 @@ void say_redirect(void (*write)(void *context, const char *text, size_t size_byt
     redirected_context = context;
 }
 
+static void write_lines(const char *text, size_t size_bytes)
+{
+    if (redirected)
+        redirected(redirected_context, text, size_bytes);
+    else
+        write_to_stderr(text, size_bytes);
+}
+
 static void say_line(const char *text, size_t size_bytes)
 {
-    char line[sizeof PREFIX + MESSAGE_BYTES];
-    char *end = mempcpy(stpcpy(line, PREFIX), text, size_bytes);
+    char line[sizeof SAY_PREFIX + MESSAGE_BYTES];
+    char *end = mempcpy(stpcpy(line, SAY_PREFIX), text, size_bytes);
     *end++ = '\n';
-    if (redirected)
-        redirected(redirected_context, line, (size_t)(end - line));
-    else
-        write_to_stderr(line, (size_t)(end - line));
+    write_lines(line, (size_t)(end - line));
+}
+
+void say_verbatim(const char *lines)
+{
+    write_lines(lines, strlen(lines));
 }
 
 void say(say_level level, const char *format, ...)

@@ -5,6 +5,8 @@
 
 #include "launcher_api/base.h"
 
+#define SAY_PREFIX "rankrun: "
+
 typedef enum {
     SAY_ERROR = 0,  /* shown even with -q */
     SAY_NOTICE = 1, /* warnings, and events such as a restart; shown by default */
@@ -23,6 +25,9 @@ void say_redirect(void (*write)(void *context, const char *text, size_t size_byt
 
 /* The text has no final newline. Each of its lines gets the prefix. */
 void say(say_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Prints whole lines of an error message as they are, with no prefix and no limit. */
+void say_verbatim(const char *lines);
 
 /* Prints an error about output, a log or a report that could not be written (a "loss"), and records it for the exit
  * status and --report. */

@@ -2,6 +2,7 @@
 #include "output/output.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 
 #include "io/say.h"
@@ -74,7 +75,7 @@ static bool is_shown(const output *self, int local_rank, stream_kind kind)
 
 static route choose_route(output *self, int local_rank, stream_kind kind)
 {
-    route way = {.pace = PACE_LINES, .tag = "", .keeps_tail = kind == STREAM_ERR};
+    route way = {.pace = PACE_LINES, .tag = "", .is_stderr = kind == STREAM_ERR};
     if (!is_shown(self, local_rank, kind))
         return way;
     way.outlet = outlet_for(self, kind);
@@ -164,6 +165,35 @@ const char *output_stderr_tail(output *self, int local_rank)
     static char text[TAIL_TEXT_BYTES];
     tail_text(&streams_of(self, local_rank)[STREAM_ERR].tail, OUTPUT_TAIL_LINES, text);
     return text;
+}
+
+static const stream *last_written(output *self, int local_rank)
+{
+    const stream *pair = streams_of(self, local_rank);
+    return &pair[pair[STREAM_ERR].read_ns > pair[STREAM_OUT].read_ns ? STREAM_ERR : STREAM_OUT];
+}
+
+const char *output_last_line(output *self, int local_rank)
+{
+    static char text[TAIL_TEXT_BYTES];
+    tail_text(&last_written(self, local_rank)->tail, 1, text);
+    return text;
+}
+
+int64_t output_last_write_ns(output *self, int local_rank)
+{
+    return last_written(self, local_rank)->read_ns;
+}
+
+bool output_holds_ranks_up(output *self)
+{
+    for (stream_kind kind = 0; kind < STREAM_KINDS; kind++) {
+        struct pollfd own = {own_fds[kind], POLLOUT, 0};
+        if (!TAILQ_EMPTY(&outlet_for(self, kind)->waiting) ||
+            (self->settings->output.value == OUTPUT_RAW && poll(&own, 1, 0) == 0))
+            return true;
+    }
+    return false;
 }
 
 tracebacks *output_tracebacks(output *self, int local_rank)

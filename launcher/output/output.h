@@ -39,6 +39,13 @@ void output_end_attempt(output *self);
  * The tail lasts until the next attempt begins, and the text until the next call. */
 const char *output_stderr_tail(output *self, int local_rank);
 
+/* The last line of either stream, in the same way, and when the child last wrote to one, or 0. */
+const char *output_last_line(output *self, int local_rank);
+int64_t output_last_write_ns(output *self, int local_rank);
+
+/* Whether a child may be blocked in a write, because the launcher's own reader is slow. */
+bool output_holds_ranks_up(output *self);
+
 /* What a child's stderr has shown of exceptions. It lasts as long as the tail. */
 tracebacks *output_tracebacks(output *self, int local_rank);
 

@@ -51,10 +51,10 @@ static size_t read_once(stream *self)
         return 0;
     }
     size_t size_bytes = (size_t)got;
-    if (self->keeps_tail) {
-        tail_add(&self->tail, block, size_bytes);
+    self->read_ns = clock_now_ns();
+    tail_add(&self->tail, block, size_bytes);
+    if (self->is_stderr)
         tracebacks_add(&self->tracebacks, block, size_bytes);
-    }
     log_write(&self->log, block, size_bytes);
     if (self->outlet)
         writer_write(&self->writer, block, size_bytes);
@@ -107,6 +107,7 @@ void stream_settle(stream *self)
 
 void stream_forget(stream *self)
 {
+    self->read_ns = 0;
     tail_free(&self->tail);
     tracebacks_free(&self->tracebacks);
 }
@@ -120,7 +121,7 @@ void stream_resize(stream *self)
 rankrun_status stream_open(stream *self, loop *events, const route *way, int *child_fd)
 {
     *self = (stream){.open = true,
-                     .keeps_tail = way->keeps_tail,
+                     .is_stderr = way->is_stderr,
                      .log = way->log,
                      .events = events,
                      .outlet = way->outlet,

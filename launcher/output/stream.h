@@ -20,7 +20,7 @@ typedef struct {
     writer_pace pace;
     const char *tag; /* borrowed */
     log_file log;
-    bool keeps_tail;
+    bool is_stderr;
 } route;
 
 /* {0} is a closed one. Its owner keeps it at a fixed address. */
@@ -28,7 +28,7 @@ typedef struct stream {
     bool open;
     bool terminal;
     bool waiting;
-    bool keeps_tail;
+    bool is_stderr;
     loop *events;
     outlet *outlet;
     watch source;
@@ -38,6 +38,7 @@ typedef struct stream {
     /* These outlive stream_close(); the owner releases them. */
     log_file log;
     tail tail;
+    int64_t read_ns; /* when it last had something, or 0 */
     tracebacks tracebacks;
 } stream;
 

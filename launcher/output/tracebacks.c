@@ -58,6 +58,7 @@ static void take_line(tracebacks *self, const char *line)
     } else {
         self->mentions_lost_peer |= lost_peer_is_meant(line);
     }
+    self->mentions_timeout |= timeout_is_meant(line);
     self->next_is_ignored = strstr(line, "Exception ignored ") || strstr(line, "Exception in thread ");
     self->next_is_chained = strstr(line, "he above exception");
 }

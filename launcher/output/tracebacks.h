@@ -9,6 +9,7 @@ typedef struct {
     char *exception;          /* the last line of the last traceback, or NULL. Those that Python ignored do not count */
     bool exception_lost_peer; /* it, or one that led to it, says that a peer is gone */
     bool mentions_lost_peer;  /* so does a line since then */
+    bool mentions_timeout;    /* any line has said that a framework gave up waiting */
 
     buffer line; /* the start of the unfinished one */
     bool in_traceback;

@@ -8,7 +8,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "launcher_api/tensors.h"
@@ -58,14 +57,6 @@ phrase exception_read(int error_file_fd)
     return found.text ? quote_first_line(found.text) : line;
 }
 
-int exception_log_create(phrase *path)
-{
-    int fd = memfd_create("rankrun-exceptions", MFD_CLOEXEC);
-    if (fd >= 0)
-        snprintf(path->text, sizeof path->text, "/proc/%d/fd/%d", getpid(), fd);
-    return fd;
-}
-
 uncaught_exception exception_log_find(int log_fd, pid_t session)
 {
     struct stat file;
@@ -78,7 +69,8 @@ uncaught_exception exception_log_find(int log_fd, pid_t session)
         pid_t pid = (pid_t)strtol(next, &next, 10);
         int64_t raised_ns = strtoll(next, &next, 10);
         if (pid > 0 && *next == ' ')
-            return (uncaught_exception){pid, lost_peer_is_meant(next), raised_ns, quote_first_line(next + 1)};
+            return (uncaught_exception){pid, lost_peer_is_meant(next), timeout_is_meant(next), raised_ns,
+                                        quote_first_line(next + 1)};
     }
     return (uncaught_exception){0};
 }

@@ -79,6 +79,7 @@ static void say_tail(const char *stderr_tail)
          "a shared library is missing: install it and run ldconfig, or add its folder to LD_LIBRARY_PATH"},
         {"No module named 'rankrun'", "that Python lacks the rankrun package: install it there, or name another "
                                       "interpreter in PYTHON_EXEC"},
+        {"BdbQuit", "a debugger found no input: run the job from a terminal, or name that rank with --stdin"},
         {"/env: ", "the interpreter may be missing: install it, or correct the script's #! line"},
     };
     if (!*stderr_tail)
@@ -96,6 +97,10 @@ static void say_tail(const char *stderr_tail)
 
 void failure_say_last_words(const attempt_outcome *outcome)
 {
+    if (outcome->crash_stack && *outcome->crash_stack) {
+        say(SAY_ERROR, "the signal came here:");
+        say_verbatim(outcome->crash_stack);
+    }
     if (*outcome->exception)
         say(SAY_ERROR, "%s %s", outcome->was_only_printed ? "its last traceback ends in" : "it raised",
             outcome->exception);

@@ -12,7 +12,8 @@ failure_summary failure_summarise(const attempt_outcome *outcome);
 
 void failure_say(const attempt_outcome *outcome);
 
-/* Says the exception and the last lines of stderr, and the fix if they show a well-known cause. */
+/* Says the stack at a fatal signal, the exception and the last lines of stderr, and the fix if they show a well-known
+ * cause. */
 void failure_say_last_words(const attempt_outcome *outcome);
 
 phrase failure_host_name(void);

@@ -22,6 +22,13 @@ typedef struct {
     uncaught_exception raised;  /* before the launcher tried to end it */
 } rank_outcome;
 
+/* The stalls of one attempt, and the times of the last. */
+typedef struct {
+    int count;
+    int64_t began_ns;
+    int64_t found_ns;
+} stall_record;
+
 typedef struct {
     int attempt;
     int first_rank;
@@ -36,5 +43,9 @@ typedef struct {
     const char *stderr_tail; /* its last lines, or those of a template that failed */
     const char *exception;   /* quoted, or "" */
     bool was_only_printed;   /* that is its last traceback, which it may have handled */
+    const char *crash_stack; /* its Python frames at a fatal signal, or NULL */
     const char *log_folder;  /* or NULL */
+
+    stall_record stall;
+    struct json_t *stacks; /* the last that were taken for a stall or before a stop, or NULL */
 } attempt_outcome;

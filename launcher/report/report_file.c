@@ -78,11 +78,6 @@ rankrun_status report_file_open(report_file *self, const char *path)
     return self->attempts ? RANKRUN_OK : error_no_memory();
 }
 
-static json_t *text_or_null(const char *text)
-{
-    return text && *text ? json_text(text) : json_null();
-}
-
 static json_t *signal_or_null(int signal_number)
 {
     return signal_number != 0 ? json_string(child_signal_name(signal_number).text) : json_null();
@@ -107,10 +102,7 @@ static json_t *describe_rank(const report_file *self, const attempt_outcome *out
         rank->missed_peer >= 0 ? json_integer(rank->missed_peer) : json_null(), "out_of_memory",
         rank->was_out_of_memory, "start_s", seconds_of(rank->started_ns - self->started_ns), "duration_s",
         seconds_of(rank->ended_ns - rank->started_ns), "peak_memory_bytes", (json_int_t)rank->peak_memory_bytes);
-    if (json_object_update(object, ending) < 0)
-        json_decref(memory_take(&object));
-    json_decref(ending);
-    return object;
+    return json_merge(object, ending);
 }
 
 static json_t *describe_failure(const report_file *self, const attempt_outcome *outcome)
@@ -118,13 +110,19 @@ static json_t *describe_failure(const report_file *self, const attempt_outcome *
     if (outcome->failed < 0)
         return json_null();
     json_t *object = describe_rank(self, outcome, outcome->failed);
-    json_t *words = json_pack("{so so so so}", "host", text_or_null(failure_host_name().text), "message",
-                              text_or_null(failure_summarise(outcome).text), "exception",
-                              text_or_null(outcome->exception), "stderr_tail", text_or_null(outcome->stderr_tail));
-    if (json_object_update(object, words) < 0)
-        json_decref(memory_take(&object));
-    json_decref(words);
-    return object;
+    json_t *words = json_pack(
+        "{so so so so so}", "host", json_text_or_null(failure_host_name().text), "message",
+        json_text_or_null(failure_summarise(outcome).text), "exception", json_text_or_null(outcome->exception),
+        "stderr_tail", json_text_or_null(outcome->stderr_tail), "stack", json_text_or_null(outcome->crash_stack));
+    return json_merge(object, words);
+}
+
+static json_t *describe_stall(const report_file *self, const stall_record *stall)
+{
+    if (stall->count == 0)
+        return json_null();
+    return json_pack("{si sf sf}", "count", stall->count, "start_s", seconds_of(stall->began_ns - self->started_ns),
+                     "duration_s", seconds_of(stall->found_ns - stall->began_ns));
 }
 
 void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
@@ -135,11 +133,12 @@ void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
     for (int i = 0; i < outcome->rank_count; i++)
         self->is_incomplete |= json_array_append_new(ranks, describe_rank(self, outcome, i)) < 0;
     json_t *attempt =
-        json_pack("{si sf sf si so so so}", "attempt", outcome->attempt, "start_s",
+        json_pack("{si sf sf si so so so sO? so}", "attempt", outcome->attempt, "start_s",
                   seconds_of(outcome->started_ns - self->started_ns), "duration_s",
                   seconds_of(outcome->ended_ns - outcome->started_ns), "master_port", outcome->master_port,
                   "first_failure", describe_failure(self, outcome), "template_exception",
-                  text_or_null(outcome->failed < 0 ? outcome->exception : ""), "ranks", ranks);
+                  json_text_or_null(outcome->failed < 0 ? outcome->exception : ""), "stall",
+                  describe_stall(self, &outcome->stall), "stacks", outcome->stacks, "ranks", ranks);
     self->is_incomplete |= json_array_append_new(self->attempts, attempt) < 0;
 }
 
@@ -150,22 +149,6 @@ static phrase start_time_text(int64_t elapsed_ns)
     phrase text = {""};
     if (gmtime_r(&started, &parts))
         strftime(text.text, sizeof text.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    return text;
-}
-
-/* Ends in a newline, and has no NUL. json_dumps() is no use: if its buffer cannot grow while it writes a key, it goes
- * on without that part. */
-static char *dump_line(const json_t *report, size_t *size_bytes)
-{
-    const size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(9);
-    size_t json_bytes = json_dumpb(report, NULL, 0, flags);
-    char *text = json_bytes > 0 ? malloc(json_bytes + 1) : NULL;
-    if (!text || json_dumpb(report, text, json_bytes, flags) != json_bytes) {
-        free(text);
-        return NULL;
-    }
-    text[json_bytes] = '\n';
-    *size_bytes = json_bytes + 1;
     return text;
 }
 
@@ -207,14 +190,15 @@ bool report_file_write(report_file *self, const job_ending *ending)
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
     json_t *report = json_pack(
-        "{si ss si so so so so si si ss sf sO? sO}", "version", REPORT_VERSION, "outcome", outcomes[ending->outcome],
-        "exit_status", ending->exit_status, "error", text_or_null(*ending->error ? ending->error : say_loss_at(0)),
-        "write_errors", describe_losses(), "run_id", text_or_null(ending->run_id), "host",
-        text_or_null(failure_host_name().text), "node_rank", ending->node_rank, "world_size", ending->world_size,
-        "started_at", start_time_text(elapsed_ns).text, "duration_s", seconds_of(elapsed_ns), "first_failure",
-        json_object_get(last, "first_failure"), "attempts", self->attempts);
+        "{si ss si so so so so si si ss sf sO? sO? sO? sO}", "version", REPORT_VERSION, "outcome",
+        outcomes[ending->outcome], "exit_status", ending->exit_status, "error",
+        json_text_or_null(*ending->error ? ending->error : say_loss_at(0)), "write_errors", describe_losses(), "run_id",
+        json_text_or_null(ending->run_id), "host", json_text_or_null(failure_host_name().text), "node_rank",
+        ending->node_rank, "world_size", ending->world_size, "started_at", start_time_text(elapsed_ns).text,
+        "duration_s", seconds_of(elapsed_ns), "first_failure", json_object_get(last, "first_failure"), "stall",
+        json_object_get(last, "stall"), "stacks", json_object_get(last, "stacks"), "attempts", self->attempts);
     size_t size_bytes = 0;
-    char *text = report && !self->is_incomplete ? dump_line(report, &size_bytes) : NULL;
+    char *text = report && !self->is_incomplete ? json_dump_line(report, &size_bytes) : NULL;
     rankrun_status status = text ? write_text(self, text, size_bytes) : error_no_memory();
     free(text);
     json_decref(report);

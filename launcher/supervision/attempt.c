@@ -7,13 +7,16 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "inspect/python_stack.h"
 #include "launcher_api/ipc.h"
+#include "process/procfs.h"
 #include "report/exception.h"
 #include "supervision/port.h"
 
 void attempt_init(attempt *self, const plan *planned)
 {
-    *self = (attempt){.plan = planned, .exception_log_fd = -1, .shared_fd = -1, .port_claim_fd = -1};
+    *self =
+        (attempt){.plan = planned, .exception_log_fd = -1, .crash_log_fd = -1, .shared_fd = -1, .port_claim_fd = -1};
     snprintf(self->run_id, sizeof self->run_id, "%s", planned->place->run_id);
     if (!*self->run_id)
         run_id_make(self->run_id, sizeof self->run_id);
@@ -54,15 +57,15 @@ static rankrun_status open_control_block(attempt *self)
     return RANKRUN_OK;
 }
 
-static rankrun_status open_exception_log(attempt *self, env_list *common_env)
+/* Creates a memfd and names it in a variable, or else empties the one that the last attempt had. */
+static rankrun_status open_log(int *fd, const char *name, const char *variable, env_list *common_env)
 {
-    if (self->exception_log_fd >= 0)
-        return ftruncate(self->exception_log_fd, 0) == 0 ? RANKRUN_OK : error_system("cannot empty the exception log");
-    phrase path;
-    self->exception_log_fd = exception_log_create(&path);
-    if (self->exception_log_fd < 0)
-        return error_system("cannot create the exception log");
-    env_list_set(common_env, EXCEPTION_LOG_VARIABLE, path.text);
+    if (*fd >= 0)
+        return ftruncate(*fd, 0) == 0 ? RANKRUN_OK : error_system("cannot empty the log %s", name);
+    *fd = memfd_create(name, MFD_CLOEXEC);
+    if (*fd < 0)
+        return error_system("cannot create the log %s", name);
+    env_list_set(common_env, variable, procfs_descriptor_path(getpid(), *fd).text);
     return env_list_settle(common_env);
 }
 
@@ -78,7 +81,9 @@ rankrun_status attempt_open(attempt *self, env_list *common_env)
 {
     rankrun_status status = open_control_block(self);
     if (status == RANKRUN_OK)
-        status = open_exception_log(self, common_env);
+        status = open_log(&self->exception_log_fd, EXCEPTION_LOG_NAME, EXCEPTION_LOG_VARIABLE, common_env);
+    if (status == RANKRUN_OK)
+        status = open_log(&self->crash_log_fd, CRASH_LOG_NAME, CRASH_LOG_VARIABLE, common_env);
     return status == RANKRUN_OK ? choose_port(self) : status;
 }
 
@@ -93,13 +98,11 @@ void attempt_close(attempt *self)
 /* It is a memfd, so that no file can be left behind. */
 void attempt_offer_error_file(attempt *self, int local_rank, env_list *env)
 {
-    char path[64];
     int *fd = &self->error_file_fds[local_rank];
     fd_close(fd);
     *fd = memfd_create("rankrun-error-file", MFD_CLOEXEC);
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), *fd);
     if (*fd >= 0)
-        env_list_set(env, "TORCHELASTIC_ERROR_FILE", path);
+        env_list_set(env, "TORCHELASTIC_ERROR_FILE", procfs_descriptor_path(getpid(), *fd).text);
 }
 
 bool attempt_ran_out_of_memory(const attempt *self, int wait_status)

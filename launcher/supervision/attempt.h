@@ -1,5 +1,5 @@
 /* What the ranks of one attempt are given in common: the control block, the master port, and the files in which Python
- * records its exceptions. */
+ * records its exceptions and crashes. */
 #pragma once
 
 #include "launcher_api/ipc.h"
@@ -12,7 +12,8 @@ enum {
 typedef struct {
     const plan *plan;
     char run_id[256];
-    int exception_log_fd; /* one for the job, since a template may serve every attempt */
+    int exception_log_fd; /* one of each for the job, since a template may serve every attempt */
+    int crash_log_fd;
 
     int number; /* from 0 */
     int64_t started_ns;
@@ -30,7 +31,7 @@ void attempt_init(attempt *self, const plan *planned);
 /* Starts the attempt's clock. */
 void attempt_begin(attempt *self, int number);
 
-/* Creates what the ranks are given. It names the exception log in `common_env`. */
+/* Creates what the ranks are given. It names the two logs in `common_env`. */
 rankrun_status attempt_open(attempt *self, env_list *common_env);
 void attempt_close(attempt *self);
 

@@ -80,6 +80,8 @@ rankrun_status guardian_fork(const config *settings, guardian_process *self)
     self->terminal = terminal_save();
     self->link.may_read_stdin = !terminal_is_in_background();
     takeover_prepare();
+    if (endpoint_open(&self->link.endpoint, &settings->command) != RANKRUN_OK)
+        say(SAY_NOTICE, "%s; the job runs without it", rankrun_last_error());
 
     int ends[2], wake[2];
     int refusal = sweep_become_subreaper();
@@ -91,8 +93,10 @@ rankrun_status guardian_fork(const config *settings, guardian_process *self)
     bool is_supervisor = self->supervisor == 0;
     self->link.socket_fd = keep_end(ends, is_supervisor);
     self->wake_fd = keep_end(wake, is_supervisor);
-    if (!is_supervisor)
+    if (!is_supervisor) {
+        fd_close(&self->link.endpoint.fd);
         return RANKRUN_OK;
+    }
 
     fd_close(&self->suspend_fd);
     fd_close(&self->link.signal_fd);

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "config/config.h"
+#include "inspect/endpoint.h"
 #include "process/caller.h"
 #include "report/report_file.h"
 #include "supervision/terminal.h"
@@ -17,6 +18,7 @@ typedef struct {
     int signal_fd; /* a signalfd; each of the two processes has its own */
     sigset_t stop_signals;
     caller_state caller;
+    endpoint endpoint;   /* opened by the guardian, whose pid names it */
     bool is_subreaper;   /* false where the system refuses that: orphans then go to init, out of the launcher's sight */
     bool may_read_stdin; /* not a terminal that the job is in the background of: a rank would take the shell's input */
 } guardian_link;

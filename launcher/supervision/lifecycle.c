@@ -11,6 +11,7 @@ static void start_attempt(lifecycle *self, int attempt)
     self->phase = PHASE_RUNNING;
     self->attempt = attempt;
     self->is_starting = true;
+    self->wants_stacks = false;
     self->blame = BLAME_NONE;
     self->failed_rank = -1;
     self->failed_status = 0;
@@ -27,6 +28,11 @@ void lifecycle_begin(lifecycle *self, int max_restarts)
 static bool is_cut_short(const lifecycle *self)
 {
     return self->stop_signal != 0 || self->is_overdue;
+}
+
+bool lifecycle_keeps_start(const lifecycle *self)
+{
+    return self->phase == PHASE_RUNNING || self->phase == PHASE_INSPECTING;
 }
 
 bool lifecycle_is_last_attempt(const lifecycle *self)
@@ -59,6 +65,16 @@ static void stop_ranks(lifecycle *self, int signal_number)
     self->orders.timer = TIMER_GRACE;
 }
 
+static void inspect_and_stop(lifecycle *self)
+{
+    if (!self->wants_stacks) {
+        stop_ranks(self, SIGTERM);
+    } else if (self->phase < PHASE_INSPECTING) {
+        self->phase = PHASE_INSPECTING;
+        self->orders.inspect = true;
+    }
+}
+
 static void kill_ranks(lifecycle *self)
 {
     self->is_in_grace = false;
@@ -85,6 +101,7 @@ static void on_rank_exited(lifecycle *self, lifecycle_event event)
     bool failed = event.status != 0;
     if (failed)
         note_failure(self, event);
+    self->wants_stacks |= failed && event.has_timed_out;
     bool was_awaited = self->phase == PHASE_SETTLING && event.rank == self->awaited;
     bool misses_peer = event.blame == BLAME_PEER_GONE || event.blame == BLAME_UNSURE;
     bool awaits_peer = failed && misses_peer && event.awaited != AWAIT_NONE;
@@ -94,7 +111,7 @@ static void on_rank_exited(lifecycle *self, lifecycle_event event)
         self->phase = PHASE_SETTLING;
         self->awaited = event.awaited;
     } else if (was_awaited || (failed && !awaits_peer)) {
-        stop_ranks(self, SIGTERM);
+        inspect_and_stop(self);
     }
 }
 
@@ -124,14 +141,15 @@ static void on_timeout(lifecycle *self)
         return;
     self->timed_out = !has_failed;
     self->is_overdue = true;
-    stop_ranks(self, SIGTERM);
+    self->wants_stacks |= self->timed_out;
+    inspect_and_stop(self);
     limit_draining(self);
 }
 
 static void on_timer(lifecycle *self)
 {
     if (self->phase == PHASE_SETTLING)
-        stop_ranks(self, SIGTERM);
+        inspect_and_stop(self);
     else if (self->phase == PHASE_STOPPING || self->phase == PHASE_SWEEPING)
         kill_ranks(self);
     else if (self->phase == PHASE_DRAINING)
@@ -168,7 +186,7 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
     case EVENT_RANK_EXITED:
         on_rank_exited(self, event);
         break;
-    case EVENT_TEMPLATE_FAILED:
+    case EVENT_FAILED:
         note_failure(self, (lifecycle_event){.rank = -1, .status = event.status, .blame = BLAME_OWN});
         stop_ranks(self, SIGTERM);
         break;
@@ -191,6 +209,10 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
     case EVENT_TIMER:
         on_timer(self);
         break;
+    case EVENT_INSPECTED:
+        if (self->phase == PHASE_INSPECTING)
+            stop_ranks(self, SIGTERM);
+        break;
     case EVENT_READER_GONE:
         self->reader_gone = true;
         break;
@@ -201,7 +223,7 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
         on_drained(self);
         break;
     }
-    bool more_to_come = self->phase == PHASE_RUNNING && self->is_starting;
+    bool more_to_come = lifecycle_keeps_start(self) && self->is_starting;
     if (self->phase < PHASE_SWEEPING && self->running == 0 && !more_to_come)
         self->phase = PHASE_SWEEPING;
 }
@@ -225,7 +247,7 @@ void lifecycle_break(lifecycle *self, int exit_status)
 
 void lifecycle_fail(lifecycle *self, int exit_status)
 {
-    step_with_error(self, EVENT_TEMPLATE_FAILED, exit_status);
+    step_with_error(self, EVENT_FAILED, exit_status);
 }
 
 lifecycle_orders lifecycle_take_orders(lifecycle *self)
@@ -238,5 +260,6 @@ lifecycle_orders lifecycle_take_orders(lifecycle *self)
 bool lifecycle_has_orders(const lifecycle *self)
 {
     const lifecycle_orders *orders = &self->orders;
-    return orders->start_attempt || orders->signal != 0 || orders->timer != TIMER_UNCHANGED || orders->end_attempt;
+    return orders->start_attempt || orders->inspect || orders->signal != 0 || orders->timer != TIMER_UNCHANGED ||
+           orders->end_attempt;
 }

@@ -1,7 +1,7 @@
 /* The life of a job as a pure state machine: events go in, and orders come out for the supervisor to carry out.
  *
- *   RUNNING -> [SETTLING] -> [STOPPING] -> [KILLING] -> SWEEPING -> DRAINING -> DONE
- *      ^------------------------------- restart ------------------------'
+ *   RUNNING -> [SETTLING] -> [INSPECTING] -> [STOPPING] -> [KILLING] -> SWEEPING -> DRAINING -> DONE
+ *      ^--------------------------------------- restart --------------------------------'
  */
 #pragma once
 
@@ -12,8 +12,9 @@
 
 typedef enum {
     PHASE_RUNNING,
-    PHASE_SETTLING, /* a rank failed because a peer had left, and that peer may be about to tell why */
-    PHASE_STOPPING, /* the ranks have been signalled, and have their grace */
+    PHASE_SETTLING,   /* a rank failed because a peer had left, and that peer may be about to tell why */
+    PHASE_INSPECTING, /* something has timed out, so the ranks' stacks are taken before they are stopped */
+    PHASE_STOPPING,   /* the ranks have been signalled, and have their grace */
     PHASE_KILLING,
     PHASE_SWEEPING, /* the ranks are gone; what they left is being ended */
     PHASE_DRAINING, /* their output is being written */
@@ -39,12 +40,13 @@ typedef enum {
     EVENT_RANK_STARTED,
     EVENT_ALL_STARTED, /* and nothing else is to run in this attempt */
     EVENT_RANK_EXITED, /* rank, status, blame, the times; in `awaited`, the peer that it missed if that still runs */
-    EVENT_TEMPLATE_FAILED, /* status: the program failed outside any rank, which a restart may mend */
-    EVENT_BROKEN,          /* status: the launcher cannot carry the job on */
-    EVENT_STOP,            /* signal: the launcher was told to stop */
-    EVENT_KILL,            /* signal: the same, at once */
+    EVENT_FAILED,      /* status: the program failed outside any rank, or stalled, which a restart may mend */
+    EVENT_BROKEN,      /* status: the launcher cannot carry the job on */
+    EVENT_STOP,        /* signal: the launcher was told to stop */
+    EVENT_KILL,        /* signal: the same, at once */
     EVENT_TIMEOUT,
     EVENT_TIMER,
+    EVENT_INSPECTED,
     EVENT_READER_GONE, /* nobody reads the job's output, so a restart is of no use */
     EVENT_SWEPT,
     EVENT_DRAINED
@@ -58,7 +60,8 @@ typedef struct {
     int awaited;
     int signal;
     int64_t failed_ns;
-    bool is_timed; /* the rank itself told that time. Others failed in the order of their exits */
+    bool is_timed;      /* the rank itself told that time. Others failed in the order of their exits */
+    bool has_timed_out; /* it gave up waiting for another process, which is more likely to be at fault */
 } lifecycle_event;
 
 typedef enum {
@@ -71,7 +74,8 @@ typedef enum {
 
 typedef struct {
     bool start_attempt;
-    int signal; /* for every rank that runs, with its process group; or 0 */
+    bool inspect; /* EVENT_INSPECTED is to follow */
+    int signal;   /* for every rank that runs, with its process group; or 0 */
     lifecycle_timer timer;
     bool end_attempt;
 } lifecycle_orders;
@@ -83,6 +87,7 @@ typedef struct {
     int running;      /* ranks */
     bool is_starting; /* until EVENT_ALL_STARTED */
     bool is_in_grace;
+    bool wants_stacks;
     int awaited; /* while settling: the rank whose exit may explain the failure */
 
     /* This attempt's first failure. */
@@ -110,13 +115,16 @@ void lifecycle_step(lifecycle *self, lifecycle_event event);
 /* For an event that has nothing but its kind. */
 void lifecycle_tell(lifecycle *self, lifecycle_event_kind kind);
 
-/* EVENT_BROKEN and EVENT_TEMPLATE_FAILED, with this thread's last error as the reason. */
+/* EVENT_BROKEN and EVENT_FAILED, with this thread's last error as the reason. */
 void lifecycle_break(lifecycle *self, int exit_status);
 void lifecycle_fail(lifecycle *self, int exit_status);
 
 /* What has been ordered since the last call. */
 lifecycle_orders lifecycle_take_orders(lifecycle *self);
 bool lifecycle_has_orders(const lifecycle *self);
+
+/* Whether a start that is under way is still to be left alone. */
+bool lifecycle_keeps_start(const lifecycle *self);
 
 /* Whether the restarts are used up. */
 bool lifecycle_is_last_attempt(const lifecycle *self);

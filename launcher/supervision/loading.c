@@ -52,6 +52,7 @@ static void read_messages(loading *self)
             loop_drop(self->loop, &self->socket);
         if (status == RANKRUN_E_PEER_GONE || (status == RANKRUN_OK && !received.head))
             return;
+        self->heard_ns = clock_now_ns();
         if (status == RANKRUN_OK && received.head->kind == MESSAGE_PROGRESS)
             output_progress(self->output, received.head->serial, self->total_bytes);
         else if (status == RANKRUN_OK && received.head->kind == MESSAGE_SEGMENT)

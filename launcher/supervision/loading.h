@@ -28,6 +28,8 @@ typedef struct {
     publication *publication; /* NULL for the model */
     uint64_t total_bytes;
     int64_t started_ns;
+
+    int64_t heard_ns; /* when any loader last reported progress, or 0 */
 } loading;
 
 /* Before a restart: if the model's files have changed, lays them out again and drops the stored model. */

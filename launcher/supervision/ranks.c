@@ -136,6 +136,8 @@ static lifecycle_event describe_exit(const rank_table *self, int local_rank)
         .awaited = AWAIT_ANY,
         .failed_ns = rank->ended_ns - (WIFSIGNALED(rank->wait_status) ? REAP_LAG_NS : 0),
     };
+    exit.has_timed_out = rank->raised.pid != 0 ? rank->raised.has_timed_out
+                                               : output_tracebacks(self->output, local_rank)->mentions_timeout;
     if (rank->missed_peer >= 0) {
         int missed = rank->missed_peer - first_rank(self);
         exit.awaited = rank_is_running(&self->each[missed]) ? missed : AWAIT_NONE;
@@ -183,4 +185,45 @@ void ranks_abandon(rank_table *self, int local_rank)
 {
     self->each[local_rank].signal_sent = SIGKILL; /* it ends when its control socket closes */
     end_rank(self, local_rank, (zombie){.wait_status = W_EXITCODE(EXIT_LAUNCHER_FAILED, 0)});
+}
+
+/* NULL between attempts. */
+static rank_activity *activity_of(const rank_table *self, int local_rank)
+{
+    return self->attempt->shared.header ? &self->attempt->shared.activities[local_rank] : NULL;
+}
+
+int64_t ranks_last_progress_ns(const rank_table *self, int local_rank)
+{
+    rank_activity *activity = activity_of(self, local_rank);
+    int64_t beat_ns = activity ? clock_earlier(atomic_load(&activity->heartbeat_ns), clock_now_ns()) : 0;
+    return clock_later(self->each[local_rank].started_ns,
+                       clock_later(beat_ns, output_last_write_ns(self->output, local_rank)));
+}
+
+phrase ranks_wait_text(const rank_table *self, int local_rank)
+{
+    static const struct {
+        const char *call, *before_peer;
+    } waits[] = {
+        [WAIT_NONE] = {"", NULL},
+        [WAIT_BARRIER] = {"barrier", NULL},
+        [WAIT_BROADCAST] = {"broadcast", NULL},
+        [WAIT_ALLREDUCE] = {"allreduce", NULL},
+        [WAIT_MODEL] = {"model", NULL},
+        [WAIT_SEND] = {"send", "to"},
+        [WAIT_RECV] = {"recv", "from"},
+        [WAIT_LOOKUP] = {"lookup", "from"},
+    };
+    rank_activity *activity = rank_is_running(&self->each[local_rank]) ? activity_of(self, local_rank) : NULL;
+    rank_wait wait = activity ? atomic_load(&activity->wait) : (rank_wait){WAIT_NONE, RANKRUN_ANY};
+    phrase text = {""};
+    if (wait.kind >= COUNT_OF(waits))
+        return text;
+    if (waits[wait.kind].before_peer && wait.local_peer >= 0 && wait.local_peer < self->count)
+        snprintf(text.text, sizeof text.text, "%s %s rank %d", waits[wait.kind].call, waits[wait.kind].before_peer,
+                 first_rank(self) + wait.local_peer);
+    else
+        snprintf(text.text, sizeof text.text, "%s", waits[wait.kind].call);
+    return text;
 }

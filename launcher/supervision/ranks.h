@@ -54,3 +54,9 @@ bool ranks_note_exit(rank_table *self, pid_t pid, zombie end);
 
 /* Counts a rank whose exit the supervisor can never see as killed. */
 void ranks_abandon(rank_table *self, int local_rank);
+
+/* When the rank last wrote output or a heartbeat; or else when it started, or 0. */
+int64_t ranks_last_progress_ns(const rank_table *self, int local_rank);
+
+/* The call of rankrun's that it waits in, such as "barrier" or "recv from rank 2"; or "". */
+phrase ranks_wait_text(const rank_table *self, int local_rank);

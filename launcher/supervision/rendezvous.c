@@ -217,7 +217,8 @@ static bool handle_next_event(rendezvous *self)
                                {self->guardian->signal_fd, POLLIN, 0},
                                {self->supervisor_fd, POLLIN, 0},
                                {self->worker_fd, POLLIN, 0},
-                               {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0}};
+                               {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0},
+                               {is_idle ? self->guardian->endpoint.fd : -1, POLLIN, 0}};
     poll(sources, COUNT_OF(sources), is_idle ? loop_timeout_ms(self->deadline_ns) : -1);
     if (sources[0].revents)
         on_guardian(self);
@@ -229,6 +230,8 @@ static bool handle_next_event(rendezvous *self)
         on_worker_stopped(self);
     else if (sources[4].revents && !must_end(self))
         return begin_attempt(self);
+    else if (sources[5].revents)
+        endpoint_answer_without_ranks(&self->guardian->endpoint, "waiting for other nodes");
     return false;
 }
 

@@ -7,6 +7,7 @@
 #include "placement/engine.h"
 #include "process/child.h"
 #include "process/installation.h"
+#include "process/procfs.h"
 #include "process/unstartable.h"
 
 rankrun_status spawner_open(spawner *self)
@@ -53,6 +54,13 @@ void child_inputs_close(child_inputs *self)
     env_list_free(&self->env);
 }
 
+/* lib/python/_rankrun_startup/debugger.py opens it for a rank that starts a debugger. */
+static void offer_terminal(const spawner *self, env_list *env)
+{
+    if (self->may_read_stdin && self->command->plan->settings->stdin_rank.value != CONFIG_NONE && isatty(STDIN_FILENO))
+        env_list_set(env, "RANKRUN_TERMINAL", procfs_descriptor_path(getpid(), STDIN_FILENO).text);
+}
+
 /* Returns as spawner_run() does. */
 static int spawn(const spawner *self, const launcher_link *link, child_inputs *inputs, pid_t *pid)
 {
@@ -60,6 +68,7 @@ static int spawn(const spawner *self, const launcher_link *link, child_inputs *i
     scoped_free char **envp = NULL;
     scoped_free char **own_argv = NULL;
     bool has_own_argv = link->role == ROLE_RANK && command->argv_differs;
+    offer_terminal(self, &inputs->env);
     env_list_set(&inputs->env, LINK_VARIABLE, link_format(link).text);
     if (env_list_settle(&inputs->env) != RANKRUN_OK ||
         env_list_merge(&command->common_env, &inputs->env, &envp) != RANKRUN_OK ||

@@ -3,6 +3,7 @@
 
 #include <sys/wait.h>
 
+#include "inspect/python_stack.h"
 #include "io/say.h"
 #include "launcher_api/base.h"
 #include "process/child.h"
@@ -31,7 +32,15 @@ static void add_stderr(output *streams, int child, int wait_status, phrase *exce
     outcome->stderr_tail = output_stderr_tail(streams, child);
 }
 
-static void say_ending(const lifecycle *life, const config *settings, const attempt_outcome *outcome)
+/* A wrapper passes a signal on as a status. What a child of the process left in the log counts only after a fault. */
+static char *find_crash_stack(const attempt *ended, pid_t session, int exit_status, bool has_faulted)
+{
+    int number = exit_status - EXIT_SIGNAL_BASE;
+    bool is_fatal = number == SIGSEGV || number == SIGBUS || number == SIGABRT || number == SIGFPE || number == SIGILL;
+    return is_fatal || has_faulted ? crash_log_find(ended->crash_log_fd, session) : NULL;
+}
+
+static void say_ending(const lifecycle *life, const config *settings, const attempt_outcome *outcome, bool with_stacks)
 {
     bool is_closed_pipe = life->reader_gone && life->failed_status == EXIT_SIGNAL_BASE + SIGPIPE;
     if (outcome->failed >= 0 && !is_closed_pipe)
@@ -40,6 +49,11 @@ static void say_ending(const lifecycle *life, const config *settings, const atte
         say(SAY_ERROR, "%s", life->error);
     if (outcome->failed < 0)
         failure_say_last_words(outcome);
+    if (with_stacks) {
+        say(SAY_ERROR, life->timed_out ? "when the time ran out, the ranks were here:"
+                                       : "a rank that times out is seldom the one at fault; the others were here:");
+        stacks_say(outcome->stacks);
+    }
 
     if (life->stop_signal == SIGKILL)
         say(SAY_ERROR, "the launcher was killed, so the job's processes were too");
@@ -52,7 +66,7 @@ static void say_ending(const lifecycle *life, const config *settings, const atte
         say(SAY_NOTICE, "restarting the ranks (restart %d of %d)", life->attempt + 1, life->max_restarts);
 }
 
-void summary_write(rank_table *ranks, pid_t failed_template, report_file *report)
+void summary_write(rank_table *ranks, const inspector *seen, pid_t failed_template, report_file *report)
 {
     const lifecycle *life = ranks->life;
     const attempt *ended = ranks->attempt;
@@ -74,14 +88,21 @@ void summary_write(rank_table *ranks, pid_t failed_template, report_file *report
         .stderr_tail = "",
         .exception = exception.text,
         .log_folder = output_log_folder(ranks->output),
+        .stall = seen->stall.record,
+        .stacks = seen->stacks,
     };
+    scoped_free char *crash_stack = NULL;
     if (failed >= 0) {
+        const rank_outcome *rank = &ranks->each[failed];
+        crash_stack = find_crash_stack(ended, rank->pid, child_exit_status(rank->wait_status), rank->fault);
         exception = recorded_exception(ranks, failed);
-        add_stderr(ranks->output, failed, ranks->each[failed].wait_status, &exception, &outcome);
+        add_stderr(ranks->output, failed, rank->wait_status, &exception, &outcome);
     } else if (*life->error && failed_template != 0) {
+        crash_stack = find_crash_stack(ended, failed_template, life->failed_status, false);
         exception = exception_log_find(ended->exception_log_fd, failed_template).line;
         add_stderr(ranks->output, OUTPUT_TEMPLATE, W_EXITCODE(life->failed_status, 0), &exception, &outcome);
     }
+    outcome.crash_stack = crash_stack;
     report_file_add_attempt(report, &outcome);
-    say_ending(life, ended->plan->settings, &outcome);
+    say_ending(life, ended->plan->settings, &outcome, seen->are_stacks_unsaid);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "report/report_file.h"
-#include "supervision/ranks.h"
+#include "supervision/inspector.h"
 
 /* `failed_template` is the session of a template that failed in place of the ranks, or 0. */
-void summary_write(rank_table *ranks, pid_t failed_template, report_file *report);
+void summary_write(rank_table *ranks, const inspector *seen, pid_t failed_template, report_file *report);

@@ -41,6 +41,7 @@ typedef struct {
     template_process template;
     reaper reaper;
     orphans orphans;
+    inspector inspector;
 
     watch signals;
     watch guardian_socket;
@@ -95,6 +96,7 @@ static void on_guardian(void *context, uint32_t events)
     } else if (number == SIGTSTP || number == SIGCONT) {
         /* The ranks' groups are orphaned, and the kernel ignores SIGTSTP for those. */
         self->is_suspended = number == SIGTSTP;
+        stall_suspend(&self->inspector.stall, self->is_suspended);
         output_resize(self->output);
         signal_groups(self, self->is_suspended ? SIGSTOP : SIGCONT);
     } else if (number == SIGWINCH) {
@@ -145,6 +147,7 @@ static void begin_attempt(supervisor *self)
 {
     attempt_begin(&self->attempt, self->life.attempt);
     output_begin_attempt(self->output, self->life.attempt);
+    inspector_begin_attempt(&self->inspector);
     rankrun_status status = RANKRUN_OK;
     if (self->life.attempt > 0) {
         store_restart(&self->bundles, lifecycle_is_last_attempt(&self->life));
@@ -167,7 +170,7 @@ static void end_attempt(supervisor *self)
     output_end_attempt(self->output);
     if (!self->setup->layout.has_model && !lifecycle_will_restart(&self->life))
         publications_warn_of_unused_patterns(&self->published);
-    summary_write(&self->ranks, self->template.has_failed ? self->template.group : 0, self->report);
+    summary_write(&self->ranks, &self->inspector, self->template.has_failed ? self->template.group : 0, self->report);
     server_end_attempt(&self->server);
     attempt_close(&self->attempt);
 }
@@ -225,9 +228,11 @@ static void carry_out(supervisor *self, lifecycle_orders orders)
 {
     if (orders.timer != TIMER_UNCHANGED)
         set_timer(self, orders.timer);
+    if (orders.inspect)
+        inspector_take_stacks(&self->inspector);
     if (orders.signal != 0)
         stop_ranks(self, orders.signal);
-    if (self->ranks.is_starting && self->life.phase != PHASE_RUNNING)
+    if (self->ranks.is_starting && !lifecycle_keeps_start(&self->life))
         cancel_start(self);
     if (orders.end_attempt)
         end_attempt(self);
@@ -318,6 +323,8 @@ static void wire_parts(supervisor *self)
                               .loading = &self->loading,
                               .gpu = &self->gpu,
                               .is_subreaper = is_subreaper};
+    self->inspector =
+        (inspector){events, &self->guardian->endpoint, &self->ranks, &self->template, .loading = &self->loading};
 }
 
 static rankrun_status open_parts(supervisor *self)
@@ -336,6 +343,8 @@ static rankrun_status open_parts(supervisor *self)
         status = controller_open(&self->controller, &self->loop, &self->setup->launch,
                                  &self->setup->settings.grace.value_ms, &self->life, self->ranks.each);
     if (status == RANKRUN_OK)
+        status = inspector_open(&self->inspector);
+    if (status == RANKRUN_OK)
         status = output_open(&self->loop, planned->settings, self->attempt.run_id, planned->local_size,
                              planned->first_rank, &self->output);
     self->loading.output = self->spawner.output = self->ranks.output = self->output;
@@ -344,6 +353,7 @@ static rankrun_status open_parts(supervisor *self)
 
 static void close_parts(supervisor *self)
 {
+    inspector_close(&self->inspector);
     publications_close(&self->published);
     store_close(&self->bundles);
     controller_close(&self->controller);

@@ -117,6 +117,9 @@ int rankrun_local_rank(const rankrun_job *job);
 int rankrun_local_size(const rankrun_job *job);
 int rankrun_restart_count(const rankrun_job *job);
 
+/* Tells the launcher that this rank is making progress, for stall_timeout and --status. It makes no system call. */
+rankrun_status rankrun_heartbeat(rankrun_job *job);
+
 /* Why this thread's last failed call failed. The text is valid until the thread's next call. */
 const char *rankrun_last_error(void);
 

@@ -39,7 +39,7 @@ if(jansson_file MATCHES "(libjansson\\.so\\.[0-9]+)")
 endif()
 
 install(TARGETS rankrun_python DESTINATION rankrun COMPONENT python)
-install(FILES rankrun.pth _rankrun_excepthook.py DESTINATION . COMPONENT python)
+install(FILES rankrun.pth DESTINATION . COMPONENT python)
 
 # One copy is the command. The other is for rankrun.spawn, which cannot know where an installer put the first.
 foreach(folder "${SKBUILD_SCRIPTS_DIR}" rankrun)

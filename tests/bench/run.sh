@@ -20,6 +20,7 @@ build_programs() {
     mkdir -p "$work/bin"
     cc "${flags[@]}" -o "$work/bin/greet" "$here/programs/greet.c"
     cc "${flags[@]}" -o "$work/bin/read_model" "$here/programs/read_model.c" "${library[@]}"
+    cc "${flags[@]}" -o "$work/bin/heartbeat" "$here/programs/heartbeat.c" "${library[@]}"
     cc "${flags[@]}" -o "$work/bin/collectives" "$here/collectives.c" "${library[@]}"
     rm -f "$work/bin/collectives_mpi"
     "$(command -v mpicc.openmpi || echo mpicc)" "${flags[@]}" -DBENCH_MPI -o "$work/bin/collectives_mpi" \

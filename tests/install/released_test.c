@@ -34,6 +34,7 @@ static const struct {
     FUNCTION(const char *, rankrun_last_error, void),
     FUNCTION(int, rankrun_local_rank, const rankrun_job *),
     FUNCTION(int, rankrun_local_size, const rankrun_job *),
+    FUNCTION(rankrun_status, rankrun_heartbeat, rankrun_job *),
     FUNCTION(rankrun_status, rankrun_lookup, rankrun_job *, const char *, int, int, rankrun_bundle **),
     FUNCTION(rankrun_status, rankrun_model, rankrun_job *, rankrun_bundle **),
     FUNCTION(const char *, rankrun_policy_name, rankrun_policy),

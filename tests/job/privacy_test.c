@@ -133,7 +133,8 @@ TEST_EACH(only_the_jobs_own_user_reaches_its_descriptors_and_memory, 2)
     stop_job(&job);
 }
 
-/* The one name that a job may have is its claim to a port: a stream that never listens, so nothing can connect. */
+/* A job may have two names. Its claim to a port is a stream that never listens, so nothing can connect. Its endpoint
+ * turns other users away, as status_test.c shows. */
 static bool is_closed_to_others(unsigned long inode)
 {
     char *rest = test_read_file("/proc/net/unix");
@@ -142,6 +143,8 @@ static bool is_closed_to_others(unsigned long inode)
         if (sscanf(line, "%*s %*s %*s %15s %15s %*s %31s %127s", flags, type, found, name) < 3 ||
             strtoul(found, NULL, 10) != inode)
             continue;
+        if (strstr(name, "@rankrun/") == name)
+            return true;
         bool is_claim = strstr(name, "@rankrun-port-") == name && strtol(type, NULL, 16) == SOCK_STREAM;
         return !(strtol(flags, NULL, 16) & LISTENING) && (!*name || is_claim);
     }
@@ -162,7 +165,7 @@ static int count_open_sockets(const running_job *job)
     return count;
 }
 
-TEST_EACH(a_job_has_no_socket_that_another_process_could_connect_to, 2)
+TEST_EACH(a_job_has_no_socket_but_its_endpoint_that_another_process_could_connect_to, 2)
 {
     running_job job = start_job(_i == 1);
     ck_assert_int_eq(count_open_sockets(&job), 0);

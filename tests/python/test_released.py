@@ -23,6 +23,7 @@ CALLS = {
     "Job.allreduce": "self, array, op='sum'",
     "Job.barrier": "self",
     "Job.broadcast": "self, array, root=0",
+    "Job.heartbeat": "self",
     "Job.model": "self",
     "Job.recv": "self, source=None, timeout=None",
     "Job.send": "self, tensors, to, policy=None, timeout=None",

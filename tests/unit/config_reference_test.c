@@ -183,7 +183,13 @@ static const char *const released_flags[] = {"-c job.ini",
                                              "--ranks xpu",
                                              "--nnodes 1:4",
                                              "--monitor-interval 1",
-                                             "--event-log-handler null"};
+                                             "--event-log-handler null",
+                                             "--status",
+                                             "--stacks",
+                                             "--stall-timeout 1m",
+                                             "--stall-timeout none",
+                                             "--on-stall report",
+                                             "--on-stall fail"};
 
 static const char released_keys[] =
     "[job]\ncommand = c\nranks = 2\nstart_method = fork\npreload = auto\nmax_restarts = 1\ngrace = 1s\ntimeout = 1m\n"
@@ -191,7 +197,7 @@ static const char released_keys[] =
     "master_addr = h\nmaster_port = 1\nstandalone = no\nrdzv_id = i\nrdzv_backend = c10d\nrdzv_endpoint = h\n"
     "local_addr = h\nrole = r\nsignals_to_handle = SIGTERM\nvirtual_local_rank = no\nrun_path = no\nredirects = 1\n"
     "tee = 1\nlocal_ranks_filter = 0\nlog_line_prefix_template = ${rank}:\nrdzv_conf = a=b\n"
-    "exit_barrier_timeout = 1\n"
+    "exit_barrier_timeout = 1\nstall_timeout = 1m\non_stall = fail\n"
     "[model]\npath = p\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ntie = a = b\ndevice = cpu\n"
     "[env]\nA = 1\n"
     "[rank 0]\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ndevice = cpu\ncpus = 0\nnuma_node = 0\n"
@@ -205,8 +211,11 @@ TEST(every_released_flag_still_works)
         char *flag = test_format("%s", released_flags[i]), *value = strchr(flag, ' ');
         if (value)
             *value++ = '\0';
-        read_sound(value ? WORDS(flag, value, "program") : WORDS(flag, "program"), NULL);
-        ck_assert_str_eq(command_words(), "<program>");
+        read_sound(value ? WORDS(flag, value, "7") : WORDS(flag, "7"), NULL); /* a program's name, or a pid */
+        if (action_asks_job(settings.action))
+            ck_assert_int_eq(settings.asked_pid, 7);
+        else
+            ck_assert_str_eq(command_words(), "<7>");
     }
 }
 

@@ -44,6 +44,30 @@ TEST(a_failure_brings_sigterm_and_after_the_grace_sigkill)
     ck_assert(life.phase == PHASE_SWEEPING && lifecycle_exit_status(&life) == 3);
 }
 
+TEST(after_a_ranks_timeout_the_others_are_inspected_before_they_are_signalled)
+{
+    run_ranks(3, 0);
+    lifecycle_step(&life, (lifecycle_event){EVENT_RANK_EXITED, 1, 3, BLAME_OWN, .has_timed_out = true});
+    rank_exits(0, 1, BLAME_PEER_GONE, AWAIT_ANY);
+    lifecycle_orders orders = lifecycle_take_orders(&life);
+    ck_assert(orders.inspect && orders.signal == 0);
+    step(EVENT_INSPECTED);
+    orders = lifecycle_take_orders(&life);
+    ck_assert(!orders.inspect && orders.signal == SIGTERM && orders.timer == TIMER_GRACE);
+    ck_assert_int_eq(lifecycle_exit_status(&life), 3);
+}
+
+TEST(a_stop_signal_does_not_wait_for_an_inspection)
+{
+    run_ranks(2, 0);
+    step(EVENT_TIMEOUT);
+    ck_assert(lifecycle_take_orders(&life).inspect);
+    step_signal(EVENT_STOP, SIGINT);
+    ck_assert_int_eq(lifecycle_take_orders(&life).signal, SIGINT);
+    step(EVENT_INSPECTED);
+    ck_assert(!lifecycle_has_orders(&life));
+}
+
 TEST(a_peer_that_left_gets_a_moment_to_exit_with_its_own_status)
 {
     run_ranks(4, 0);
@@ -99,7 +123,7 @@ typedef struct {
     int signal_sent;
     lifecycle_timer timer;
     int first_own_failure;
-    bool has_failure, must_not_restart;
+    bool is_inspecting, has_failure, must_not_restart;
     int stop_signal;
 } world;
 
@@ -117,6 +141,7 @@ static void obey(world *self)
         ck_assert_msg(orders.signal != self->signal_sent && self->signal_sent != SIGKILL, "a signal was repeated");
         self->signal_sent = orders.signal;
     }
+    self->is_inspecting |= orders.inspect;
     self->ended_attempts += orders.end_attempt;
     if (!orders.start_attempt)
         return;
@@ -133,7 +158,9 @@ static void end_rank(world *self, int rank, int status)
     self->has_failure |= status != 0;
     if (blame == BLAME_OWN && self->first_own_failure == 0)
         self->first_own_failure = status;
-    rank_exits(rank, status, blame, peer < RANKS && self->is_running[peer] ? peer : -1);
+    int awaited = peer < RANKS && self->is_running[peer] ? peer : -1;
+    lifecycle_step(&life,
+                   (lifecycle_event){EVENT_RANK_EXITED, rank, status, blame, awaited, .has_timed_out = !pick(self, 4)});
 }
 
 static void disturb(world *self)
@@ -164,6 +191,9 @@ static void proceed(world *self)
         step(EVENT_RANK_STARTED);
         if (self->started == RANKS)
             step(EVENT_ALL_STARTED);
+    } else if (self->is_inspecting) {
+        self->is_inspecting = false;
+        step(EVENT_INSPECTED);
     } else if (life.phase >= PHASE_SWEEPING) {
         ck_assert_int_eq(running, RANKS);
         step(life.phase == PHASE_SWEEPING ? EVENT_SWEPT : EVENT_DRAINED);

@@ -73,6 +73,12 @@ static PyObject *native_recv(PyObject *Py_UNUSED(module), PyObject *args)
     return call_end(&call, rankrun_recv(joined_job, from, timeout_ms, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
 }
 
+static PyObject *native_heartbeat(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    rankrun_status status = rankrun_heartbeat(joined_job);
+    return status == RANKRUN_OK ? Py_NewRef(Py_None) : raise_status(status);
+}
+
 static PyObject *native_barrier(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     blocking_call call;
@@ -114,6 +120,7 @@ PyMethodDef job_functions[] = {
     {"model", native_model, METH_NOARGS, NULL},
     {"send", native_send, METH_VARARGS, NULL},
     {"recv", native_recv, METH_VARARGS, NULL},
+    {"heartbeat", native_heartbeat, METH_NOARGS, NULL},
     {"barrier", native_barrier, METH_NOARGS, NULL},
     {"broadcast", native_broadcast, METH_VARARGS, NULL},
     {"allreduce", native_allreduce, METH_VARARGS, NULL},

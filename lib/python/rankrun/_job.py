@@ -72,6 +72,10 @@ class Job:
         """The next bundle from the rank `source`, or with None from any rank."""
         return Bundle._wrap(_native.recv(_ANY_RANK if source is None else source, _to_ms(timeout)))
 
+    def heartbeat(self) -> None:
+        """Tells the launcher that this rank is making progress, for `stall_timeout` and `--status`."""
+        _native.heartbeat()
+
     def barrier(self) -> None:
         """Waits until every rank has called it."""
         _native.barrier()

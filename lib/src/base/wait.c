@@ -9,8 +9,6 @@
 
 #include "base/error.h"
 
-#define NS_PER_S (1000 * NS_PER_MS)
-
 /* A signal that goes to another thread, or arrives just before the sleep, does not end the sleep. So a thread with an
  * interrupt callback also wakes this often to call it. */
 enum {

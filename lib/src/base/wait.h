@@ -8,10 +8,21 @@
 #include "rankrun.h"
 
 #define NS_PER_MS ((int64_t)1000000)
+#define NS_PER_S (1000 * NS_PER_MS)
 #define NO_DEADLINE INT64_MAX
 
 /* The monotonic clock, on which every deadline is a point. */
 int64_t clock_now_ns(void);
+
+static inline int64_t clock_earlier(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static inline int64_t clock_later(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns > b_ns ? a_ns : b_ns;
+}
 
 /* A negative timeout gives NO_DEADLINE. */
 int64_t deadline_after_ms(int64_t timeout_ms);

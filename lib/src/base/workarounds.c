@@ -159,11 +159,22 @@ void openmp_remove_file(pid_t pid)
     unlink(path);
 }
 
-/* How PyTorch 2.4 to 2.16 and its back ends say that another rank has gone away. Both parts must be there: a download
- * can be "reset by peer" too. */
-static const struct {
+/* Both parts must be in a text: a download can be "reset by peer" too. */
+typedef struct {
     const char *source, *complaint;
-} wordings[] = {
+} wording;
+
+static bool has_wording(const char *text, const wording *wordings, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strstr(text, wordings[i].source) && strstr(text, wordings[i].complaint))
+            return true;
+    }
+    return false;
+}
+
+/* As PyTorch 2.4 to 2.16 and its back ends say it. */
+static const wording lost_peer_wordings[] = {
     {"gloo", "closed by peer"},
     {"gloo", "reset by peer"},
     {"gloo", "Broken pipe"},
@@ -178,11 +189,38 @@ static const struct {
 
 bool lost_peer_is_meant(const char *text)
 {
-    for (size_t i = 0; i < COUNT_OF(wordings); i++) {
-        if (strstr(text, wordings[i].source) && strstr(text, wordings[i].complaint))
-            return true;
-    }
-    return false;
+    return has_wording(text, lost_peer_wordings, COUNT_OF(lost_peer_wordings));
+}
+
+/* From the same versions. */
+static const wording timeout_wordings[] = {
+    {"gloo", "Timed out"},
+    {"monitoredBarrier", ""},
+    {"Watchdog caught collective operation timeout", ""}, /* NCCL */
+    {"DistStoreError", "imeout"},
+    {"DistStoreError", "Timed out"},
+    {"DistNetworkError", "timed out"},
+    {"DataLoader timed out", ""},
+    {"rankrun", "TimeoutError"},
+};
+
+bool timeout_is_meant(const char *text)
+{
+    return has_wording(text, timeout_wordings, COUNT_OF(timeout_wordings));
+}
+
+/* The prompts and the waiting frames of pdb (Python 3.10 to 3.14) and of debuggers that are built on it, and the
+ * waiting frame of pydevd, which serves VS Code and PyCharm. */
+static const wording debugger_wordings[] = {
+    {"(Pdb", ")"},
+    {"ipdb>", ""},
+    {"db", ", in interaction"},
+    {"pydevd", "do_wait_suspend"},
+};
+
+bool debugger_is_meant(const char *text)
+{
+    return has_wording(text, debugger_wordings, COUNT_OF(debugger_wordings));
 }
 
 /* timeout(1), as of GNU coreutils 9.1, signals its command and then its own process group, which holds the command. */

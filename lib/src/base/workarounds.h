@@ -20,5 +20,11 @@ void openmp_remove_file(pid_t pid);
  * as a rank's own failure. */
 bool lost_peer_is_meant(const char *text);
 
+/* Whether it says that a framework gave up waiting for another process. */
+bool timeout_is_meant(const char *text);
+
+/* Whether a line of output is a Python debugger's prompt, or a frame is where one waits for its user. */
+bool debugger_is_meant(const char *text);
+
 /* Whether a process is one that sends each of its signals twice. */
 bool sender_signals_twice(pid_t sender);

@@ -55,6 +55,9 @@ void collectives_close(collectives *self, control_block *shared)
 
 static rankrun_status dispatch(communicator *comm, const call *own, void *data, shared_address address)
 {
+    static const wait_kind waits[] = {
+        [CALL_BARRIER] = WAIT_BARRIER, [CALL_BROADCAST] = WAIT_BROADCAST, [CALL_ALLREDUCE] = WAIT_ALLREDUCE};
+    scoped_wait(&comm->control_block, comm->rank, waits[own->kind], RANKRUN_ANY);
     comm->address = address;
     if (comm->is_aborted)
         return communicator_abort_error(comm);

@@ -23,9 +23,10 @@ static bool shape_is_sound(const node_shape *shape)
            shape->node_rank < shape->node_count && shape->rules_bytes < 64 * GIB && shape->collective_bytes < 64 * GIB;
 }
 
-/* The parts follow the header in this order. Most of the file is never touched, and so costs nothing. */
+/* The parts follow the header in this order. A new one goes last, where a released library does not look. Most of the
+ * file is never touched, and so costs nothing. */
 typedef struct {
-    uint64_t slots, rules, queues, collective, end;
+    uint64_t slots, rules, queues, collective, activities, end;
 } control_block_layout;
 
 static control_block_layout layout_of(const node_shape *shape)
@@ -35,7 +36,8 @@ static control_block_layout layout_of(const node_shape *shape)
     at.rules = at.slots + ranks * sizeof(rank_slot);
     at.queues = size_round_up(at.rules + shape->rules_bytes, 64);
     at.collective = size_round_up(at.queues + ranks * ranks * sizeof(bundle_queue), (uint64_t)sysconf(_SC_PAGESIZE));
-    at.end = at.collective + shape->collective_bytes;
+    at.activities = size_round_up(at.collective + shape->collective_bytes, 64);
+    at.end = at.activities + ranks * sizeof(rank_activity);
     return at;
 }
 
@@ -53,6 +55,7 @@ static rankrun_status map_control_block(int fd, const node_shape *shape, control
         .queues = (bundle_queue *)(base + at.queues),
         .rules = base + at.rules,
         .collective_area = base + at.collective,
+        .activities = (rank_activity *)(base + at.activities),
     };
     return RANKRUN_OK;
 }
@@ -87,8 +90,10 @@ rankrun_status control_block_open(int fd, control_block *result)
         return error_system("cannot read the job's shared state");
     if (header.magic != CONTROL_BLOCK_MAGIC || header.version != PROTOCOL_VERSION)
         return protocol_mismatch();
-    if (!shape_is_sound(&header.shape) || !io_memfd_is_sound(fd, layout_of(&header.shape).end, false))
+    if (!shape_is_sound(&header.shape) || !io_memfd_is_sound(fd, layout_of(&header.shape).activities, false))
         return error_set(RANKRUN_E_INVALID, "the job's shared state is damaged");
+    if (!io_memfd_is_sound(fd, layout_of(&header.shape).end, false)) /* an older launcher made it */
+        return protocol_mismatch();
     return map_control_block(fd, &header.shape, result);
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/wait.h"
+#include "ipc/activity.h"
 #include "memory/backend.h"
 
 enum {
@@ -87,6 +88,7 @@ typedef struct {
     bundle_queue *queues; /* see control_block_queue() */
     char *rules;
     void *collective_area; /* page-aligned, and zeros at first */
+    rank_activity *activities;
 } control_block;
 
 uint64_t control_block_size_bytes(const node_shape *shape);

@@ -178,3 +178,8 @@ rankrun_status rankrun_borrow(const loan *from, rankrun_bundle **bundle)
 {
     return SERVES(borrow) ? forward_error(serving->borrow(from, bundle)) : error_too_old();
 }
+
+rankrun_status rankrun_heartbeat(rankrun_job *job)
+{
+    return SERVES(heartbeat) ? forward_error(serving->heartbeat(job)) : error_too_old();
+}

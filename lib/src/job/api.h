@@ -63,7 +63,8 @@ __attribute__((visibility("hidden"))) rankrun_status rankrun_borrow(const loan *
     CALL(lookup, job_lookup)                                                                                           \
     CALL(compare, job_compare)                                                                                         \
     CALL(lend, sharing_lend)                                                                                           \
-    CALL(borrow, bundle_borrow)
+    CALL(borrow, bundle_borrow)                                                                                        \
+    CALL(heartbeat, job_heartbeat)
 
 #define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
 API_CALLS(API_DECLARATION)

@@ -290,6 +290,7 @@ static rankrun_status error_timed_out(const rankrun_job *job, const recv_call *c
 
 static rankrun_status wait_for_sender(rankrun_job *job, recv_call *call, uint32_t seen, int timeout_ms)
 {
+    scoped_wait(&job->control_block, job->local_rank, WAIT_RECV, call->local_sender);
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     if (call->fetch == FETCH_REFUSED) {
         rankrun_status status = request_wait_at_cap(job, &call->stall, call->deadline_ns);

@@ -88,6 +88,16 @@ int job_restart_count(const rankrun_job *job)
     return job ? job->shape.restart_count : -1;
 }
 
+rankrun_status job_heartbeat(rankrun_job *job)
+{
+    rankrun_status status = job_enter(job, "rankrun_heartbeat()");
+    if (status != RANKRUN_OK)
+        return status;
+    activity_beat(&job->control_block.activities[job->local_rank]);
+    job_exit(job);
+    return RANKRUN_OK;
+}
+
 rankrun_status job_barrier(rankrun_job *job)
 {
     rankrun_status status = job_check(job, "rankrun_barrier()");

@@ -6,6 +6,7 @@
 
 static rankrun_status wait_for_load(rankrun_job *job)
 {
+    scoped_wait(&job->control_block, job->local_rank, WAIT_MODEL, RANKRUN_ANY);
     control_block_header *header = job->control_block.header;
     for (;;) {
         uint32_t seen = futex_event_read(&header->changes), state = atomic_load(&header->model);

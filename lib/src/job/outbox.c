@@ -165,6 +165,7 @@ static rankrun_status error_timed_out(int rank, send_outcome outcome)
 
 static rankrun_status send_until(rankrun_job *job, int local_peer, manifest *packed, int64_t deadline_ns)
 {
+    scoped_wait(&job->control_block, job->local_rank, WAIT_SEND, local_peer);
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     int rank = control_block_global_rank(&job->control_block, local_peer);
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);

@@ -175,6 +175,7 @@ static rankrun_status wait_for_change(rankrun_job *job, uint64_t known_count, in
 static rankrun_status look_up(rankrun_job *job, const char *name, int local_publisher, int timeout_ms,
                               rankrun_bundle **bundle)
 {
+    scoped_wait(&job->control_block, job->local_rank, WAIT_LOOKUP, local_publisher);
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
     scoped(message_close) message request = {0};
     rankrun_status status = write_request(message_head_of(MESSAGE_LOOKUP, 0), name, NULL, &request);

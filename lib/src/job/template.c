@@ -105,6 +105,16 @@ static void apply_thread_count(long inherited_count)
         openmp_set_thread_count((int)count);
 }
 
+/* Forked ranks all have the template's command line, so ps can tell them apart only by their names. */
+static void name_after_rank(void)
+{
+    char program[16] = "", name[64]; /* the kernel keeps 15 bytes */
+    const char *rank = getenv("RANK");
+    prctl(PR_GET_NAME, program);
+    snprintf(name, sizeof name, "rank%s:%s", rank ? rank : "", program);
+    prctl(PR_SET_NAME, name);
+}
+
 static void become_rank(template_state *self, message *request)
 {
     launcher_link link;
@@ -113,6 +123,7 @@ static void become_rank(template_state *self, message *request)
         setenv(LINK_VARIABLE, link_format(&link).text, 1) < 0)
         give_up(self, error_system("cannot set up local rank %d", request->head->value));
     fd_close(&self->socket_fd);
+    name_after_rank();
 
     message_head go;
     ssize_t size = socket_receive(link.socket_fd, &go, sizeof go, NULL, 0);

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-SECTION_NAMES = ["start", "send", "loader", "ddp", "restart", "model", "load_once", "collectives", "growth"]
+SECTION_NAMES = ["start", "send", "loader", "ddp", "restart", "model", "load_once", "collectives", "inspect", "growth"]
 DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name != "growth"]
 
 

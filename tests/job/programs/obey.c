@@ -159,6 +159,36 @@ static void act_barrier(const char *value)
         OK(rankrun_barrier(job));
 }
 
+static void act_recv(const char *value)
+{
+    rankrun_bundle *bundle;
+    OK(rankrun_recv(job, number_in(value), -1, &bundle));
+}
+
+/* Makes progress for that many milliseconds, by heartbeats or by lines of output. */
+static void act_beat(const char *value)
+{
+    for (int left_ms = number_in(value); left_ms > 0; left_ms -= 20) {
+        OK(rankrun_heartbeat(job));
+        usleep(20000);
+    }
+}
+
+static void act_chat(const char *value)
+{
+    for (int left_ms = number_in(value); left_ms > 0; left_ms -= 20) {
+        puts("working");
+        usleep(20000);
+    }
+}
+
+/* Writes that many KiB. */
+static void act_flood(const char *value)
+{
+    for (int left = number_in(value); left > 0; left--)
+        printf("%1023d\n", left);
+}
+
 static void act_finalize(const char *value)
 {
     (void)value;
@@ -170,6 +200,17 @@ static void act_read(const char *value)
     (void)value;
     char line[64];
     printf("rank %d read %s", rank, fgets(line, sizeof line, stdin) ? line : "nothing\n");
+}
+
+/* Reads every page of the model, and keeps it. */
+static void act_touch(const char *value)
+{
+    (void)value;
+    rankrun_bundle *model;
+    OK(rankrun_model(job, &model));
+    const rankrun_tensor *tensor = rankrun_bundle_at(model, 0);
+    for (size_t at = 0; at < tensor->nbytes; at += 4096)
+        (void)((volatile const char *)tensor->data)[at];
 }
 
 static void act_take(const char *value)
@@ -231,6 +272,7 @@ static void obey(char *order)
         {"straggle", act_straggle},
         {"wrap", act_wrap},
         {"saver", act_saver},
+        {"touch", act_touch},
         {"take", act_take},
         {"ignore", act_ignore},
         {"ready", act_ready},
@@ -240,6 +282,10 @@ static void obey(char *order)
         {"signal_launcher", act_signal_launcher},
         {"signal_parent", act_signal_parent},
         {"barrier", act_barrier},
+        {"recv", act_recv},
+        {"beat", act_beat},
+        {"chat", act_chat},
+        {"flood", act_flood},
         {"finalize", act_finalize},
         {"read", act_read},
         {"train", act_train},

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import _rankrun_excepthook
+from _rankrun_startup import exceptions
 from rankrun import _native
 from rankrun._errors import InvalidError
 from rankrun._job import init
@@ -103,7 +103,7 @@ def _failure_recorded(call: Call, fds: Descriptors, rank: int | None) -> Iterato
     try:
         yield
     except BaseException as error:
-        _rankrun_excepthook.record(error)  # for the launcher, which decides whom to blame
+        exceptions.record(error)  # for the launcher, which decides whom to blame
         record = _describe_failure(_own_rank() if rank is None else rank, error, call)
         files.append_record(fds.exit_log, record)
         error_files.write(call.error_folder, record)

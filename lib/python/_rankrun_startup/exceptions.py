@@ -1,7 +1,6 @@
 """Tells the launcher which exception ended a rank, and when, even if the rank's stderr is redirected.
 
-rankrun.pth calls install() as each Python of a job starts. This module is outside the package, so that a program that
-does not import rankrun loads nothing else. launcher/report/exception.c reads the records.
+launcher/report/exception.c reads the records.
 """
 
 import atexit
@@ -9,12 +8,13 @@ import os
 import sys
 import time
 
+from _rankrun_startup.launcher import is_child_of_python_rank, open_log
+
 TYPE_CHECKING = False  # importing typing would slow every start
 if TYPE_CHECKING:
     from types import TracebackType
 
 _LOG_PATH = os.environ.get("RANKRUN_EXCEPTION_LOG", "")
-_LOG_TARGET = "/memfd:rankrun-exceptions (deleted)"
 _RECORD_BYTES = 4096
 _TEXT_CHARACTERS = 4000
 
@@ -42,12 +42,11 @@ def record(error: BaseException) -> None:
         return
     _has_recorded = True
     try:
-        # Where a job has carried the variable to another machine or container, the path means something else.
-        if os.readlink(_LOG_PATH) != _LOG_TARGET or _is_child_of_python_rank():
+        if is_child_of_python_rank():
             return
         text = f"{os.getsid(0)} {os.getpid()} {time.monotonic_ns()} {_describe(error)}"
         data = text.replace("\0", " ").encode(errors="backslashreplace")[: _RECORD_BYTES - 1]
-        fd = os.open(_LOG_PATH, os.O_WRONLY | os.O_APPEND)
+        fd = open_log(_LOG_PATH, "rankrun-exceptions", os.O_APPEND)
         try:
             os.write(fd, data.ljust(_RECORD_BYTES, b"\0"))
         finally:
@@ -61,14 +60,6 @@ def _record_if_uncaught() -> None:
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     if isinstance(error, BaseException) and not (traceback and traceback.tb_frame.f_back):
         record(error)
-
-
-def _is_child_of_python_rank() -> bool:
-    """Whether another Python in the rank's session started this one, in which case the rank may survive its failure."""
-    leader = os.getsid(0)
-    return leader != os.getpid() and any(
-        os.path.samefile(f"/proc/{pid}/exe", "/proc/self/exe") for pid in (leader, os.getppid())
-    )
 
 
 def _describe(error: BaseException) -> str:

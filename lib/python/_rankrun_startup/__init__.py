@@ -1,0 +1,20 @@
+"""What each Python of a job does for the launcher as it starts. rankrun.pth calls install().
+
+This is outside the package, so that a program that does not import rankrun loads nothing else. It imports only modules
+that are built into the interpreter or loaded already.
+"""
+
+from _rankrun_startup import debugger, exceptions, stacks
+
+_is_installed = False
+
+
+def install() -> None:
+    """Only the first call counts: in a virtual environment, site runs each .pth file twice."""
+    global _is_installed
+    if _is_installed:
+        return
+    _is_installed = True
+    exceptions.install()
+    stacks.install()
+    debugger.install()
