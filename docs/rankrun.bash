@@ -32,6 +32,8 @@ _rankrun() {
     takes[--timeout]='none'
     takes[--stall-timeout]='none'
     takes[--on-stall]='report fail'
+    takes[--keep-dir]='<path>'
+    takes[--keep-every]=''
     takes[--output]='lines tagged raw'
     takes[--log-dir]='<path>'
     takes[--stdin]='none'

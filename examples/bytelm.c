@@ -21,7 +21,8 @@ static const char usage[] =
     "  --batch N    samples in each step, over all ranks; default 128\n"
     "  --rate X     the learning rate; default 0.5\n"
     "  --hogwild    no allreduce: each rank applies its own gradients; use it with --policy shared\n"
-    "  --save FILE  where rank 0 saves its weights, at the end and on SIGUSR1\n";
+    "  --save FILE  where rank 0 saves its weights, at the end and on SIGUSR1\n"
+    "  --keep       keep the weights at each step, so that a restart, or a job with the same --keep-dir, goes on\n";
 
 enum {
     EXIT_USAGE = 2,
@@ -35,6 +36,7 @@ typedef struct {
     int batch;
     float rate;
     bool is_hogwild;
+    bool keeps;
 } settings;
 
 _Noreturn static void exit_with_usage(void)
@@ -46,9 +48,13 @@ _Noreturn static void exit_with_usage(void)
 static settings parse_settings(int argc, char **argv)
 {
     static const struct option flags[] = {
-        {"steps", required_argument, NULL, 'n'}, {"batch", required_argument, NULL, 'b'},
-        {"rate", required_argument, NULL, 'r'},  {"save", required_argument, NULL, 's'},
-        {"hogwild", no_argument, NULL, 'w'},     {0},
+        {"steps", required_argument, NULL, 'n'},
+        {"batch", required_argument, NULL, 'b'},
+        {"rate", required_argument, NULL, 'r'},
+        {"save", required_argument, NULL, 's'},
+        {"hogwild", no_argument, NULL, 'w'},
+        {"keep", no_argument, NULL, 'k'},
+        {0},
     };
     settings chosen = {.steps = DEFAULT_STEPS, .batch = DEFAULT_BATCH, .rate = DEFAULT_RATE};
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
@@ -62,6 +68,8 @@ static settings parse_settings(int argc, char **argv)
             chosen.save_path = optarg;
         else if (flag == 'w')
             chosen.is_hogwild = true;
+        else if (flag == 'k')
+            chosen.keeps = true;
         else
             exit_with_usage();
     }
@@ -104,6 +112,22 @@ static float train_step(rankrun_job *job, const network *model, const corpus *te
     return sum.loss / sum.sample_count;
 }
 
+/* Copies the kept weights, if there are any, into the model. Returns the first step that is still to do. */
+static int resume(rankrun_job *job, const network *model)
+{
+    int64_t step;
+    rankrun_bundle *kept;
+    check(rankrun_restore(job, &step, &kept, NULL));
+    if (step == RANKRUN_NO_STEP)
+        return 1;
+    network restored = network_bind(kept);
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        memcpy(model->tensors[i]->data, restored.tensors[i]->data, model->tensors[i]->nbytes);
+    rankrun_bundle_release(kept);
+    check(rankrun_barrier(job)); /* no rank may step shared weights before all have written them */
+    return (int)step + 1;
+}
+
 static void train(const settings *chosen)
 {
     /* Under the fork start method, what comes before rankrun_init() is done once, and the ranks inherit it. */
@@ -119,11 +143,14 @@ static void train(const settings *chosen)
     bool reports = rankrun_rank(job) == 0, saves = reports && chosen->save_path;
 
     float first_loss = 0, loss = 0;
-    for (int step = 1; step <= chosen->steps; step++) {
+    int first_step = chosen->keeps ? resume(job, &model) : 1;
+    for (int step = first_step; step <= chosen->steps; step++) {
         loss = train_step(job, &model, &text, chosen, step);
-        if (step == 1)
+        if (chosen->keeps)
+            check(rankrun_keep(job, step, weights, NULL));
+        if (step == first_step)
             first_loss = loss;
-        if (reports && (step == 1 || step % REPORT_EVERY_STEPS == 0))
+        if (reports && (step == first_step || step % REPORT_EVERY_STEPS == 0))
             printf("step %d: loss %.4f\n", step, loss);
         if (saves && save_is_wanted)
             save(weights, chosen->save_path, step);
@@ -133,7 +160,7 @@ static void train(const settings *chosen)
     check(rankrun_barrier(job));
     if (saves)
         save(weights, chosen->save_path, chosen->steps);
-    if (reports)
+    if (reports && first_step <= chosen->steps)
         printf("loss %.4f -> %.4f\n", first_loss, loss);
 
     rankrun_bundle_release(weights);

@@ -12,6 +12,7 @@ build_packages=(
     libinih-dev:inih-devel
     libnuma-dev:numactl-devel
     libjansson-dev:jansson-devel
+    zlib1g-dev:zlib-devel
 )
 
 has_command() {

@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 add_library(launcher STATIC ${sources})
 target_include_directories(launcher PUBLIC .)
-target_link_libraries(launcher PUBLIC rankrun_internal deps::inih deps::numa)
+target_link_libraries(launcher PUBLIC rankrun_internal deps::inih deps::numa deps::zlib)
 
 add_executable(rankrun_command main.c)
 target_link_libraries(rankrun_command PRIVATE launcher)

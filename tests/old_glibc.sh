@@ -7,7 +7,7 @@ set -euo pipefail
 # shellcheck source=examples/setup.sh
 source "$(dirname "$0")/../examples/setup.sh"
 
-packages=(gcc_linux-64=14 sysroot_linux-64=2.28 python=3.10 jansson libnuma check)
+packages=(gcc_linux-64=14 sysroot_linux-64=2.28 python=3.10 jansson libnuma zlib check)
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/rankrun/old-glibc-$(cksum <<<"${packages[*]}" | cut -d ' ' -f 1)
 build=$project_root/build/old-glibc
 

@@ -89,8 +89,10 @@ static void stall_check(reader *self)
     if (!is_watched && result->on_stall.value == ON_STALL_FAIL)
         reader_warn(self, "on_stall = fail has no effect without a stall_timeout");
     if (is_watched && result->output.value == OUTPUT_RAW && !result->log_dir.value)
-        reader_warn(self, "under output = raw the launcher does not see the ranks' output, so only heartbeats count as "
-                          "progress for stall_timeout");
+        reader_warn(
+            self,
+            "under output = raw the launcher does not see the ranks' output, so only heartbeats and keeps count as "
+            "progress for stall_timeout");
 }
 
 static void job_read(reader *self)

@@ -210,7 +210,9 @@ typedef struct config {
     duration_setting timeout;       /* or CONFIG_NONE */
     duration_setting stall_timeout; /* or CONFIG_NONE */
     int_setting on_stall;           /* a stall_action */
-    int_setting output;             /* an output_mode */
+    text_setting keep_dir;
+    int_setting keep_every;
+    int_setting output; /* an output_mode */
     text_setting log_dir;
     int_setting stdin_rank; /* or CONFIG_NONE */
     int_setting bind;       /* a bind_mode */

@@ -49,20 +49,10 @@ int endpoint_accept(const endpoint *self)
     return fd >= 0 && read_peer(fd, &client) && may_ask(client.uid, geteuid()) ? fd_take(&fd) : -1;
 }
 
-static json_t *describe_command(const command_setting *command)
-{
-    json_t *words = json_array();
-    for (size_t i = 0; words && i < command->argc; i++) {
-        if (json_array_append_new(words, json_text(command->argv[i])) < 0)
-            json_decref(memory_take(&words));
-    }
-    return words;
-}
-
 json_t *endpoint_describe_job(const endpoint *self, const char *state)
 {
     return json_pack("{si si so ss so}", "version", ENDPOINT_VERSION, "pid", self->launcher, "command",
-                     describe_command(self->command), "state", state, "uptime_s",
+                     json_words(self->command->argv), "state", state, "uptime_s",
                      json_seconds(clock_now_ns() - self->started_ns));
 }
 
@@ -71,8 +61,8 @@ void endpoint_answer_without_ranks(const endpoint *self, const char *state)
     scoped_fd fd = endpoint_accept(self);
     if (fd < 0)
         return;
-    json_t *answer =
-        json_merge(endpoint_describe_job(self, state), json_pack("{sn s[] s[]}", "attempt", "ranks", "stacks"));
+    json_t *answer = json_merge(endpoint_describe_job(self, state),
+                                json_pack("{sn sn s[] s[]}", "attempt", "kept", "ranks", "stacks"));
     size_t size_bytes;
     scoped_free char *text = json_dump_line(answer, &size_bytes);
     json_decref(answer);

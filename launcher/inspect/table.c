@@ -85,14 +85,14 @@ static void print_last(const char *text, int used_columns, int columns, FILE *ou
 
 static phrase command_of(const json_t *job)
 {
-    const json_t *words = json_object_get(job, "command");
-    phrase command = {""};
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
-        size_t length = strlen(command.text);
-        snprintf(command.text + length, sizeof command.text - length, "%s%s", i > 0 ? " " : "", word ? word : "");
-    }
-    return command;
+    return json_words_text(json_object_get(job, "command"));
+}
+
+static void print_kept(const json_t *kept, FILE *out)
+{
+    if (json_is_integer(json_object_get(kept, "memory_step")) || json_is_integer(json_object_get(kept, "disk_step")))
+        fprintf(out, "newest step in memory: %s, on disk: %s\n", number_at(kept, "memory_step", "").text,
+                number_at(kept, "disk_step", "").text);
 }
 
 static void print_job_line(const json_t *job, int columns, FILE *out)
@@ -110,6 +110,7 @@ void table_print_ranks(const json_t *job, int columns, FILE *out)
     const json_t *ranks = json_object_get(job, "ranks");
     int state_width = widest(ranks, "state", "sleeping"), wait_width = widest(ranks, "waits_in", "WAITS IN");
     print_job_line(job, columns, out);
+    print_kept(json_object_get(job, "kept"), out);
     fprintf(out, "%4s %7s  %-*s  %4s %10s %10s %6s  %-*s  LAST LINE\n", "RANK", "PID", state_width, "STATE", "CPU",
             "PRIVATE", "SHARED", "IDLE", wait_width, "WAITS IN");
     for (size_t i = 0; i < json_array_size(ranks); i++) {

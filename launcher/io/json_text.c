@@ -1,10 +1,8 @@
 /* Makes JSON values and texts. */
 #include "io/json_text.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
-
-#include "launcher_api/base.h"
 
 json_t *json_text(const char *text)
 {
@@ -30,6 +28,36 @@ json_t *json_text_or_null(const char *text)
 json_t *json_seconds(int64_t duration_ns)
 {
     return json_real((double)duration_ns / 1e9);
+}
+
+json_t *json_utc_time(time_t when)
+{
+    struct tm parts;
+    char text[32] = "";
+    if (gmtime_r(&when, &parts))
+        strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return json_string(text);
+}
+
+json_t *json_words(char *const *words)
+{
+    json_t *list = json_array();
+    for (; list && *words; words++) {
+        if (json_array_append_new(list, json_text(*words)) < 0)
+            json_decref(memory_take(&list));
+    }
+    return list;
+}
+
+phrase json_words_text(const json_t *words)
+{
+    phrase joined = {""};
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const char *word = json_string_value(json_array_get(words, i));
+        size_t length = strlen(joined.text);
+        snprintf(joined.text + length, sizeof joined.text - length, "%s%s", i > 0 ? " " : "", word ? word : "");
+    }
+    return joined;
 }
 
 json_t *json_merge(json_t *object, json_t *more)

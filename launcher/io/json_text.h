@@ -2,7 +2,9 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdint.h>
+#include <time.h>
+
+#include "launcher_api/base.h"
 
 /* A string from a name or a path, which unlike JSON need not be UTF-8. Each byte that is not becomes U+FFFD. */
 json_t *json_text(const char *text);
@@ -11,6 +13,13 @@ json_t *json_text(const char *text);
 json_t *json_text_or_null(const char *text);
 
 json_t *json_seconds(int64_t duration_ns);
+
+/* "2030-01-31T12:00:00Z" */
+json_t *json_utc_time(time_t when);
+
+/* A list of a command's words, which end in NULL; and the start of such a list, joined by spaces. */
+json_t *json_words(char *const *words);
+phrase json_words_text(const json_t *words);
 
 /* Returns `object` with the members of `more`, and takes both references. Either may be NULL, which is the result then.
  */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "keep/folder.h"
 #include "launcher_api/ipc.h"
 #include "output/output.h"
 #include "process/executable.h"
@@ -57,8 +58,11 @@ void preflight_check_file_size(const layout *memory, faults *found)
                    text_bytes(largest_bytes).text, text_bytes(limit.rlim_cur).text);
 }
 
-void preflight_check_logs(const plan *planned, faults *found)
+void preflight_check_folders(const plan *planned, faults *found)
 {
+    const text_setting *keep_dir = &planned->settings->keep_dir;
+    if (keep_dir->value && folder_check(keep_dir->value) != RANKRUN_OK)
+        faults_add(found, keep_dir->origin, "%s", rankrun_last_error());
     if (output_check_logs(planned->settings, planned->local_size) != RANKRUN_OK)
         faults_add(found, NO_ORIGIN, "%s", rankrun_last_error());
 }

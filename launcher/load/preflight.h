@@ -10,8 +10,8 @@ void preflight_check_descriptors(const layout *memory, faults *found);
 /* Adds a fault if a segment of the model is larger than a file may be. */
 void preflight_check_file_size(const layout *memory, faults *found);
 
-/* Adds a fault if the log folder cannot be created. */
-void preflight_check_logs(const plan *planned, faults *found);
+/* Adds a fault if the log folder or keep_dir cannot be created. */
+void preflight_check_folders(const plan *planned, faults *found);
 
 /* Adds a fault if the program, its interpreter or its script cannot be run. If there is an exit status of its own for
  * that fault, `*exit_status` is set to it. Only a failure of the launcher's own is returned. */

@@ -96,7 +96,7 @@ rankrun_status setup_prepare(setup *self, faults *found)
     preflight_check_descriptors(&self->layout, found);
     if (needs_preflight(settings)) {
         preflight_check_file_size(&self->layout, found);
-        preflight_check_logs(&self->plan, found);
+        preflight_check_folders(&self->plan, found);
     }
     return found->count > 0 ? RANKRUN_OK : prepare_launch(self, found);
 }

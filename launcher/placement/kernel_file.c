@@ -31,8 +31,10 @@ bool kernel_file_text(const char *folder, const char *name, const char *key, cha
         return false;
     char line[PATH_MAX];
     const char *value = NULL;
+    bool is_anchored = *key == '^';
+    key += is_anchored;
     while (!value && fgets(line, sizeof line, file))
-        value = strstr(line, key);
+        value = is_anchored && strncmp(line, key, strlen(key)) != 0 ? NULL : strstr(line, key);
     fclose(file);
     if (!value)
         return false;

@@ -8,7 +8,8 @@
 
 #include "launcher_api/base.h"
 
-/* Each call reads FOLDER/NAME. With a `key`, the value is what follows it on the first line that has it; with "", the
+/* Each call reads FOLDER/NAME. With a `key`, the value is what follows it on the first line that has it, or
+ * with a "^" before it, that starts with it; with "", the
  * first line. False means that the file, the key or a value of that kind is not there, and leaves the result alone. */
 
 FILE *kernel_file_open(const char *folder, const char *name);

@@ -86,3 +86,33 @@ int64_t limits_count_oom_kills(const char *root)
             return (int64_t)count;
     return kernel_file_number(root, "proc/vmstat", "oom_kill ", &count) ? (int64_t)count : -1;
 }
+
+/* The page cache counts as free. */
+static uint64_t cgroup_room_bytes(const cgroup *group)
+{
+    const char *folder = group->folder.text;
+    uint64_t limit_bytes, used_bytes, active_bytes = 0, inactive_bytes = 0;
+    if (!kernel_file_number(folder, group->is_v2 ? "memory.max" : "memory.limit_in_bytes", "", &limit_bytes) ||
+        !kernel_file_number(folder, group->is_v2 ? "memory.current" : "memory.usage_in_bytes", "", &used_bytes))
+        return UINT64_MAX;
+    kernel_file_number(folder, "memory.stat", group->is_v2 ? "^active_file " : "total_active_file ", &active_bytes);
+    kernel_file_number(folder, "memory.stat", group->is_v2 ? "inactive_file " : "total_inactive_file ",
+                       &inactive_bytes);
+    return limit_bytes - size_min(limit_bytes, used_bytes - size_min(used_bytes, active_bytes + inactive_bytes));
+}
+
+uint64_t limits_available_bytes(const char *root)
+{
+    uint64_t ram_bytes = limits_meminfo_bytes(root, "MemAvailable:"),
+             swap_bytes = limits_meminfo_bytes(root, "SwapFree:");
+    if (ram_bytes == 0)
+        return UINT64_MAX - 1;
+    cgroup group;
+    for (bool more = cgroup_find(root, "memory", &group); more; more = cgroup_climb(&group)) {
+        uint64_t swap_limit_bytes;
+        ram_bytes = size_min(ram_bytes, cgroup_room_bytes(&group));
+        if (group.is_v2 && kernel_file_number(group.folder.text, "memory.swap.max", "", &swap_limit_bytes))
+            swap_bytes = size_min(swap_bytes, swap_limit_bytes);
+    }
+    return ram_bytes + swap_bytes;
+}

@@ -14,3 +14,7 @@ void limits_probe_memory(const char *root, machine *result);
 
 /* As machine_count_oom_kills(). */
 int64_t limits_count_oom_kills(const char *root);
+
+/* What can still be allocated without an out-of-memory kill, as far as can be told; UINT64_MAX - 1 if nothing is known.
+ */
+uint64_t limits_available_bytes(const char *root);

@@ -135,14 +135,24 @@ static rankrun_status report_round(int *socket_fd)
     return RANKRUN_OK;
 }
 
+static int worker_socket_fd = -1;
+
+/* The launcher sees the end of the stream, and lets the worker go by closing its own end. */
+static void pass_stop_on(int signal_number)
+{
+    (void)signal_number;
+    if (shutdown(worker_socket_fd, SHUT_WR) < 0)
+        _exit(EXIT_LAUNCHER_FAILED);
+}
+
 int torchrun_worker_run(void)
 {
-    scoped_fd socket_fd = -1;
-    if (report_round(&socket_fd) != RANKRUN_OK) {
+    signal(SIGTERM, pass_stop_on);
+    if (report_round(&worker_socket_fd) != RANKRUN_OK) {
         say(SAY_ERROR, "%s is for rankrun's own use: %s", TORCHRUN_WORKER_FLAG, rankrun_last_error());
         return EXIT_LAUNCHER_FAILED;
     }
     unsigned char exit_status;
-    return socket_receive(socket_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status
-                                                                                    : EXIT_LAUNCHER_FAILED;
+    return socket_receive(worker_socket_fd, &exit_status, sizeof exit_status, NULL, 0) > 0 ? exit_status
+                                                                                           : EXIT_LAUNCHER_FAILED;
 }

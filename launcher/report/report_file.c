@@ -142,16 +142,6 @@ void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
     self->is_incomplete |= json_array_append_new(self->attempts, attempt) < 0;
 }
 
-static phrase start_time_text(int64_t elapsed_ns)
-{
-    time_t started = time(NULL) - elapsed_ns / (1000 * NS_PER_MS);
-    struct tm parts;
-    phrase text = {""};
-    if (gmtime_r(&started, &parts))
-        strftime(text.text, sizeof text.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    return text;
-}
-
 static json_t *describe_losses(void)
 {
     json_t *losses = json_array();
@@ -189,14 +179,15 @@ bool report_file_write(report_file *self, const job_ending *ending)
         return true;
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
-    json_t *report = json_pack(
-        "{si ss si so so so so si si ss sf sO? sO? sO? sO}", "version", REPORT_VERSION, "outcome",
-        outcomes[ending->outcome], "exit_status", ending->exit_status, "error",
-        json_text_or_null(*ending->error ? ending->error : say_loss_at(0)), "write_errors", describe_losses(), "run_id",
-        json_text_or_null(ending->run_id), "host", json_text_or_null(failure_host_name().text), "node_rank",
-        ending->node_rank, "world_size", ending->world_size, "started_at", start_time_text(elapsed_ns).text,
-        "duration_s", seconds_of(elapsed_ns), "first_failure", json_object_get(last, "first_failure"), "stall",
-        json_object_get(last, "stall"), "stacks", json_object_get(last, "stacks"), "attempts", self->attempts);
+    json_t *report =
+        json_pack("{si ss si so so so so si si so sf sO? sO? sO? sO? sO}", "version", REPORT_VERSION, "outcome",
+                  outcomes[ending->outcome], "exit_status", ending->exit_status, "error",
+                  json_text_or_null(*ending->error ? ending->error : say_loss_at(0)), "write_errors", describe_losses(),
+                  "run_id", json_text_or_null(ending->run_id), "host", json_text_or_null(failure_host_name().text),
+                  "node_rank", ending->node_rank, "world_size", ending->world_size, "started_at",
+                  json_utc_time(time(NULL) - elapsed_ns / NS_PER_S), "duration_s", seconds_of(elapsed_ns),
+                  "first_failure", json_object_get(last, "first_failure"), "stall", json_object_get(last, "stall"),
+                  "stacks", json_object_get(last, "stacks"), "kept", ending->kept, "attempts", self->attempts);
     size_t size_bytes = 0;
     char *text = report && !self->is_incomplete ? json_dump_line(report, &size_bytes) : NULL;
     rankrun_status status = text ? write_text(self, text, size_bytes) : error_no_memory();

@@ -31,6 +31,7 @@ typedef struct {
     const char *run_id;
     int world_size;
     int node_rank;
+    struct json_t *kept; /* the newest steps, or NULL */
 } job_ending;
 
 /* Empties the file at once, so that a bad path is known early and no older report passes for this job's. A file

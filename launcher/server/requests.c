@@ -144,6 +144,49 @@ static rankrun_status release_published(const request *asked)
     return name ? release(asked, name) : protocol_mismatch();
 }
 
+/* Only local rank 0 writes `common`, and every rank reads it. */
+static rankrun_status send_buffers(const request *asked, keeper_grant grant)
+{
+    int local_rank = asked->from->local_rank;
+    bool is_keep = asked->head->kind == MESSAGE_KEEP;
+    if (grant.result != KEEP_BUFFERS)
+        return answer_with(asked, (int32_t)grant.result);
+    keep_message answer = {message_head_of(asked->head->kind, KEEP_BUFFERS),
+                           .other_world_size = grant.step->other_world_size};
+    answer.head.serial = (uint64_t)(is_keep ? grant.index : grant.step->number);
+    fd_list fds = {.count = 0};
+    for (state_part part = is_keep && local_rank != 0 ? PART_OWN : PART_COMMON; part < PART_COUNT; part++) {
+        const step_buffer *buffer = step_buffer_of(grant.step, part, local_rank);
+        answer.size_bytes[part] = buffer->size_bytes;
+        if (buffer->size_bytes > 0)
+            fds.fds[fds.count++] = buffer->fd;
+    }
+    return check_answer(asked, socket_send(asked->from->control.fd, &answer, sizeof answer, &fds, MSG_DONTWAIT));
+}
+
+static rankrun_status begin_keep(const request *asked)
+{
+    if (asked->size_bytes != sizeof(keep_message) || asked->head->serial > INT64_MAX)
+        return protocol_mismatch();
+    keeper_grant grant;
+    rankrun_status status =
+        keeper_begin_keep(asked->server->keeper, asked->from->local_rank, (const keep_message *)asked->head, &grant);
+    return status == RANKRUN_OK ? send_buffers(asked, grant) : status;
+}
+
+static rankrun_status finish_keep(const request *asked)
+{
+    rankrun_status status = keeper_finish_keep(asked->server->keeper, asked->from->local_rank);
+    return status == RANKRUN_OK ? answer_with(asked, 0) : status;
+}
+
+static rankrun_status restore(const request *asked)
+{
+    keeper_grant grant;
+    rankrun_status status = keeper_restore(asked->server->keeper, asked->from->local_rank, &grant);
+    return status == RANKRUN_OK ? send_buffers(asked, grant) : status;
+}
+
 /* Whatever goes wrong, the sender is told MESSAGE_BUSY, and uses the spool. */
 static rankrun_status send_outbox(const request *asked)
 {
@@ -255,7 +298,8 @@ static rankrun_status (*const handlers[])(const request *asked) = {
     [MESSAGE_LIFELINE] = watch_lifeline,  [MESSAGE_STALLED] = warn_of_stall,
     [MESSAGE_UNBOUND] = warn_of_binding,  [MESSAGE_UNSTARTED] = warn_of_failed_start,
     [MESSAGE_PUBLISH] = publish,          [MESSAGE_LOOKUP] = send_published,
-    [MESSAGE_TAKEN] = release_published,
+    [MESSAGE_TAKEN] = release_published,  [MESSAGE_KEEP] = begin_keep,
+    [MESSAGE_KEPT] = finish_keep,         [MESSAGE_RESTORE] = restore,
 };
 
 void request_handle(const request *asked)

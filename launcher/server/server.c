@@ -10,6 +10,7 @@
 typedef union {
     message_head head;
     fault_message fault;
+    keep_message keep;
     char manifest[MANIFEST_MAX_BYTES];
 } message_buffer;
 

@@ -2,6 +2,7 @@
  * server/requests.c has one handler for each kind of request. */
 #pragma once
 
+#include "keep/keeper.h"
 #include "process/gpu_owner.h"
 #include "server/connection.h"
 #include "server/spool.h"
@@ -17,6 +18,7 @@ typedef struct server {
     void (*on_failure)(void *context); /* the job cannot go on, and this thread's last error says why */
     void *context;
     publications *published;
+    keeper *keeper;
 
     connection *connections; /* for each local rank */
     spool spool;

@@ -38,6 +38,8 @@ static const char *job_state(const inspector *self)
     const lifecycle *life = self->ranks->life;
     if (self->stall.is_suspended)
         return "suspended";
+    if (life->phase == PHASE_SAVING)
+        return "saving";
     if (life->phase != PHASE_RUNNING)
         return lifecycle_will_restart(life) ? "restarting" : "ending";
     return self->ranks->is_starting ? "starting" : "running";
@@ -47,8 +49,8 @@ static const char *job_state(const inspector *self)
 static void answer(inspector *self, endpoint_request request, const char *key, json_t *value)
 {
     const attempt *current = self->ranks->attempt;
-    json_t *more =
-        json_pack("{si so}", "attempt", current->plan->place->first_restart_count + current->number, key, value);
+    json_t *more = json_pack("{si so so}", "attempt", current->plan->place->first_restart_count + current->number,
+                             "kept", keeper_describe(self->ranks->server->keeper), key, value);
     service_answer(&self->service, request, json_merge(endpoint_describe_job(self->endpoint, job_state(self)), more));
 }
 

@@ -25,7 +25,7 @@ void lifecycle_begin(lifecycle *self, int max_restarts)
     start_attempt(self, 0);
 }
 
-static bool is_cut_short(const lifecycle *self)
+bool lifecycle_is_cut_short(const lifecycle *self)
 {
     return self->stop_signal != 0 || self->is_overdue;
 }
@@ -42,8 +42,14 @@ bool lifecycle_is_last_attempt(const lifecycle *self)
 
 bool lifecycle_will_restart(const lifecycle *self)
 {
-    return self->blame != BLAME_NONE && !lifecycle_is_last_attempt(self) && !is_cut_short(self) &&
+    return self->blame != BLAME_NONE && !lifecycle_is_last_attempt(self) && !lifecycle_is_cut_short(self) &&
            self->broken_status == 0 && !self->reader_gone;
+}
+
+bool lifecycle_wants_save(const lifecycle *self)
+{
+    bool is_over = self->phase >= PHASE_SWEEPING && !lifecycle_will_restart(self);
+    return self->must_save && (is_over || lifecycle_is_cut_short(self));
 }
 
 int lifecycle_exit_status(const lifecycle *self)
@@ -115,11 +121,19 @@ static void on_rank_exited(lifecycle *self, lifecycle_event event)
     }
 }
 
-/* A stuck reader must not keep a job that was told to end. */
-static void limit_draining(lifecycle *self)
+/* A stuck reader or disk must not keep a job that was told to end. */
+static void limit_last_phases(lifecycle *self)
 {
-    if (self->phase == PHASE_DRAINING)
-        self->orders.timer = is_cut_short(self) ? TIMER_DRAIN : TIMER_OFF;
+    lifecycle_timer limit = self->phase == PHASE_DRAINING ? TIMER_DRAIN : TIMER_SAVE;
+    if (self->phase == PHASE_DRAINING || self->phase == PHASE_SAVING)
+        self->orders.timer = lifecycle_is_cut_short(self) ? limit : TIMER_OFF;
+}
+
+static void finish(lifecycle *self)
+{
+    bool may_save = self->must_save && self->phase != PHASE_SAVING && !self->is_hurried;
+    self->phase = may_save ? PHASE_SAVING : PHASE_DONE;
+    limit_last_phases(self);
 }
 
 static void on_stop(lifecycle *self, int signal_number)
@@ -130,20 +144,20 @@ static void on_stop(lifecycle *self, int signal_number)
     if (self->phase == PHASE_STOPPING && signal_number != SIGTERM) /* the ranks have had SIGTERM already */
         self->orders.signal = signal_number;
     stop_ranks(self, signal_number);
-    limit_draining(self);
+    limit_last_phases(self);
 }
 
 static void on_timeout(lifecycle *self)
 {
     /* A job that has already failed for good keeps that status. */
     bool has_failed = self->broken_status != 0 || (self->blame != BLAME_NONE && !lifecycle_will_restart(self));
-    if (is_cut_short(self))
+    if (lifecycle_is_cut_short(self))
         return;
     self->timed_out = !has_failed;
     self->is_overdue = true;
     self->wants_stacks |= self->timed_out;
     inspect_and_stop(self);
-    limit_draining(self);
+    limit_last_phases(self);
 }
 
 static void on_timer(lifecycle *self)
@@ -152,8 +166,8 @@ static void on_timer(lifecycle *self)
         inspect_and_stop(self);
     else if (self->phase == PHASE_STOPPING || self->phase == PHASE_SWEEPING)
         kill_ranks(self);
-    else if (self->phase == PHASE_DRAINING)
-        self->phase = PHASE_DONE;
+    else if (self->phase >= PHASE_DRAINING)
+        finish(self);
 }
 
 static void on_swept(lifecycle *self)
@@ -161,7 +175,7 @@ static void on_swept(lifecycle *self)
     self->phase = PHASE_DRAINING;
     self->is_in_grace = false;
     self->orders.end_attempt = true;
-    limit_draining(self);
+    limit_last_phases(self);
 }
 
 static void on_drained(lifecycle *self)
@@ -169,7 +183,7 @@ static void on_drained(lifecycle *self)
     if (lifecycle_will_restart(self))
         start_attempt(self, self->attempt + 1);
     else
-        self->phase = PHASE_DONE;
+        finish(self);
 }
 
 void lifecycle_step(lifecycle *self, lifecycle_event event)
@@ -202,6 +216,8 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
         self->is_hurried = true;
         on_stop(self, event.signal);
         kill_ranks(self);
+        if (self->phase == PHASE_SAVING)
+            finish(self);
         break;
     case EVENT_TIMEOUT:
         on_timeout(self);
@@ -221,6 +237,9 @@ void lifecycle_step(lifecycle *self, lifecycle_event event)
         break;
     case EVENT_DRAINED:
         on_drained(self);
+        break;
+    case EVENT_SAVED:
+        finish(self);
         break;
     }
     bool more_to_come = lifecycle_keeps_start(self) && self->is_starting;

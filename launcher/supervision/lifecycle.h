@@ -1,6 +1,6 @@
 /* The life of a job as a pure state machine: events go in, and orders come out for the supervisor to carry out.
  *
- *   RUNNING -> [SETTLING] -> [INSPECTING] -> [STOPPING] -> [KILLING] -> SWEEPING -> DRAINING -> DONE
+ *   RUNNING -> [SETTLING] -> [INSPECTING] -> [STOPPING] -> [KILLING] -> SWEEPING -> DRAINING -> [SAVING] -> DONE
  *      ^--------------------------------------- restart --------------------------------'
  */
 #pragma once
@@ -18,6 +18,7 @@ typedef enum {
     PHASE_KILLING,
     PHASE_SWEEPING, /* the ranks are gone; what they left is being ended */
     PHASE_DRAINING, /* their output is being written */
+    PHASE_SAVING,   /* the state that they kept is being written to disk */
     PHASE_DONE
 } lifecycle_phase;
 
@@ -49,7 +50,8 @@ typedef enum {
     EVENT_INSPECTED,
     EVENT_READER_GONE, /* nobody reads the job's output, so a restart is of no use */
     EVENT_SWEPT,
-    EVENT_DRAINED
+    EVENT_DRAINED,
+    EVENT_SAVED
 } lifecycle_event_kind;
 
 typedef struct {
@@ -69,7 +71,8 @@ typedef enum {
     TIMER_OFF,
     TIMER_SETTLE,
     TIMER_GRACE,
-    TIMER_DRAIN
+    TIMER_DRAIN,
+    TIMER_SAVE
 } lifecycle_timer;
 
 typedef struct {
@@ -83,6 +86,7 @@ typedef struct {
 typedef struct {
     lifecycle_phase phase;
     int max_restarts;
+    bool must_save;   /* set it after lifecycle_begin(), for a job with a keep_dir */
     int attempt;      /* from 0 */
     int running;      /* ranks */
     bool is_starting; /* until EVENT_ALL_STARTED */
@@ -125,6 +129,12 @@ bool lifecycle_has_orders(const lifecycle *self);
 
 /* Whether a start that is under way is still to be left alone. */
 bool lifecycle_keeps_start(const lifecycle *self);
+
+/* Whether a signal or the timeout has told the job to end. */
+bool lifecycle_is_cut_short(const lifecycle *self);
+
+/* Whether what the ranks have kept should go to disk now, since no further attempt will restore it. */
+bool lifecycle_wants_save(const lifecycle *self);
 
 /* Whether the restarts are used up. */
 bool lifecycle_is_last_attempt(const lifecycle *self);

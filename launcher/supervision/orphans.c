@@ -51,7 +51,8 @@ static bool must_kill(const orphans *self)
 static sweep_verdict judge_child(pid_t pid, void *context)
 {
     orphans *self = context;
-    if (pid == self->gpu->pid || (self->template->stage != TEMPLATE_NONE && getsid(pid) == self->template->group))
+    if (pid == self->gpu->pid || pid == self->disk->pid ||
+        (self->template->stage != TEMPLATE_NONE && getsid(pid) == self->template->group))
         return SWEEP_KEEP;
     if (has_grace(self, pid)) {
         self->has_seen_graced = true;

@@ -214,6 +214,8 @@ phrase ranks_wait_text(const rank_table *self, int local_rank)
         [WAIT_SEND] = {"send", "to"},
         [WAIT_RECV] = {"recv", "from"},
         [WAIT_LOOKUP] = {"lookup", "from"},
+        [WAIT_KEEP] = {"keep", NULL},
+        [WAIT_RESTORE] = {"restore", NULL},
     };
     rank_activity *activity = rank_is_running(&self->each[local_rank]) ? activity_of(self, local_rank) : NULL;
     rank_wait wait = activity ? atomic_load(&activity->wait) : (rank_wait){WAIT_NONE, RANKRUN_ANY};

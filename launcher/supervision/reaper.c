@@ -26,6 +26,8 @@ static void note_exit(const reaper *self, pid_t pid, zombie end)
         template_note_exit(self->template, end.wait_status);
     } else if (pid == self->loading->pid) {
         loading_note_exit(self->loading, end.wait_status);
+    } else if (pid == self->keeper->archive.task.pid) {
+        keeper_note_exit(self->keeper, end.wait_status);
     } else if (pid == self->gpu->pid) {
         self->gpu->pid = 0;
         break_if_needed(self, "the GPU owner", pid, end.wait_status, "the GPU memory that the ranks share");
@@ -56,7 +58,7 @@ static void note_if_ended(const reaper *self, pid_t pid)
         note_exit(self, pid, end);
 }
 
-/* Only the loader, the GPU owner and the spool's holders are reaped. They are in the supervisor's own group. */
+/* Only the launcher's own helpers are reaped. They are in the supervisor's own group. */
 static void collect_without_subreaper(const reaper *self, pid_t first)
 {
     template_read(self->template);

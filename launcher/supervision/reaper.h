@@ -11,6 +11,7 @@ typedef struct {
     loading *loading;
     gpu_owner *gpu;
     spool *spool;
+    keeper *keeper;
     bool is_subreaper;
 } reaper;
 

@@ -48,7 +48,8 @@ typedef struct {
     cluster_round round;
     pid_t supervisor;  /* 0 once it has ended */
     int supervisor_fd; /* to the supervisor, this process is the guardian at the other end */
-    int worker_fd;     /* closes when torchrun stops its worker */
+    int worker_fd;     /* ends when torchrun stops its worker, which then waits for it to be closed */
+    bool is_worker_held;
     bool is_stopped_by_torchrun;
     int exit_status; /* NO_STATUS while it runs, and if torchrun stopped it */
     attempt_result result;
@@ -124,9 +125,12 @@ static void on_supervisor(rendezvous *self)
     }
 }
 
+/* No round can begin while a worker lives. So with a keep_dir, no node restores until every node has written. */
 static void on_worker_stopped(rendezvous *self)
 {
-    fd_close(&self->worker_fd);
+    self->is_worker_held = self->supervisor != 0 && self->setup->settings.keep_dir.value;
+    if (!self->is_worker_held)
+        fd_close(&self->worker_fd);
     if (self->supervisor == 0 || self->is_stopped_by_torchrun || must_end(self))
         return;
     self->is_stopped_by_torchrun = true;
@@ -163,6 +167,7 @@ static void end_attempt(rendezvous *self, int wait_status)
     if (self->exit_status != NO_STATUS && !self->ended_job)
         tell_worker(self);
     self->supervisor = 0;
+    self->is_worker_held = false;
     fd_close(&self->worker_fd);
 }
 
@@ -216,7 +221,7 @@ static bool handle_next_event(rendezvous *self)
     struct pollfd sources[] = {{self->guardian_fd, POLLIN, 0},
                                {self->guardian->signal_fd, POLLIN, 0},
                                {self->supervisor_fd, POLLIN, 0},
-                               {self->worker_fd, POLLIN, 0},
+                               {self->is_worker_held ? -1 : self->worker_fd, POLLIN, 0},
                                {is_idle && !self->is_suspended ? self->agent.socket_fd : -1, POLLIN, 0},
                                {is_idle ? self->guardian->endpoint.fd : -1, POLLIN, 0}};
     poll(sources, COUNT_OF(sources), is_idle ? loop_timeout_ms(self->deadline_ns) : -1);

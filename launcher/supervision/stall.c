@@ -34,7 +34,9 @@ static bool is_overdue(stall_watch *self)
     if (self->ranks->life->phase != PHASE_RUNNING)
         return false;
     int64_t now_ns = clock_now_ns(), progress_ns = last_progress_ns(self);
-    if (self->is_suspended || output_holds_ranks_up(self->ranks->output) || progress_ns == self->record.began_ns)
+    bool is_held_up =
+        output_holds_ranks_up(self->ranks->output) || archive_is_reading(&self->ranks->server->keeper->archive);
+    if (self->is_suspended || is_held_up || progress_ns == self->record.began_ns)
         self->excused_ns = now_ns;
     int64_t due_ns = clock_later(progress_ns, self->excused_ns) + timeout_ns(self);
     if (now_ns < due_ns)

@@ -16,7 +16,7 @@
 
 enum {
     SETTLE_MS = 3000, /* enough for an interpreter to tear itself down */
-    DRAIN_MS = 2000   /* for a slow reader, once the job has been told to end */
+    DRAIN_MS = 2000   /* for a slow reader or disk, once the job has been told to end */
 };
 
 typedef struct {
@@ -32,6 +32,7 @@ typedef struct {
     attempt attempt;
     store bundles;
     publications published;
+    keeper keeper;
     gpu_owner gpu;
     server server;
     loading loading;
@@ -47,7 +48,8 @@ typedef struct {
     watch guardian_socket;
     timer phase_timer;
     timer timeout;
-    bool is_suspended; /* by Ctrl-Z */
+    bool is_suspended;    /* by Ctrl-Z */
+    int64_t cut_short_ns; /* when the job was told to end, or 0 */
 } supervisor;
 
 static void signal_groups(const supervisor *self, int signal_number)
@@ -125,11 +127,13 @@ static void on_server_failure(void *life)
 static void set_timer(supervisor *self, lifecycle_timer kind)
 {
     int64_t grace_ms = self->setup->settings.grace.value_ms;
+    int64_t grace_left_ms = grace_ms - (clock_now_ns() - self->cut_short_ns) / NS_PER_MS;
     const int64_t after_ms[] = {
         [TIMER_OFF] = -1,
         [TIMER_SETTLE] = grace_ms < SETTLE_MS ? grace_ms : SETTLE_MS,
         [TIMER_GRACE] = grace_ms,
         [TIMER_DRAIN] = DRAIN_MS,
+        [TIMER_SAVE] = grace_left_ms > DRAIN_MS ? grace_left_ms : DRAIN_MS,
     };
     loop_arm(&self->loop, &self->phase_timer, deadline_after_ms(after_ms[kind]));
 }
@@ -147,6 +151,7 @@ static void begin_attempt(supervisor *self)
 {
     attempt_begin(&self->attempt, self->life.attempt);
     output_begin_attempt(self->output, self->life.attempt);
+    keeper_begin_attempt(&self->keeper);
     inspector_begin_attempt(&self->inspector);
     rankrun_status status = RANKRUN_OK;
     if (self->life.attempt > 0) {
@@ -246,10 +251,12 @@ static bool advance(supervisor *self)
     lifecycle *life = &self->life;
     if (output_reader_closed(self->output))
         lifecycle_tell(life, EVENT_READER_GONE);
+    if (self->cut_short_ns == 0 && lifecycle_is_cut_short(life))
+        self->cut_short_ns = clock_now_ns();
     carry_out(self, controller_filter(&self->controller, lifecycle_take_orders(life)));
 
     lifecycle_phase phase = life->phase;
-    bool has_more = false;
+    bool has_more = false, is_saved = lifecycle_wants_save(life) && keeper_save(&self->keeper);
     if (phase < PHASE_SWEEPING)
         loading_continue(&self->loading);
     if (phase == PHASE_RUNNING && self->ranks.is_starting)
@@ -260,6 +267,8 @@ static bool advance(supervisor *self)
         lifecycle_tell(life, EVENT_SWEPT);
     else if (phase == PHASE_DRAINING && output_is_flushed(self->output))
         lifecycle_tell(life, EVENT_DRAINED);
+    else if (phase == PHASE_SAVING && is_saved)
+        lifecycle_tell(life, EVENT_SAVED);
     controller_report(&self->controller, self->ranks.is_starting);
     return !has_more && phase == life->phase && !lifecycle_has_orders(life);
 }
@@ -288,10 +297,13 @@ static void wire_parts(supervisor *self)
     bool is_subreaper = self->guardian->is_subreaper;
     bool may_restart = prepared->settings.max_restarts.value > 0 || self->handover;
     self->published = (publications){&self->bundles, &prepared->plan, prepared->host, .may_restart = may_restart};
+    self->keeper = (keeper){&prepared->plan, &self->attempt.shared,
+                            .is_under_torchrun = self->handover || prepared->place.engine == ENGINE_TORCHRUN};
     self->gpu = (gpu_owner){.allocator_fd = -1};
     self->server = (server){.loop = events,
                             .bundles = &self->bundles,
                             .published = &self->published,
+                            .keeper = &self->keeper,
                             .gpu = &self->gpu,
                             .shared = &self->attempt.shared,
                             .rank_count = prepared->plan.local_size,
@@ -313,8 +325,8 @@ static void wire_parts(supervisor *self)
                               .server = &self->server};
     self->ranks = (rank_table){.life = life, .attempt = &self->attempt, .server = &self->server};
     self->template = (template_process){events, life, &self->ranks, &self->spawner, is_subreaper, .socket.fd = -1};
-    self->reaper =
-        (reaper){life, &self->ranks, &self->template, &self->loading, &self->gpu, &self->server.spool, is_subreaper};
+    self->reaper = (reaper){life,       &self->ranks,        &self->template, &self->loading,
+                            &self->gpu, &self->server.spool, &self->keeper,   is_subreaper};
     self->orphans = (orphans){.loop = events,
                               .life = life,
                               .settings = &prepared->settings,
@@ -322,6 +334,7 @@ static void wire_parts(supervisor *self)
                               .template = &self->template,
                               .loading = &self->loading,
                               .gpu = &self->gpu,
+                              .disk = &self->keeper.archive.task,
                               .is_subreaper = is_subreaper};
     self->inspector =
         (inspector){events, &self->guardian->endpoint, &self->ranks, &self->template, .loading = &self->loading};
@@ -335,6 +348,8 @@ static rankrun_status open_parts(supervisor *self)
     rankrun_status status = open_events(self);
     if (status == RANKRUN_OK)
         status = spawner_open(&self->spawner);
+    if (status == RANKRUN_OK)
+        status = keeper_open(&self->keeper);
     if (status == RANKRUN_OK)
         status = server_open(&self->server);
     if (status == RANKRUN_OK)
@@ -359,6 +374,7 @@ static void close_parts(supervisor *self)
     controller_close(&self->controller);
     ranks_close(&self->ranks);
     server_close(&self->server);
+    keeper_close(&self->keeper);
 }
 
 static job_outcome outcome_of(const lifecycle *life)
@@ -372,18 +388,30 @@ static job_outcome outcome_of(const lifecycle *life)
     return life->blame != BLAME_NONE ? OUTCOME_FAILED : OUTCOME_SUCCEEDED;
 }
 
+/* One that hangs in the kernel cannot die, and is left behind. */
+static void end_disk_task(supervisor *self)
+{
+    archive_give_up(&self->keeper.archive);
+    set_timer(self, TIMER_DRAIN);
+    while (archive_is_busy(&self->keeper.archive) && self->phase_timer.is_armed)
+        loop_turn(&self->loop, true);
+}
+
 static supervisor_result conclude(supervisor *self)
 {
     while (!sweep(self, true)) /* a template that was kept for a restart that did not come */
         loop_turn(&self->loop, true);
+    end_disk_task(self);
     output_close(memory_take(&self->output));
+    json_auto_t *kept = keeper_describe(&self->keeper);
     job_outcome outcome = outcome_of(&self->life);
     job_ending ending = {outcome,
                          lifecycle_exit_status(&self->life),
                          self->life.error,
                          self->attempt.run_id,
                          self->setup->plan.world_size,
-                         self->setup->place.node_rank};
+                         self->setup->place.node_rank,
+                         kept};
     if (outcome == OUTCOME_SUCCEEDED && say_loss_at(0)) {
         ending.outcome = OUTCOME_ERROR;
         ending.exit_status = EXIT_LAUNCHER_FAILED;
@@ -406,6 +434,7 @@ supervisor_result supervisor_run(setup *prepared, const guardian_link *guardian,
     if (kept)
         handover_restore(kept, &self.published);
     lifecycle_begin(&self.life, prepared->settings.max_restarts.value);
+    self.life.must_save = prepared->settings.keep_dir.value != NULL;
     while (self.life.phase != PHASE_DONE)
         loop_turn(&self.loop, advance(&self));
     if (kept)

@@ -24,9 +24,11 @@ find_package(Threads REQUIRED)
 rankrun_find(inih ini.h inih)
 rankrun_find(numa numa.h numa)
 rankrun_find(jansson jansson.h jansson)
+rankrun_find(zlib zlib.h z)
 rankrun_require(inih libinih-dev inih-devel)
 rankrun_require(numa libnuma-dev numactl-devel)
 rankrun_require(jansson libjansson-dev jansson-devel)
+rankrun_require(zlib zlib1g-dev zlib-devel)
 
 # Check is for the tests alone. Only pkg-config knows which libraries a given build of it needs.
 find_package(PkgConfig QUIET)

@@ -74,8 +74,9 @@ typedef enum rankrun_publish_flag {
     RANKRUN_NO_JOB_POLICIES = 4 /* only the policies of the call apply */
 } rankrun_publish_flag;
 
-#define RANKRUN_CPU (-1) /* as a device */
-#define RANKRUN_ANY (-1) /* as the rank to receive from */
+#define RANKRUN_CPU (-1)     /* as a device */
+#define RANKRUN_ANY (-1)     /* as the rank to receive from */
+#define RANKRUN_NO_STEP (-1) /* as the step that was restored */
 
 typedef struct rankrun_job rankrun_job;
 typedef struct rankrun_bundle rankrun_bundle;
@@ -172,6 +173,18 @@ rankrun_status rankrun_publish(rankrun_job *job, const char *name, const rankrun
  * name is published it waits as rankrun_recv() does for the rank `from`, which may be RANKRUN_ANY. The timeout
  * covers only that wait, and not the launcher's answer or its loading of the bundle. */
 rankrun_status rankrun_lookup(rankrun_job *job, const char *name, int from, int timeout_ms, rankrun_bundle **bundle);
+
+/* ---- State that outlives a crash ---- */
+
+/* Copies the bundles' values into the launcher's memory. Every rank calls it, with the same step, which is 0 or more.
+ * It first waits until the node's ranks have finished the call before. `common` is taken from local rank 0 alone, and
+ * `own` from each rank. Either may be NULL. With no launcher, nothing is kept. */
+rankrun_status rankrun_keep(rankrun_job *job, int64_t step, const rankrun_bundle *common, const rankrun_bundle *own);
+
+/* Gives the newest step that every rank kept, or RANKRUN_NO_STEP. A part that was not kept is NULL, and one whose
+ * pointer is NULL is not asked for. The bundles are cow, on the CPU, with each tensor aligned only for its dtype.
+ * Asking for an `own` that another number of ranks kept is RANKRUN_E_UNSUPPORTED. */
+rankrun_status rankrun_restore(rankrun_job *job, int64_t *step, rankrun_bundle **common, rankrun_bundle **own);
 
 /* ---- Collectives: every rank of the job calls them in the same order, on host memory ---- */
 

@@ -21,7 +21,7 @@ endif()
 
 # A wheel is carried to other machines, so its command takes in each library of which this one has a static build.
 set(is_program "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>")
-foreach(name inih jansson numa)
+foreach(name inih jansson numa z)
   find_library(${name}_archive lib${name}.a)
   if(${name}_archive)
     set(options "LINKER:--whole-archive,${${name}_archive},--no-whole-archive,--as-needed")

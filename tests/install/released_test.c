@@ -34,6 +34,8 @@ static const struct {
     FUNCTION(const char *, rankrun_last_error, void),
     FUNCTION(int, rankrun_local_rank, const rankrun_job *),
     FUNCTION(int, rankrun_local_size, const rankrun_job *),
+    FUNCTION(rankrun_status, rankrun_keep, rankrun_job *, int64_t, const rankrun_bundle *, const rankrun_bundle *),
+    FUNCTION(rankrun_status, rankrun_restore, rankrun_job *, int64_t *, rankrun_bundle **, rankrun_bundle **),
     FUNCTION(rankrun_status, rankrun_heartbeat, rankrun_job *),
     FUNCTION(rankrun_status, rankrun_lookup, rankrun_job *, const char *, int, int, rankrun_bundle **),
     FUNCTION(rankrun_status, rankrun_model, rankrun_job *, rankrun_bundle **),
@@ -86,6 +88,7 @@ TEST(enumerators_keep_their_numbers)
     EXPECT_RUN_FROM(4, RANKRUN_NO_JOB_POLICIES);
     EXPECT_RUN_FROM(-1, RANKRUN_CPU);
     EXPECT_RUN_FROM(-1, RANKRUN_ANY);
+    EXPECT_RUN_FROM(-1, RANKRUN_NO_STEP);
 }
 
 #define EXPECT_FIELD(type, field, offset_bytes, size_bytes)                                                            \

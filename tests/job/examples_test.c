@@ -66,6 +66,26 @@ TEST_ONCE(four_ranks_match_one_process_unless_they_share_their_weights)
     ck_assert_double_gt(difference("one", "shared"), 1e-2);
 }
 
+#define KEEPING "-n", "2", "--max-restarts", "1", "--keep-dir", "state", "-v", TRAIN("resumed"), "--keep", "--steps"
+
+TEST_ONCE(a_trainer_that_is_killed_and_then_stopped_goes_on_to_the_same_bits)
+{
+    write_inputs();
+    process job = process_start(JOB(KEEPING, "1000000"), NULL);
+    process_await_err(&job, "rank 1 has pid", 1);
+    process_await_out(&job, "step 50: ", 1);
+    kill(process_pid_in(strstr(job.err, "rank 1 has pid")), SIGKILL);
+    process_await_out(&job, ": loss", text_count(job.out, ": loss") + 2);
+    kill(job.pid, SIGTERM);
+    ck_assert_int_eq(process_finish(&job), 128 + SIGTERM);
+    ck_assert_int_eq(text_count(job.out, "step 1: "), 1);
+
+    const char *steps = test_format("%d", 50 * text_count(job.out, ": loss") + 50);
+    assert_lacks(run(JOB(KEEPING, steps)), "step 1: ");
+    run(JOB("-n", "2", TRAIN("whole"), "--steps", steps));
+    ck_assert_double_eq(difference("whole", "resumed"), 0);
+}
+
 TEST(the_trained_bits_are_those_of_spawn_and_clone)
 {
     write_inputs();

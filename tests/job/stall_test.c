@@ -69,7 +69,7 @@ TEST_ONCE(under_raw_output_only_heartbeats_count_and_the_launcher_says_so)
 {
     process job = process_run(JOB(WATCHED, "--on-stall", "fail", "--output", "raw", OBEY, ":chat=60000"));
     assert_status(job, 124);
-    assert_contains(job.err, "so only heartbeats count as progress");
+    assert_contains(job.err, "so only heartbeats and keeps count as progress");
 }
 
 TEST_ONCE(time_under_ctrl_z_does_not_count)

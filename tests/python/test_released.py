@@ -24,6 +24,8 @@ CALLS = {
     "Job.barrier": "self",
     "Job.broadcast": "self, array, root=0",
     "Job.heartbeat": "self",
+    "Job.keep": "self, step, common=None, own=None",
+    "Job.restore": "self",
     "Job.model": "self",
     "Job.recv": "self, source=None, timeout=None",
     "Job.send": "self, tensors, to, policy=None, timeout=None",

@@ -14,11 +14,12 @@ TEST(what_is_not_given_has_its_default_and_no_origin)
     ck_assert_str_eq(settings.role.value, "default");
     ck_assert_uint_eq(settings.signals_to_handle.mask,
                       SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT));
-    ck_assert_str_eq(printed(),
-                     "[job]\ncommand = train\nranks = 1\nstart_method = spawn\npreload = auto\n"
-                     "max_restarts = 0\ngrace = 30s\ntimeout = none\nstall_timeout = none\non_stall = report\n"
-                     "output = lines\nstdin = 0\n"
-                     "bind = none\n\n[model]\ndevice = cpu\npolicy = cow\n");
+    ck_assert_str_eq(
+        printed(),
+        "[job]\ncommand = train\nranks = 1\nstart_method = spawn\npreload = auto\n"
+        "max_restarts = 0\ngrace = 30s\ntimeout = none\nstall_timeout = none\non_stall = report\nkeep_every = 100\n"
+        "output = lines\nstdin = 0\n"
+        "bind = none\n\n[model]\ndevice = cpu\npolicy = cow\n");
 }
 
 TEST(every_spelling_of_a_flag_is_the_same_flag)

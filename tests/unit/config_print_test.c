@@ -120,7 +120,7 @@ TEST(every_kind_of_setting_is_printed)
 {
     static const char text[] =
         "[job]\ncommand = a 'b c'\nranks = auto\nstart_method = fork\npreload = none\nmax_restarts = 2\n"
-        "grace = 1500ms\ntimeout = 90m\nstall_timeout = 10m\non_stall = fail\n"
+        "grace = 1500ms\ntimeout = 90m\nstall_timeout = 10m\non_stall = fail\nkeep_dir = /state\nkeep_every = 5\n"
         "output = raw\nlog_dir = /logs\nstdin = none\nbind = numa\nmodule = yes\n"
         "nnodes = 2\nnode_rank = 0\nmaster_port = 0\nstandalone = no\nrdzv_endpoint = [::1]:5\n"
         "signals_to_handle = SIGTERM,SIGUSR1\ntee = 0:1,1:2\nlocal_ranks_filter = 0-1\n"

@@ -189,7 +189,9 @@ static const char *const released_flags[] = {"-c job.ini",
                                              "--stall-timeout 1m",
                                              "--stall-timeout none",
                                              "--on-stall report",
-                                             "--on-stall fail"};
+                                             "--on-stall fail",
+                                             "--keep-dir d",
+                                             "--keep-every 1"};
 
 static const char released_keys[] =
     "[job]\ncommand = c\nranks = 2\nstart_method = fork\npreload = auto\nmax_restarts = 1\ngrace = 1s\ntimeout = 1m\n"
@@ -197,7 +199,7 @@ static const char released_keys[] =
     "master_addr = h\nmaster_port = 1\nstandalone = no\nrdzv_id = i\nrdzv_backend = c10d\nrdzv_endpoint = h\n"
     "local_addr = h\nrole = r\nsignals_to_handle = SIGTERM\nvirtual_local_rank = no\nrun_path = no\nredirects = 1\n"
     "tee = 1\nlocal_ranks_filter = 0\nlog_line_prefix_template = ${rank}:\nrdzv_conf = a=b\n"
-    "exit_barrier_timeout = 1\nstall_timeout = 1m\non_stall = fail\n"
+    "exit_barrier_timeout = 1\nstall_timeout = 1m\non_stall = fail\nkeep_dir = d\nkeep_every = 1\n"
     "[model]\npath = p\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ntie = a = b\ndevice = cpu\n"
     "[env]\nA = 1\n"
     "[rank 0]\npolicy = cow\ncow = a\nclone = a\nreadonly = a\nshared = a\ndevice = cpu\ncpus = 0\nnuma_node = 0\n"

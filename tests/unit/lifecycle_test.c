@@ -68,6 +68,22 @@ TEST(a_stop_signal_does_not_wait_for_an_inspection)
     ck_assert(!lifecycle_has_orders(&life));
 }
 
+TEST(saving_has_no_limit_until_the_job_is_told_to_end)
+{
+    run_ranks(1, 1);
+    life.must_save = true;
+    ck_assert(!lifecycle_wants_save(&life));
+    rank_exits(0, 0, BLAME_OWN, AWAIT_NONE);
+    ck_assert(lifecycle_wants_save(&life));
+    step(EVENT_SWEPT);
+    step(EVENT_DRAINED);
+    ck_assert(life.phase == PHASE_SAVING && lifecycle_take_orders(&life).timer == TIMER_OFF);
+    step_signal(EVENT_STOP, SIGINT);
+    ck_assert_int_eq(lifecycle_take_orders(&life).timer, TIMER_SAVE);
+    step(EVENT_TIMER);
+    ck_assert_int_eq(life.phase, PHASE_DONE);
+}
+
 TEST(a_peer_that_left_gets_a_moment_to_exit_with_its_own_status)
 {
     run_ranks(4, 0);

@@ -13,6 +13,8 @@ TEST(a_call_past_the_end_of_its_table_is_refused)
     assert_fails(rankrun_lookup(NULL, "x", 0, 0, &bundle), RANKRUN_E_UNSUPPORTED, "older librankrun");
     assert_fails(rankrun_compare(NULL, 1, 0, 0, &other_rank), RANKRUN_E_UNSUPPORTED, "older librankrun");
     assert_fails(rankrun_heartbeat(NULL), RANKRUN_E_UNSUPPORTED, "older librankrun");
+    assert_fails(rankrun_keep(NULL, 0, NULL, NULL), RANKRUN_E_UNSUPPORTED, "older librankrun");
+    assert_fails(rankrun_restore(NULL, NULL, NULL, NULL), RANKRUN_E_UNSUPPORTED, "older librankrun");
     loan none = {0};
     ck_assert_ptr_null(rankrun_lend(&none, &none));
     assert_fails(rankrun_borrow(&none, &bundle), RANKRUN_E_UNSUPPORTED, "older librankrun");

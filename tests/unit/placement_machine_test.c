@@ -85,6 +85,18 @@ TEST(the_tightest_v2_limit_of_any_ancestor_counts)
     ck_assert_int_eq(limits_quota_cpus("."), 3);
 }
 
+TEST(available_memory_is_the_least_room_in_any_cgroup_with_the_page_cache_as_free)
+{
+    write_v2_mount("/job/step");
+    test_write_file("proc/meminfo", "MemAvailable: 1000 kB\nSwapFree: 100 kB\n");
+    ck_assert_uint_eq(limits_available_bytes("."), 1100 * KIB);
+    test_write_file("cg/job/memory.max", "9000\n");
+    test_write_file("cg/job/memory.current", "8000\n");
+    test_write_file("cg/job/memory.stat", "inactive_file 300\nactive_file 20\n");
+    test_write_file("cg/job/memory.swap.max", "0\n");
+    ck_assert_uint_eq(limits_available_bytes("."), 1320);
+}
+
 TEST(a_container_with_its_own_namespace_has_its_limit_at_the_top)
 {
     write_v2_mount("/");

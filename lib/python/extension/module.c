@@ -60,6 +60,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (PyModule_AddFunctions(module, bundle_functions) < 0 || PyModule_AddFunctions(module, dlpack_functions) < 0 ||
         PyModule_AddFunctions(module, job_functions) < 0 || PyModule_AddFunctions(module, system_functions) < 0 ||
         PyModule_AddFunctions(module, store_functions) < 0 || PyModule_AddFunctions(module, loan_functions) < 0 ||
+        PyModule_AddFunctions(module, keep_functions) < 0 ||
         PyModule_AddStringConstant(module, "version", rankrun_version()) < 0) {
         Py_DECREF(module);
         return NULL;

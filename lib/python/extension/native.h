@@ -54,6 +54,7 @@ extern rankrun_job *joined_job;
 extern PyMethodDef bundle_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef job_functions[];
+extern PyMethodDef keep_functions[];
 extern PyMethodDef loan_functions[];
 extern PyMethodDef store_functions[];
 extern PyMethodDef system_functions[];

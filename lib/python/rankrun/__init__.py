@@ -14,6 +14,7 @@ from rankrun._errors import (
     UnsupportedError,
 )
 from rankrun._job import Job, init
+from rankrun._keep.kept import Kept
 from rankrun._load_once.call import load_once
 from rankrun._native import version as __version__
 from rankrun._spawn.caller import SpawnContext, spawn
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "InvalidError",
     "Job",
+    "Kept",
     "LimitError",
     "NoModelError",
     "PeerGoneError",

@@ -12,6 +12,7 @@ from rankrun import _native
 from rankrun._bundle import Bundle
 from rankrun._errors import InvalidError, NoModelError
 from rankrun._forking import fork_ranks
+from rankrun._keep import kept
 from rankrun._memory import Memory, memory_of
 from rankrun._registry import register
 from rankrun._tensor import CPU
@@ -71,6 +72,18 @@ class Job:
     def recv(self, source: int | None = None, timeout: float | None = None) -> Bundle:
         """The next bundle from the rank `source`, or with None from any rank."""
         return Bundle._wrap(_native.recv(_ANY_RANK if source is None else source, _to_ms(timeout)))
+
+    def keep(self, step: int, common: object = None, own: object = None) -> None:
+        """Copies the state into the launcher's memory, where it outlives a crash. All ranks keep the same steps.
+
+        `common` is local rank 0's, and `own` each rank's. They are tensors, arrays, numbers, strings, bytes and None,
+        in dicts, lists and tuples.
+        """
+        kept.keep(step, common, own)
+
+    def restore(self) -> kept.Kept | None:
+        """The newest step that every rank kept, from memory or else from `keep_dir`. Its tensors are on the CPU."""
+        return kept.restore()
 
     def heartbeat(self) -> None:
         """Tells the launcher that this rank is making progress, for `stall_timeout` and `--status`."""

@@ -78,24 +78,29 @@ def identity_of(value: Any, memory: Memory) -> object:
     return id(value)
 
 
-def _memory_of_torch(tensor: Any, label: str) -> Memory:
-    torch = sys.modules["torch"]
+def describe_torch(tensor: Any, label: str) -> tuple[str, tuple[int, ...]]:
+    """Its dtype and shape as safetensors has them, if it can be stored at all."""
     if is_lazy(tensor):
         raise InvalidError(f"{label} is lazy, and has no values yet; run its module on a batch first")
     dtype = FROM_TORCH.get(str(tensor.dtype))
     if dtype is None:
         raise UnsupportedError(f"{label} is {tensor.dtype}, a dtype that safetensors does not have")
     layout = "nested" if tensor.is_nested else tensor.layout
-    if layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+    if layout != sys.modules["torch"].strided or tensor.device.type not in ("cpu", "cuda"):
         raise UnsupportedError(f"{label} is {layout} on {tensor.device}; it must be dense, on the CPU or a GPU")
-    dense = tensor.resolve_conj().resolve_neg().contiguous()
-    if dense.numel() and not dense.data_ptr():
+    if tensor.numel() and not tensor.data_ptr():
         raise UnsupportedError(f"{label} is a {type(tensor).__name__} with no memory of its own; pass a plain tensor")
-    if dense.is_cuda:
-        torch.cuda.synchronize(dense.device)
-    shape = tuple(dense.shape)
+    shape = tuple(tensor.shape)
     if dtype == "F4":
         shape = (*shape[:-1], shape[-1] * 2) if shape else (2,)
+    return dtype, shape
+
+
+def _memory_of_torch(tensor: Any, label: str) -> Memory:
+    dtype, shape = describe_torch(tensor, label)
+    dense = tensor.resolve_conj().resolve_neg().contiguous()
+    if dense.is_cuda:
+        sys.modules["torch"].cuda.synchronize(dense.device)
     nbytes = dense.numel() * dense.element_size()
     return Memory(dense, dense.data_ptr(), nbytes, dtype, shape, dense.get_device(), dense is tensor)
 

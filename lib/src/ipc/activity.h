@@ -17,7 +17,9 @@ typedef enum {
     WAIT_MODEL = 4,
     WAIT_SEND = 5,
     WAIT_RECV = 6,
-    WAIT_LOOKUP = 7
+    WAIT_LOOKUP = 7,
+    WAIT_KEEP = 8,
+    WAIT_RESTORE = 9
 } wait_kind;
 
 typedef struct {

@@ -70,9 +70,9 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): each futex
     uint32_t magic;
     uint32_t version;
     node_shape shape;
-    _Atomic uint32_t model;           /* a model_state */
-    _Atomic uint32_t departures;      /* counts up whenever a rank finalises or exits */
-    _Atomic uint32_t publications;    /* counts up whenever a rank's lookup may get another answer than before */
+    _Atomic uint32_t model;        /* a model_state */
+    _Atomic uint32_t departures;   /* counts up whenever a rank finalises or exits */
+    _Atomic uint32_t publications; /* counts up whenever a lookup, keep or restore may get another answer than before */
     _Alignas(64) futex_event changes; /* notified when one of those changes; collectives sleep on it too */
     _Alignas(64) futex_event fetches; /* notified when a rank asks the spool for a bundle, or leaves */
     _Atomic int32_t in_flight;        /* the sum over the slots */
@@ -106,7 +106,7 @@ rankrun_status control_block_report_gone(control_block *self, int local_rank, in
 /* The peer, if it is gone; for RANKRUN_ANY, one of the other ranks if they all are. Otherwise -1. */
 int control_block_find_gone(const control_block *self, int local_rank, int local_peer);
 
-/* Wakes the ranks that wait for a published bundle, so that they ask for it again. */
+/* Wakes the ranks that wait for a published bundle or a kept step, so that they ask for it again. */
 static inline void control_block_announce_publication(const control_block *self)
 {
     atomic_fetch_add(&self->header->publications, 1);

@@ -18,6 +18,7 @@
 enum {
     PROTOCOL_VERSION = 2,
     QUEUE_LENGTH = 16, /* bundles that may wait between one pair of ranks */
+    KEEP_STEPS = 2,    /* that the launcher holds: the newest whole one, and the one before or after it */
     ERROR_TEXT_BYTES = 512,
     REQUEST_TEXT_BYTES = 1 << 16 /* of the strings that follow a head, with their NULs */
 };
@@ -32,6 +33,9 @@ typedef enum {
     MESSAGE_PUBLISH = 50,  /* value: rankrun_publish_flags. The name follows, and each policy. It carries a table of one
                               group, and the sealed host memory that starts with that group */
     MESSAGE_LOOKUP = 51,   /* a name follows. The answer's value is a lookup_result */
+    MESSAGE_KEEP = 53,     /* a keep_message. The answer's value is a keep_result */
+    MESSAGE_KEPT = 54,     /* it has filled the buffers that the last MESSAGE_KEEP gave it */
+    MESSAGE_RESTORE = 55,  /* the answer is a keep_message, whose value is a keep_result */
 
     /* The supervisor's refusals. serial: the kind of the request. */
     MESSAGE_BUSY = 4,  /* it cannot pass a descriptor at the moment. value: as in the request */
@@ -79,6 +83,20 @@ typedef enum {
     LOOKUP_LOADING = 2
 } lookup_result;
 
+typedef enum {
+    KEEP_WAIT = 0,    /* ask again when the control block announces a change */
+    KEEP_NOTHING = 1, /* there is nothing to restore */
+    KEEP_BUFFERS = 2  /* the answer carries a memfd for each part that has a size, in order. For a MESSAGE_KEEP, serial:
+                         which  of the KEEP_STEPS they belong to */
+} keep_result;
+
+/* The parts of a rank's state. A buffer holds one part, as a safetensors file. */
+typedef enum {
+    PART_COMMON,
+    PART_OWN,
+    PART_COUNT
+} state_part;
+
 typedef struct {
     uint16_t version; /* PROTOCOL_VERSION */
     uint16_t kind;    /* a message_kind */
@@ -99,6 +117,13 @@ typedef struct {
     uint32_t takes_job_rules; /* as in its bundle */
     phrase name;              /* quoted */
 } fault_message;
+
+/* serial: the step. */
+typedef struct {
+    message_head head;
+    uint64_t size_bytes[PART_COUNT]; /* 0 for a part that is left out */
+    int64_t other_world_size;        /* in an answer: if `own` was kept by another number of ranks, that number */
+} keep_message;
 
 /* The end of a forked rank that the supervisor could not adopt. value: its pid. */
 typedef struct {

@@ -183,3 +183,18 @@ rankrun_status rankrun_heartbeat(rankrun_job *job)
 {
     return SERVES(heartbeat) ? forward_error(serving->heartbeat(job)) : error_too_old();
 }
+
+rankrun_status rankrun_keep(rankrun_job *job, int64_t step, const rankrun_bundle *common, const rankrun_bundle *own)
+{
+    return SERVES(keep) ? forward_error(serving->keep(job, step, common, own)) : error_too_old();
+}
+
+rankrun_status rankrun_keep_specs(rankrun_job *job, int64_t step, const state_source *common, const state_source *own)
+{
+    return SERVES(keep_specs) ? forward_error(serving->keep_specs(job, step, common, own)) : error_too_old();
+}
+
+rankrun_status rankrun_restore(rankrun_job *job, int64_t *step, rankrun_bundle **common, rankrun_bundle **own)
+{
+    return SERVES(restore) ? forward_error(serving->restore(job, step, common, own)) : error_too_old();
+}

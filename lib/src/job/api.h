@@ -34,6 +34,19 @@ __attribute__((visibility("hidden"))) rankrun_status rankrun_borrow(const loan *
 
 #define LOAN_TENSOR "bytes"
 
+/* Tensors to keep, where they lie. One whose spec has no data is not in host memory as it is to be stored: for that,
+ * `fetch` is called with the spec's index. */
+typedef struct {
+    const rankrun_spec *specs;
+    size_t count;
+    rankrun_status (*fetch)(void *context, size_t index, void *to, size_t size_bytes);
+    void *context;
+} state_source;
+
+/* For language bindings: rankrun_keep(), for tensors that are in no bundle. */
+__attribute__((visibility("hidden"))) rankrun_status
+rankrun_keep_specs(rankrun_job *job, int64_t step, const state_source *common, const state_source *own);
+
 /* Each public call rankrun_NAME(), and the function that implements it in this copy. The order is that of api_table, so
  * a new call goes at the end. It also needs a function in api.c. The copy that serves may be from an older release, so
  * for a call that was added later, that function must first check that it SERVES it. */
@@ -64,7 +77,10 @@ __attribute__((visibility("hidden"))) rankrun_status rankrun_borrow(const loan *
     CALL(compare, job_compare)                                                                                         \
     CALL(lend, sharing_lend)                                                                                           \
     CALL(borrow, bundle_borrow)                                                                                        \
-    CALL(heartbeat, job_heartbeat)
+    CALL(heartbeat, job_heartbeat)                                                                                     \
+    CALL(keep, job_keep)                                                                                               \
+    CALL(keep_specs, job_keep_specs)                                                                                   \
+    CALL(restore, job_restore)
 
 #define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
 API_CALLS(API_DECLARATION)

@@ -8,6 +8,7 @@
 #include "job/control.h"
 #include "job/inbox.h"
 #include "job/outbox.h"
+#include "job/state_image.h"
 
 struct rankrun_job {
     int local_rank;
@@ -24,6 +25,9 @@ struct rankrun_job {
     pthread_mutex_t model_lock; /* held while the model is fetched */
     bool has_taken_model;
     pthread_mutex_t store_lock; /* held from a request about a published bundle until its answer is dealt with */
+
+    _Atomic bool is_keeping; /* a thread is in rankrun_keep() or rankrun_restore(), and may use the buffers */
+    state_buffer state_buffers[KEEP_STEPS][PART_COUNT];
 
     /* Under process_lock(). */
     size_t references;

@@ -140,6 +140,8 @@ static void leave(rankrun_job *job)
     inbox_close(&job->inbox);
     outbox_close(&job->outbox);
     control_close(&job->control);
+    for (int i = 0; i < KEEP_STEPS * PART_COUNT; i++)
+        state_buffer_close(&job->state_buffers[i / PART_COUNT][i % PART_COUNT]);
     collectives_close(&job->collectives, &job->control_block);
     pthread_rwlock_unlock(&job->use_lock);
     process_lock();

@@ -38,14 +38,6 @@ static rankrun_status write_request(message_head head, const char *name, const c
     return RANKRUN_OK;
 }
 
-/* Under the job's store_lock. A late answer must not be taken for that to a request about another name. */
-static rankrun_status ask(rankrun_job *job, const message *request, message *answer)
-{
-    rankrun_status status = request_and_wait(job, request, answer);
-    control_abandon(&job->control, request->head->kind);
-    return status;
-}
-
 static rankrun_status lend(const rankrun_bundle *bundle, fd_list *fds)
 {
     int data_fd = fcntl(bundle->segments[bundle->groups[0].grant.segment].fd, F_DUPFD_CLOEXEC, 0);
@@ -114,7 +106,7 @@ static rankrun_status publish(rankrun_job *job, const char *name, const rankrun_
         status = attach_values(bundle, &request.fds);
     if (status == RANKRUN_OK) {
         pthread_mutex_lock(&job->store_lock);
-        status = ask(job, &request, &answer);
+        status = request_once(job, &request, &answer);
         pthread_mutex_unlock(&job->store_lock);
     }
     message_close(&request);
@@ -140,7 +132,7 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
 {
     scoped(message_close) message answer = {0};
     pthread_mutex_lock(&job->store_lock);
-    rankrun_status status = ask(job, request, &answer);
+    rankrun_status status = request_once(job, request, &answer);
     *result = status == RANKRUN_OK ? (lookup_result)answer.head->value : LOOKUP_ABSENT;
     if (*result == LOOKUP_FOUND)
         status = bundle_from_store(&answer, answer.head->serial != 0, bundle);
@@ -152,26 +144,6 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
     return status;
 }
 
-/* What may change the outcome of a lookup. It only grows. */
-static uint64_t count_changes(const control_block_header *header)
-{
-    return (uint64_t)atomic_load(&header->publications) + atomic_load(&header->departures);
-}
-
-static rankrun_status wait_for_change(rankrun_job *job, uint64_t known_count, int64_t deadline_ns)
-{
-    control_block_header *header = job->control_block.header;
-    for (;;) {
-        uint32_t seen = futex_event_read(&header->changes);
-        rankrun_status status = job_check_still_open(job);
-        if (status != RANKRUN_OK || count_changes(header) != known_count)
-            return status;
-        status = futex_event_wait(&header->changes, seen, deadline_ns);
-        if (status != RANKRUN_OK)
-            return status;
-    }
-}
-
 static rankrun_status look_up(rankrun_job *job, const char *name, int local_publisher, int timeout_ms,
                               rankrun_bundle **bundle)
 {
@@ -181,7 +153,7 @@ static rankrun_status look_up(rankrun_job *job, const char *name, int local_publ
     rankrun_status status = write_request(message_head_of(MESSAGE_LOOKUP, 0), name, NULL, &request);
     while (status == RANKRUN_OK) {
         /* Both are read before the launcher is asked, so a rank that is seen gone has had its bundles stored. */
-        uint64_t change_count = count_changes(job->control_block.header);
+        uint64_t change_count = request_count_changes(job);
         int gone = control_block_find_gone(&job->control_block, job->local_rank, local_publisher);
         lookup_result result;
         status = try_lookup(job, &request, &result, bundle);
@@ -191,7 +163,7 @@ static rankrun_status look_up(rankrun_job *job, const char *name, int local_publ
             status = control_block_report_gone(&job->control_block, job->local_rank, gone);
             return error_wrap(status, "%s was never published", text_quote(name).text);
         }
-        status = wait_for_change(job, change_count, result == LOOKUP_ABSENT ? deadline_ns : NO_DEADLINE);
+        status = request_await_change(job, change_count, result == LOOKUP_ABSENT ? deadline_ns : NO_DEADLINE);
     }
     if (status == RANKRUN_E_TIMEOUT)
         error_format("%s was not published within %d ms", text_quote(name).text, timeout_ms);

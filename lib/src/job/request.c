@@ -34,3 +34,30 @@ rankrun_status request_and_wait(rankrun_job *job, const message *request, messag
             return status;
     }
 }
+
+rankrun_status request_once(rankrun_job *job, const message *request, message *answer)
+{
+    rankrun_status status = request_and_wait(job, request, answer);
+    control_abandon(&job->control, request->head->kind);
+    return status;
+}
+
+uint64_t request_count_changes(const rankrun_job *job)
+{
+    const control_block_header *header = job->control_block.header;
+    return (uint64_t)atomic_load(&header->publications) + atomic_load(&header->departures);
+}
+
+rankrun_status request_await_change(rankrun_job *job, uint64_t known_count, int64_t deadline_ns)
+{
+    futex_event *changes = &job->control_block.header->changes;
+    for (;;) {
+        uint32_t seen = futex_event_read(changes);
+        rankrun_status status = job_check_still_open(job);
+        if (status != RANKRUN_OK || request_count_changes(job) != known_count)
+            return status;
+        status = futex_event_wait(changes, seen, deadline_ns);
+        if (status != RANKRUN_OK)
+            return status;
+    }
+}

@@ -19,3 +19,12 @@ void request_set_deadline(int64_t deadline_ns);
 /* Sleeps while the kernel's cap on descriptors in flight is reached, as in_flight_sleep() does. After a long wait it
  * has the launcher tell the user. */
 rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64_t deadline_ns);
+
+/* request_and_wait(), for a kind of request that one thread makes at a time. If this fails, a late answer is not taken
+ * for that to the next. */
+rankrun_status request_once(rankrun_job *job, const message *request, message *answer);
+
+/* For a request that the launcher may answer with "not yet". Read the count before asking, and then wait for it to
+ * change. */
+uint64_t request_count_changes(const rankrun_job *job);
+rankrun_status request_await_change(rankrun_job *job, uint64_t known_count, int64_t deadline_ns);

@@ -8,6 +8,7 @@
 #include "format/from_bundle.h"
 #include "format/hub.h"
 #include "format/json_cursor.h"
+#include "format/path.h"
 #include "format/table.h"
 #include "job/load.h"
 #include "launcher_api/base.h"

@@ -67,6 +67,12 @@ rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draf
     return error_system("cannot get %s of memory for tensors", text_bytes(size_bytes).text);
 }
 
+rankrun_status host_draft_map(int fd, uint64_t size_bytes, host_draft *result)
+{
+    *result = (host_draft){map_for_filling(fd, size_bytes), size_bytes, .fd = -1};
+    return result->base ? RANKRUN_OK : error_system("cannot map %s of memory", text_bytes(size_bytes).text);
+}
+
 rankrun_status host_draft_publish(host_draft *self, rankrun_policy policy, segment *result)
 {
     if (self->base)

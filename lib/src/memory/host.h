@@ -20,6 +20,9 @@ typedef struct {
 /* The memory starts as zeros. Only a draft that `is_shareable` can be published; only another can be kept. */
 rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draft *result);
 
+/* Maps a memfd that exists, and may be shorter than that, for filling. The descriptor stays the caller's. */
+rankrun_status host_draft_map(int fd, uint64_t size_bytes, host_draft *result);
+
 /* Copies the pieces in, on several threads when that is worth it. */
 rankrun_status host_draft_fill(host_draft *self, const contents *source);
 

@@ -163,8 +163,10 @@ static bool server_receive(fuzz_bytes messages, int table_fd, int snapshot_fd)
     fuzz_require_ok(control_block_create(&(node_shape){.local_size = 2, .node_count = 1}, &shared, &shared_fd));
     int live_fd = store_fill(&bundles);
     gpu_owner gpu = {.allocator_fd = shared_fd}; /* with an allocator socket, no GPU owner is started */
-    scoped(server_close)
-        server self = {&events, &bundles, &gpu, &shared, 2, .on_failure = on_server_failure, .published = &published};
+    scoped(keeper_close) keeper kept = {&planned_job()->plan, .shared = &shared};
+    fuzz_require_ok(keeper_open(&kept));
+    scoped(server_close) server self = {
+        &events, &bundles, &gpu, &shared, 2, .on_failure = on_server_failure, .published = &published, .keeper = &kept};
     fuzz_require_ok(server_open(&self));
     for (int i = 0; i < 2; i++)
         fuzz_require_ok(server_connect(&self, i, &rank_fds[i]));
