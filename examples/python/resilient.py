@@ -31,6 +31,9 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=30, gamma=0.5)
 stateful = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
 
+# DDP adds its first gradients up in another order than all later ones, which with three ranks changes the rounding.
+model(torch.zeros(1, 16)).sum().backward()
+
 first_step = 1
 if kept := job.restore():
     for name, each in stateful.items():

@@ -10,7 +10,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 all_checks=(flags c10d srun srun_c10d srun_pty openmpi mpich trainer_openmpi trainer_mpich failed_node elastic
-    srun_restarts outer_torchrun sbatch)
+    srun_restarts outer_torchrun sbatch keep_elastic keep_preempted)
 work=$build_dir/cluster/two_hosts
 on_host=$here/on_host.sh
 limit=(timeout --kill-after 10 600)
@@ -215,6 +215,35 @@ check_sbatch() {
     grep 'saved step' "slurm-$job.out"
     scontrol show job "$job" | grep JobState=COMPLETED
     test -s checkpoint.pt
+}
+
+resilient=$source_dir/examples/python/resilient.py
+
+# assert_undisturbed_weights FILE STEPS: both nodes' ranks ended as those of one node do, with no crash and no stop.
+assert_undisturbed_weights() {
+    diff <("${limit[@]}" rankrun -n 2 "$resilient" --steps "$2" | grep 'ends with' | sort) <(grep 'ends with' "$1" | sort)
+}
+
+check_keep_elastic() {
+    on_both rankrun "${elastic[@]}" --keep-dir elastic_state "$resilient" --crash-at 40 | cat >keep_elastic.out
+    [[ $(grep -c 'starts at step 40$' keep_elastic.out) == 2 ]]
+    assert_undisturbed_weights keep_elastic.out 100
+}
+
+# Slurm cancels the job, in which nothing handles SIGTERM and no step has been due for the disk.
+check_keep_preempted() {
+    local job=(srun --nodes 2 --job-name preempted rankrun --keep-dir state --keep-every 1000000000 "$resilient") newest
+    "${limit[@]}" "${job[@]}" --steps 1000000000 >preempted.out &
+    wait_until grep -qs 'rank 1 starts' preempted.out
+    sleep 2
+    scancel --name preempted
+    wait $! && false
+    ls -d state/*/*
+    newest=$(find state -name 'step-*' | sort | tail -1)
+    newest=$((10#${newest##*-}))
+    "${limit[@]}" "${job[@]}" --steps $((newest + 20)) >resumed.out
+    [[ $(grep -cE "starts at step ($newest|$((newest + 1)))$" resumed.out) == 2 ]]
+    assert_undisturbed_weights resumed.out $((newest + 20))
 }
 
 if [[ ${1:-} != --inside ]]; then

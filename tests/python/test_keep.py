@@ -86,15 +86,15 @@ def test_keeping_is_progress():
     assert "no progress" not in run(RANKRUN, "--stall-timeout=2", sys.executable, "-c", program).stderr
 
 
-@pytest.mark.parametrize("method", ["ddp", "fsdp"])
-def test_a_job_that_is_killed_at_random_ends_with_the_same_bits(method):
+@pytest.mark.parametrize(("method", "ranks"), [("ddp", 3), ("fsdp", 2)])
+def test_a_job_that_is_killed_at_random_ends_with_the_same_bits(method, ranks):
     if method == "fsdp" and torch.__version__ < (2, 6):
         pytest.skip("this torch has no public FSDP2")
     preload = "--preload=auto,torch.distributed.fsdp,torch.distributed.tensor"
-    result = run(*FORKED, preload, "--max-restarts=3", PROGRAMS / "real/killed_at_random.py", method, 3)
+    result = run(*FORKED, f"-n{ranks}", preload, "--max-restarts=3", PROGRAMS / "real/killed_at_random.py", method, 3)
     assert result.stderr.count("was killed by SIGKILL") == 3
     steps = re.findall(r"resumed at (\d+) same", result.stdout)
-    assert len(steps) == 2 and int(steps[0]) > 6, result.stdout
+    assert len(steps) == ranks and int(steps[0]) > 6, result.stdout
     assert method == "ddp" or "common['w'] is a DTensor, of which each rank has a shard; put it in own" in result.stdout
 
 

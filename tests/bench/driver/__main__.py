@@ -7,7 +7,7 @@ from . import process
 from .arguments import DEFAULT_SECTIONS, parse
 from .measure import Options, Section
 from .results import TABLE_HEAD, Results, describe_machine
-from .sections import collectives, ddp, growth, inspect, load_once, loader, model, send, start
+from .sections import collectives, ddp, growth, inspect, keep, load_once, loader, model, send, start
 
 SECTIONS: dict[str, Section] = {
     "start": start.run,
@@ -19,6 +19,7 @@ SECTIONS: dict[str, Section] = {
     "load_once": load_once.run,
     "collectives": collectives.run,
     "inspect": inspect.run,
+    "keep": keep.run,
     "growth": growth.run,
 }
 

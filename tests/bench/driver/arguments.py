@@ -3,7 +3,19 @@
 import argparse
 from pathlib import Path
 
-SECTION_NAMES = ["start", "send", "loader", "ddp", "restart", "model", "load_once", "collectives", "inspect", "growth"]
+SECTION_NAMES = [
+    "start",
+    "send",
+    "loader",
+    "ddp",
+    "restart",
+    "model",
+    "load_once",
+    "collectives",
+    "inspect",
+    "keep",
+    "growth",
+]
 DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name != "growth"]
 
 

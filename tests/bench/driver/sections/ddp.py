@@ -29,11 +29,11 @@ def time_to_exit(launcher: str, ranks: int) -> Trial:
     return trial
 
 
-def restart_times(launcher: str, ranks: int, crashes: int) -> Trial:
+def restart_times(launcher: str, ranks: int, crashes: int, program: Command) -> Trial:
     """From each crash until every rank has done a step again. One job has them all, as torchrun is slow to start."""
 
     def trial() -> list[tuple[str, float]]:
-        lines = process.run([*launch(launcher, ranks, crashes), PROGRAMS / "ddp_crash.py"]).lines
+        lines = process.run([*launch(launcher, ranks, crashes), *program]).lines
         samples = []
         for attempt in range(crashes):
             crashed_s = [float(line[2]) for line in lines if line[:2] == ["crash", str(attempt)]]
@@ -59,5 +59,6 @@ def run_to_exit(options: Options) -> Iterator[Row]:
 
 def run_restarts(options: Options) -> Iterator[Row]:
     ranks = options.size(4, smoke=2)
-    figures = race([restart_times(launcher, ranks, 1 + options.repeats(3)) for launcher in LAUNCHERS], repeats=0)
+    crashes, program = 1 + options.repeats(3), PROGRAMS / "ddp_crash.py"
+    figures = race([restart_times(launcher, ranks, crashes, [program]) for launcher in LAUNCHERS], repeats=0)
     return rows(f"crash to {ranks} DDP ranks running again", figures, speedup=20)

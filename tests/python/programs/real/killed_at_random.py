@@ -25,6 +25,7 @@ def train(keeps):
     model = nn.Sequential(nn.Linear(8, 33), nn.LayerNorm(33), nn.Dropout(), nn.Linear(33, 3))
     if method == "ddp":
         model = nn.parallel.DistributedDataParallel(model)
+        model(torch.zeros(1, 8)).sum().backward()  # as the manual advises
     else:
         from torch.distributed.fsdp import fully_shard
 
