@@ -37,6 +37,21 @@ static rankrun_status explain_silence(pid_t launcher)
                      "job %d does not answer: it has just ended, or its launcher is stopped or stuck", launcher);
 }
 
+/* The launcher of this user's that is above that process, or that is its child, as under rankrun.spawn; or 0. */
+static pid_t find_related_launcher(pid_t pid)
+{
+    scoped(array_free) array launchers = {0};
+    procfs_list_processes(note_if_own_job, &launchers);
+    for (size_t i = 0; i < launchers.count; i++) {
+        pid_t launcher = ((pid_t *)launchers.items)[i], above = pid;
+        while (above > 0 && above != launcher)
+            above = procfs_parent_of(above);
+        if (above == launcher || procfs_parent_of(launcher) == pid)
+            return launcher;
+    }
+    return 0;
+}
+
 static rankrun_status explain_no_connection(pid_t launcher)
 {
     if (errno == EAGAIN)
@@ -45,6 +60,10 @@ static rankrun_status explain_no_connection(pid_t launcher)
         return error_set(RANKRUN_E_INVALID, "job %d is another user's; ask as that user, or as root", launcher);
     if (errno != ECONNREFUSED)
         return error_system("cannot reach job %d", launcher);
+    pid_t meant = find_related_launcher(launcher);
+    if (meant != 0)
+        return error_set(RANKRUN_E_INVALID, "process %d is not the launcher of a running job; did you mean %d?",
+                         launcher, meant);
     return error_set(RANKRUN_E_INVALID,
                      procfs_parent_of(launcher) < 0
                          ? "there is no process %d, and so no such job; with no pid, rankrun finds your jobs"
@@ -98,7 +117,7 @@ static rankrun_status show_job(const config *settings, pid_t launcher, FILE *out
         return status;
     if (settings->json.value)
         return print_json(answer, out);
-    if (wants_stacks)
+    if (wants_stacks && json_array_size(json_object_get(answer, "stacks")) > 0)
         stacks_print(json_object_get(answer, "stacks"), out);
     else
         table_print_ranks(answer, screen_columns(), out);

@@ -1,4 +1,5 @@
-/* Fetches and reads what Python's faulthandler writes: a heading, and then a line for each frame, the innermost first:
+/* Fetches and reads what faulthandler writes (Python 3.10 to 3.14): a heading, and then a line for each frame, the
+ * innermost first:
  *
  *     File "train.py", line 41 in step
  */
@@ -61,13 +62,12 @@ bool stack_pipe_read(pid_t pid, stack_pipe pipe, buffer *dump)
     if (!identify_pipe(path.text, &inode) || inode != pipe.inode)
         return false;
     scoped_fd fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
-    size_t before_bytes = dump->size_bytes;
     char block[4096];
     for (ssize_t got; fd >= 0 && dump->size_bytes < DUMP_MOST_BYTES && (got = read(fd, block, sizeof block)) > 0;) {
         if (!buffer_append(dump, block, (size_t)got))
             break;
     }
-    return dump->size_bytes > before_bytes;
+    return true;
 }
 
 /* ---- Frames ---- */
@@ -97,11 +97,11 @@ static size_t split_frames(const char *dump, size_t size_bytes, frame frames[MOS
     return count;
 }
 
-/* So that a program's stack is the same under each start method. */
-static size_t count_above_fork_server(const frame *frames, size_t count)
+/* Leaves out how rankrun called the program, so that its stack is the same under each start method. */
+static size_t count_programs_frames(const frame *frames, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (frame_find(frames[i], "/rankrun/_forkserver.py\""))
+        if (frame_find(frames[i], "/rankrun/_forkserver.py\"") || frame_find(frames[i], "/rankrun/_spawn/rank.py\""))
             return i > 0 ? i : count;
     }
     return count;
@@ -123,11 +123,13 @@ static void print_frame(frame self, FILE *out)
 void python_stack_print(const char *dump, size_t size_bytes, FILE *out)
 {
     frame frames[MOST_FRAMES];
-    size_t count = count_above_fork_server(frames, split_frames(dump, size_bytes, frames));
+    size_t count = count_programs_frames(frames, split_frames(dump, size_bytes, frames));
     if (count == MOST_FRAMES)
         fputs("  ...\n", out);
-    while (count > 0)
-        print_frame(frames[--count], out);
+    while (count-- > 0) {
+        if (count == 0 || !frame_find(frames[count], "\"<frozen importlib."))
+            print_frame(frames[count], out);
+    }
 }
 
 bool python_stack_awaits_thread(const char *dump, size_t size_bytes)
@@ -159,10 +161,10 @@ static const char *find_crashed_thread(const char *slot)
     return find_last(crash, "\nThread 0x");
 }
 
-char *crash_log_find(int log_fd, pid_t session)
+char *crash_log_find(int log_fd, pid_t pid)
 {
     scoped_free char *slot = calloc(1, CRASH_SLOT_BYTES + 1);
-    if (!slot || pread(log_fd, slot, CRASH_SLOT_BYTES, (off_t)session * CRASH_SLOT_BYTES) <= 0)
+    if (!slot || pread(log_fd, slot, CRASH_SLOT_BYTES, (off_t)pid * CRASH_SLOT_BYTES) <= 0)
         return NULL;
     const char *thread = find_crashed_thread(slot);
     text_stream frames;

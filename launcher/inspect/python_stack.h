@@ -1,20 +1,18 @@
 /* The launcher's end of lib/python/_rankrun_startup/stacks.py.
  *
- * Each Python of a job holds a stack pipe, which is known by its mode. A thread that gets STACK_SIGNAL has faulthandler
- * write its stack there. The pipe closes on exec, so a process that holds one has the handler. The signal is ignored by
- * default, so it cannot harm a process that has just lost the handler either.
+ * Each Python of a job holds a stack pipe, which is known by its mode. A thread that gets STACK_SIGNAL writes its stack
+ * there. The pipe closes on exec, so a process that holds one has the handler.
  *
- * At a fatal signal, faulthandler writes to the crash log instead: a sparse memfd with a slot for each session. */
+ * At a fatal signal, faulthandler writes to the crash log instead: a sparse memfd with a slot for each pid. A rank's
+ * program takes its session leader's. */
 #pragma once
 
-#include <signal.h>
 #include <stdio.h>
 #include <sys/types.h>
 
-#include "launcher_api/base.h"
+#include "launcher_api/ipc.h"
 #include "output/buffer.h"
 
-#define STACK_SIGNAL SIGURG
 #define CRASH_LOG_VARIABLE "RANKRUN_CRASH_LOG"
 #define CRASH_LOG_NAME "rankrun-crashes"
 
@@ -25,7 +23,7 @@ typedef struct {
 
 stack_pipe stack_pipe_find(pid_t pid);
 
-/* Empties the pipe into `dump`, and returns whether it held anything. */
+/* Empties the pipe into `dump`. Returns false if the process no longer has it. */
 bool stack_pipe_read(pid_t pid, stack_pipe pipe, buffer *dump);
 
 /* Prints the frames of one thread's dump as a traceback has them, the innermost last, and safe for a terminal. */
@@ -34,5 +32,5 @@ void python_stack_print(const char *dump, size_t size_bytes, FILE *out);
 /* Whether the thread of that dump is waiting for another thread. */
 bool python_stack_awaits_thread(const char *dump, size_t size_bytes);
 
-/* The frames of the last crash in a session, as python_stack_print() has them, for free(); or NULL. */
-char *crash_log_find(int log_fd, pid_t session);
+/* The frames of the crash in that slot, as python_stack_print() has them, for free(); or NULL. */
+char *crash_log_find(int log_fd, pid_t pid);

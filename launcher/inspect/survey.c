@@ -1,5 +1,5 @@
-/* Signals each Python thread of interest, and collects the answers. faulthandler does not mark the end of a stack, so
- * the survey looks again and again, until the thread has left the handler and written no more. */
+/* Signals each Python thread of interest, and collects the answers. It looks for them every moment, since to watch
+ * the pipes would take a descriptor for each process. */
 #include "inspect/survey.h"
 
 #include <string.h>
@@ -15,9 +15,8 @@ enum {
 };
 
 typedef enum {
-    SUBJECT_QUEUED, /* behind the subject before it: faulthandler serves one thread at a time */
+    SUBJECT_QUEUED, /* a process serves one thread at a time, and none that has the signal blocked */
     SUBJECT_ASKED,
-    SUBJECT_SILENT, /* it had nothing to say at the last look */
     SUBJECT_DONE
 } subject_stage;
 
@@ -46,34 +45,38 @@ static void add_subject(survey *self, const subject *added)
 
 /* ---- Asking ---- */
 
+/* pause() and sigsuspend() would return, and the program go on as if its own signal had come. */
 static bool can_answer(const subject *self)
 {
-    if (self->pipe.number < 0 || self->info.state == 'T' || self->info.state == 't')
-        return false;
-    signal_state handling = procfs_read_signal(self->info.pid, self->thread, STACK_SIGNAL);
-    return !handling.is_known || (handling.is_caught && !handling.is_blocked);
+    phrase channel = procfs_wait_channel(self->thread);
+    return self->pipe.number >= 0 && self->info.state != 'T' && self->info.state != 't' &&
+           !strstr(channel.text, "sys_pause") && !strstr(channel.text, "sigsuspend");
 }
 
 static void ask(subject *self)
 {
-    self->stage = SUBJECT_DONE;
-    if (!can_answer(self))
-        return;
-    stack_pipe_read(self->info.pid, self->pipe, &self->dump); /* a late answer to an earlier survey */
-    buffer_free(&self->dump);
-    if (syscall(SYS_tgkill, self->info.pid, self->thread, STACK_SIGNAL) == 0)
-        self->stage = SUBJECT_ASKED;
+    signal_state handling = procfs_read_signal(self->info.pid, self->thread, STACK_SIGNAL);
+    if (!can_answer(self) || (handling.is_known && !handling.is_caught) ||
+        (handling.is_blocked && self->kind == STACK_OF_THREAD)) {
+        self->stage = SUBJECT_DONE;
+    } else if (!handling.is_blocked) {
+        stack_pipe_read(self->info.pid, self->pipe, &self->dump); /* a late answer to an earlier survey */
+        buffer_free(&self->dump);
+        self->stage =
+            syscall(SYS_tgkill, self->info.pid, self->thread, STACK_SIGNAL) == 0 ? SUBJECT_ASKED : SUBJECT_DONE;
+    }
 }
 
 static void listen_to(subject *self)
 {
-    signal_state handling = procfs_read_signal(self->info.pid, self->thread, STACK_SIGNAL);
-    if (stack_pipe_read(self->info.pid, self->pipe, &self->dump) || handling.is_pending || handling.is_blocked)
-        return;
-    bool is_native = self->kind == STACK_OF_THREAD && self->stage == SUBJECT_SILENT; /* those write nothing */
-    if (!procfs_read_process(self->info.pid, &self->info))
+    bool has_pipe = stack_pipe_read(self->info.pid, self->pipe, &self->dump);
+    int ending = self->dump.size_bytes > 0 ? self->dump.data[self->dump.size_bytes - 1] : 0;
+    if (!has_pipe && !procfs_read_process(self->info.pid, &self->info))
         self->info.state = '\0';
-    self->stage = self->dump.size_bytes > 0 || is_native || !self->info.state ? SUBJECT_DONE : SUBJECT_SILENT;
+    if (!has_pipe || ending == STACK_WHOLE)
+        self->stage = SUBJECT_DONE;
+    else if (ending == STACK_TORN)
+        self->stage = SUBJECT_QUEUED;
 }
 
 static void note_thread(pid_t thread, void *threads)
@@ -158,7 +161,7 @@ static bool shows_debugger(const char *text)
         phrase tail; /* a frame's file name and function are at its end */
         size_t length = size_min((size_t)(end - text), sizeof tail.text - 1);
         snprintf(tail.text, sizeof tail.text, "%.*s", (int)length, end - length);
-        if (debugger_is_meant(tail.text))
+        if (debugger_waits_in(tail.text))
             return true;
     }
     return false;

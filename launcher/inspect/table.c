@@ -111,6 +111,8 @@ void table_print_ranks(const json_t *job, int columns, FILE *out)
     int state_width = widest(ranks, "state", "sleeping"), wait_width = widest(ranks, "waits_in", "WAITS IN");
     print_job_line(job, columns, out);
     print_kept(json_object_get(job, "kept"), out);
+    if (json_array_size(ranks) == 0)
+        return;
     fprintf(out, "%4s %7s  %-*s  %4s %10s %10s %6s  %-*s  LAST LINE\n", "RANK", "PID", state_width, "STATE", "CPU",
             "PRIVATE", "SHARED", "IDLE", wait_width, "WAITS IN");
     for (size_t i = 0; i < json_array_size(ranks); i++) {

@@ -33,7 +33,7 @@ static bool is_overdue(stall_watch *self)
 {
     if (self->ranks->life->phase != PHASE_RUNNING)
         return false;
-    int64_t now_ns = clock_now_ns(), progress_ns = last_progress_ns(self);
+    int64_t now_ns = clock_now_ns(), progress_ns = self->progress_ns;
     bool is_held_up =
         output_holds_ranks_up(self->ranks->output) || archive_is_reading(&self->ranks->server->keeper->archive);
     if (self->is_suspended || is_held_up || progress_ns == self->record.began_ns)
@@ -49,6 +49,7 @@ static void on_check(void *context)
     stall_watch *self = context;
     if (clock_now_ns() - self->due_ns > FROZEN_NS)
         self->excused_ns = clock_now_ns();
+    self->progress_ns = last_progress_ns(self);
     self->is_suspicious = is_overdue(self);
     if (self->is_suspicious)
         self->on_suspicion(self->context);
@@ -70,11 +71,10 @@ void stall_suspend(stall_watch *self, bool is_suspended)
     self->excused_ns = clock_now_ns();
 }
 
-static bool has_new_prompt(const stall_watch *self)
+static bool shows_prompt(const stall_watch *self)
 {
-    output *streams = self->ranks->output;
     for (int i = OUTPUT_TEMPLATE; i < self->ranks->started_count; i++) {
-        if (output_last_write_ns(streams, i) > self->excused_ns && debugger_is_meant(output_last_line(streams, i)))
+        if (debugger_prompts_with(output_last_line(self->ranks->output, i)))
             return true;
     }
     return false;
@@ -85,14 +85,14 @@ bool stall_judge(stall_watch *self, survey_result found)
     if (!self->is_suspicious)
         return false;
     /* Nothing tells when the user left a prompt, so the period in which that happened does not count either. */
-    if (found.has_debugger || self->was_at_prompt || has_new_prompt(self))
+    if (found.has_debugger || self->was_at_prompt || shows_prompt(self))
         self->excused_ns = clock_now_ns();
     self->was_at_prompt = found.has_debugger;
     self->is_suspicious = false;
     if (!is_overdue(self))
         return false;
 
-    self->record = (stall_record){self->record.count + 1, last_progress_ns(self), clock_now_ns()};
+    self->record = (stall_record){self->record.count + 1, self->progress_ns, clock_now_ns()};
     check_at(self, clock_now_ns() + timeout_ns(self));
     phrase timeout = duration_text(self->settings->stall_timeout.value_ms);
     say(SAY_ERROR, "no progress for %s", timeout.text);

@@ -16,7 +16,8 @@ typedef struct {
 
     timer check;
     int64_t due_ns;
-    int64_t excused_ns; /* the time up to here does not count */
+    int64_t progress_ns; /* as of the last check: a warning that the survey's own signal provokes is no progress */
+    int64_t excused_ns;  /* the time up to here does not count */
     bool is_suspended;
     bool is_suspicious;
     bool was_at_prompt;

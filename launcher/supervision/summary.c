@@ -32,12 +32,13 @@ static void add_stderr(output *streams, int child, int wait_status, phrase *exce
     outcome->stderr_tail = output_stderr_tail(streams, child);
 }
 
-/* A wrapper passes a signal on as a status. What a child of the process left in the log counts only after a fault. */
-static char *find_crash_stack(const attempt *ended, pid_t session, int exit_status, bool has_faulted)
+/* A wrapper passes a signal on as a status. A write to a readonly tensor may have been a child's. */
+static char *find_crash_stack(const attempt *ended, pid_t pid, int exit_status, const fault_message *fault)
 {
+    char *of_writer = fault ? crash_log_find(ended->crash_log_fd, fault->head.value) : NULL;
     int number = exit_status - EXIT_SIGNAL_BASE;
     bool is_fatal = number == SIGSEGV || number == SIGBUS || number == SIGABRT || number == SIGFPE || number == SIGILL;
-    return is_fatal || has_faulted ? crash_log_find(ended->crash_log_fd, session) : NULL;
+    return !of_writer && (is_fatal || fault) ? crash_log_find(ended->crash_log_fd, pid) : of_writer;
 }
 
 static void say_ending(const lifecycle *life, const config *settings, const attempt_outcome *outcome, bool with_stacks)
@@ -98,7 +99,7 @@ void summary_write(rank_table *ranks, const inspector *seen, pid_t failed_templa
         exception = recorded_exception(ranks, failed);
         add_stderr(ranks->output, failed, rank->wait_status, &exception, &outcome);
     } else if (*life->error && failed_template != 0) {
-        crash_stack = find_crash_stack(ended, failed_template, life->failed_status, false);
+        crash_stack = find_crash_stack(ended, failed_template, life->failed_status, NULL);
         exception = exception_log_find(ended->exception_log_fd, failed_template).line;
         add_stderr(ranks->output, OUTPUT_TEMPLATE, W_EXITCODE(life->failed_status, 0), &exception, &outcome);
     }

@@ -15,6 +15,13 @@ target_link_libraries(rankrun_python PRIVATE rankrun_internal Python::Module)
 target_link_options(rankrun_python PRIVATE "LINKER:--exclude-libs,ALL")
 set_target_properties(rankrun_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
 
+# Every Python of a job loads this one, so it links nothing of the library's.
+add_library(rankrun_startup MODULE _rankrun_startup/_signal_handler.c)
+target_compile_definitions(rankrun_startup PRIVATE Py_LIMITED_API=0x030A0000)
+target_include_directories(rankrun_startup PRIVATE "${PROJECT_SOURCE_DIR}/lib/src")
+target_link_libraries(rankrun_startup PRIVATE Python::Module ${CMAKE_DL_LIBS})
+set_target_properties(rankrun_startup PROPERTIES PREFIX "" OUTPUT_NAME _signal_handler SUFFIX .abi3.so)
+
 if(NOT SKBUILD)
   return()
 endif()
@@ -39,6 +46,7 @@ if(jansson_file MATCHES "(libjansson\\.so\\.[0-9]+)")
 endif()
 
 install(TARGETS rankrun_python DESTINATION rankrun COMPONENT python)
+install(TARGETS rankrun_startup DESTINATION _rankrun_startup COMPONENT python)
 install(FILES rankrun.pth DESTINATION . COMPONENT python)
 
 # One copy is the command. The other is for rankrun.spawn, which cannot know where an installer put the first.

@@ -1,7 +1,10 @@
 """The examples, run as their docstrings say."""
 
+import os
 import re
 import sys
+
+import pytest
 
 from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, run, untimed
 
@@ -14,15 +17,22 @@ def figures(pattern, result):
     return [float(figure) for figure in re.findall(pattern, result.stdout)]
 
 
-def test_fine_tuning_has_torchruns_losses_and_spawns_stderr_under_each_start_method():
+def fine_tune(*launcher):
     hub_model("distilbert/distilgpt2")
-    program = [EXAMPLES / "finetune.py", "--steps", 3]
-    theirs = figures(r"loss (\S+)", run(*TORCHRUN, "--nproc-per-node", 2, *program, env=OFFLINE))
+    return run(*launcher, EXAMPLES / "finetune.py", "--steps", 3, env=OFFLINE)
+
+
+def test_fine_tuning_has_torchruns_losses():
+    theirs = figures(r"loss (\S+)", fine_tune(*TORCHRUN, "--nproc-per-node", 2))
     assert len(theirs) == 3
-    options = ["-n", 2, "--start-method"]
-    results = {method: run(RANKRUN, *options, method, *program, env=OFFLINE) for method in START_METHODS}
+    assert figures(r"loss (\S+)", fine_tune(RANKRUN, "-n", 2, "--start-method", "forkserver")) == theirs
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="test_start_methods.py has a small model; set TEST_LONG=1")
+def test_fine_tuning_has_spawns_losses_and_stderr_under_each_start_method():
+    results = {method: fine_tune(RANKRUN, "-n", 2, "--start-method", method) for method in START_METHODS}
     for method, result in results.items():
-        assert figures(r"loss (\S+)", result) == theirs, method
+        assert figures(r"loss (\S+)", result) == figures(r"loss (\S+)", results["spawn"]) != [], method
         assert set(untimed(result.stderr).splitlines()) <= set(untimed(results["spawn"].stderr).splitlines()), method
 
 

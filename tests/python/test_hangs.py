@@ -1,10 +1,13 @@
 """Where the ranks of a Python job are: on request, at a stall or a timeout, and at a fatal signal."""
 
 import contextlib
+import ctypes
 import json
 import os
 import pty
 import re
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -87,14 +90,39 @@ def test_stacks_come_from_the_ranks_of_rankrun_spawn(method):
         assert [caller.stdout.readline() for _ in range(2)] == ["ready\n"] * 2
         (launcher,) = [child for child in psutil.Process(caller.pid).children() if child.name() == "rankrun"]
         await_stacks(caller, "rank", {0: "sleeps", 1: "spins"}, pid=launcher.pid)
+        assert f"did you mean {launcher.pid}?" in run(RANKRUN, "--stacks", caller.pid, status=2).stderr
 
 
 def test_a_busy_thread_does_not_make_asking_dangerous():
-    """faulthandler's dump of all threads crashes this program within a few dozen requests."""
+    """A dump of all threads at once crashes this program within a few dozen requests."""
     with stuck_job("has_busy_thread", stdin=subprocess.PIPE) as job:
         for _ in range(150):
             assert "in main" in run(RANKRUN, "--stacks", job.pid).stdout
         finish(job)
+
+
+def test_a_signal_between_two_frames_does_not_crash_a_rank():
+    """faulthandler's own handler crashes this program within a few hundred signals, on Python 3.11 to 3.13."""
+    with stuck_job("calls_from_c") as job:
+        pid = stacks_of(job.pid)[0]["pids"][0]
+        for _ in range(5000):
+            assert ctypes.CDLL(None).tgkill(pid, pid, signal.SIGURG) == 0
+            time.sleep(0.0001)
+        lost = sys.version_info[:2] == (3, 13) and "no Python stack" in stacks_of(job.pid)[0]["stack"]
+        assert lost or innermost(stacks_of(job.pid))[0] in ("calls_from_c", "__call__")
+
+
+def test_a_stall_is_reported_for_a_rank_in_pause_and_for_one_whose_frame_resembles_a_debuggers(tmp_path):
+    program = shutil.copy(STUCK, tmp_path / "imdb.py")
+    result = run(RANKRUN, "-n2", "--stall-timeout=1", "--on-stall=fail", program, "pauses", "interaction", status=124)
+    assert "rankrun: rank 0:\n  no Python stack" in result.stderr
+    assert ", in interaction\n" in result.stderr
+
+
+def test_a_crash_is_not_written_to_a_programs_file_and_is_not_taken_for_a_childs(tmp_path):
+    run(RANKRUN, STUCK, "reuses_descriptors", status=134, cwd=tmp_path)
+    assert [path.stat().st_size for path in tmp_path.glob("data*")] == [0] * 20
+    assert "in aborts" not in run(RANKRUN, STUCK, "outlives_child", status=134, cwd=tmp_path).stderr
 
 
 def test_the_timeout_shows_a_template_that_is_stuck_in_an_import(tmp_path):
@@ -155,13 +183,14 @@ def test_any_rank_gets_a_debuggers_prompt_and_others_still_have_no_input(method)
     assert "read ''" in stdout
 
 
-def test_time_at_a_debuggers_prompt_is_no_stall():
-    with on_terminal(RANKRUN, "--stall-timeout=1", STUCK, "debugs") as (job, type_keys):
+@pytest.mark.parametrize(("place", "output"), [("debugs", "raw"), ("debugs_in_thread", "lines")])
+def test_time_at_a_debuggers_prompt_is_no_stall(place, output):
+    with on_terminal(RANKRUN, "--stall-timeout=1", "--output", output, STUCK, place) as (job, type_keys):
         assert job.stdout.readline() == "ready\n"
         type_keys("import sys; print('mark', file=sys.stderr)\n")
         while job.stderr.readline() not in ("mark\n", ""):
             pass
-        time.sleep(3.5)  # past the period that a prompt in the output excuses by itself
+        time.sleep(2.5)
         type_keys("c\n")
         assert job.stderr.read() == ""
 

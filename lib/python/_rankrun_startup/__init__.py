@@ -1,7 +1,7 @@
 """What each Python of a job does for the launcher as it starts. rankrun.pth calls install().
 
-This is outside the package, so that a program that does not import rankrun loads nothing else. It imports only modules
-that are built into the interpreter or loaded already.
+This is outside the package, so that a program that does not import rankrun loads nothing else. Of other modules, it
+imports only those that are built into the interpreter or loaded already.
 """
 
 from _rankrun_startup import debugger, exceptions, stacks

@@ -1,7 +1,8 @@
 """Gives a rank that starts pdb the job's terminal, although another rank reads stdin."""
 
 import os
-import sys
+
+from _rankrun_startup.import_hook import before_import
 
 TYPE_CHECKING = False  # importing typing would slow every start
 if TYPE_CHECKING:
@@ -12,16 +13,7 @@ _TERMINAL_PATH = os.environ.get("RANKRUN_TERMINAL", "")
 
 def install() -> None:
     if _TERMINAL_PATH:
-        sys.meta_path.insert(0, _PdbWatcher())
-
-
-class _PdbWatcher:
-    """A finder that never finds a module. pdb is slow to import, so it is left alone until the program wants it."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pdb" and self in sys.meta_path:
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # the old list is in use
-            _wrap_debuggers()
+        before_import("pdb", _wrap_debuggers)  # which is slow to import
 
 
 def _wrap_debuggers() -> None:

@@ -5,7 +5,10 @@ Its handlers need no GIL, no thread and no ptrace. launcher/inspect/python_stack
 
 import faulthandler
 import os
+import sys
 
+from _rankrun_startup import _signal_handler
+from _rankrun_startup.import_hook import before_import
 from _rankrun_startup.launcher import is_child_of_python_rank, open_log
 
 TYPE_CHECKING = False  # importing typing would slow every start
@@ -14,14 +17,13 @@ if TYPE_CHECKING:
 
 _CRASH_LOG_PATH = os.environ.get("RANKRUN_CRASH_LOG", "")
 _CRASH_SLOT_BYTES = 1 << 18
-_SIGURG = 23  # importing signal would slow every start
 _PIPE_MODE = 0o1600
 
 
 def install() -> None:
     try:
         _answer_requests()
-        if not faulthandler.is_enabled() and not is_child_of_python_rank():
+        if not faulthandler.is_enabled():
             _record_crashes()
     except OSError:
         pass  # the launcher then says what the kernel knows
@@ -29,9 +31,15 @@ def install() -> None:
 
 def _answer_requests() -> None:
     pipe = _Descriptor(_open_pipe())
-    # Only the thread that gets the signal: to walk the frames of another while that runs can crash the interpreter.
-    faulthandler.register(_SIGURG, pipe.fd, all_threads=False)
+    faulthandler.register(_signal_handler.SIGNAL, pipe.fd, all_threads=False)
+    _signal_handler.take_over(pipe.fd)
     os.register_at_fork(after_in_child=lambda: pipe.replace(_open_pipe))
+    before_import("torch.distributed.remote_device", _prepare_old_torch)  # which follows its rendezvous module
+
+
+def _prepare_old_torch() -> None:
+    if getattr(sys.modules["torch"], "__version__", "").startswith("2.4."):
+        __import__("rankrun._workarounds.distributed", fromlist=["_"]).retry_interrupted_connects()
 
 
 def _open_pipe() -> int:
@@ -46,28 +54,24 @@ def _open_pipe() -> int:
 
 
 def _record_crashes() -> None:
-    slot = _Descriptor(_open_crash_slot())
+    """A rank's slot is that of its session, which is all that the launcher knows of a program under a wrapper."""
+    slot = _Descriptor(_open_crash_slot(os.getpid() if is_child_of_python_rank() else os.getsid(0)))
     faulthandler.enable(slot.fd)
-
-    def move_if_forked_rank() -> None:
-        if os.getsid(0) == os.getpid():
-            slot.replace(_open_crash_slot)
-
-    os.register_at_fork(after_in_child=move_if_forked_rank)
+    os.register_at_fork(after_in_child=lambda: slot.replace(lambda: _open_crash_slot(os.getpid())))
 
 
-def _open_crash_slot() -> int:
+def _open_crash_slot(number: int) -> int:
     fd = open_log(_CRASH_LOG_PATH, "rankrun-crashes")
-    os.lseek(fd, os.getsid(0) * _CRASH_SLOT_BYTES, os.SEEK_SET)
+    os.lseek(fd, number * _CRASH_SLOT_BYTES, os.SEEK_SET)
     return fd
 
 
 class _Descriptor:
-    """A descriptor whose number faulthandler holds."""
+    """A descriptor whose number faulthandler holds. It is high, so a program that closes it is unlikely to reuse it."""
 
     def __init__(self, fd: int) -> None:
-        self.fd = fd
-        self._identity = os.fstat(fd)
+        self.fd = _signal_handler.move_high(fd)
+        self._identity = os.fstat(self.fd)
 
     def replace(self, open_new: "Callable[[], int]") -> None:
         """Puts a new file under the number, unless the program has closed it, and may have a file of its own there."""

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from _rankrun_startup.import_hook import before_import
 from rankrun import _preload, _seeds
 from rankrun._environment import set_variables
 from rankrun._errors import Error
 from rankrun._forking import fork_ranks
-from rankrun._import_hook import before_import
 from rankrun._scan import Step, scan_module, scan_script
 from rankrun._workarounds import cpython, startup
 

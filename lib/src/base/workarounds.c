@@ -209,18 +209,23 @@ bool timeout_is_meant(const char *text)
     return has_wording(text, timeout_wordings, COUNT_OF(timeout_wordings));
 }
 
-/* The prompts and the waiting frames of pdb (Python 3.10 to 3.14) and of debuggers that are built on it, and the
- * waiting frame of pydevd, which serves VS Code and PyCharm. */
-static const wording debugger_wordings[] = {
-    {"(Pdb", ")"},
-    {"ipdb>", ""},
-    {"db", ", in interaction"},
-    {"pydevd", "do_wait_suspend"},
-};
-
-bool debugger_is_meant(const char *text)
+static bool ends_with(const char *text, const char *ending)
 {
-    return has_wording(text, debugger_wordings, COUNT_OF(debugger_wordings));
+    return strlen(text) >= strlen(ending) && strcmp(text + strlen(text) - strlen(ending), ending) == 0;
+}
+
+/* Those of pdb (Python 3.10 to 3.14), and of debuggers that are built on it. */
+bool debugger_prompts_with(const char *line)
+{
+    return ends_with(line, "(Pdb)") || ends_with(line, "(Pdb++)") || ends_with(line, "ipdb>");
+}
+
+/* The same debuggers, and pydevd, which serves VS Code and PyCharm. */
+bool debugger_waits_in(const char *frame)
+{
+    bool is_in_debugger = strstr(frame, "/pdb.py\"") || strstr(frame, "/debugger.py\"");
+    return (is_in_debugger && ends_with(frame, ", in interaction")) ||
+           (strstr(frame, "pydevd") && ends_with(frame, "do_wait_suspend"));
 }
 
 /* timeout(1), as of GNU coreutils 9.1, signals its command and then its own process group, which holds the command. */

@@ -24,7 +24,8 @@ bool lost_peer_is_meant(const char *text);
 bool timeout_is_meant(const char *text);
 
 /* Whether a line of output is a Python debugger's prompt, or a frame is where one waits for its user. */
-bool debugger_is_meant(const char *text);
+bool debugger_prompts_with(const char *line);
+bool debugger_waits_in(const char *frame);
 
 /* Whether a process is one that sends each of its signals twice. */
 bool sender_signals_twice(pid_t sender);

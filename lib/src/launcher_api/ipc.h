@@ -10,4 +10,5 @@
 #include "ipc/message.h"
 #include "ipc/protocol.h"
 #include "ipc/socket.h"
+#include "ipc/stack_answer.h"
 #include "launcher_api/base.h"

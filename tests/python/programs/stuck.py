@@ -65,6 +65,46 @@ def has_busy_thread():
     sys.stdin.read()
 
 
+def calls_from_c():
+    """Such a call has the moment at which the interpreter is between two frames."""
+
+    class Layer:
+        def __call__(self):
+            pass
+
+    layer = Layer()
+    while True:
+        layer()
+
+
+def pauses():
+    signal.pause()
+
+
+def interaction():
+    sleeps()
+
+
+def debugs_in_thread():
+    threading.Thread(target=lambda: (debugs(), os._exit(0))).start()
+    sleeps()
+
+
+def reuses_descriptors():
+    os.closerange(3, 1024)
+    for index in range(20):
+        os.open(f"data{index}", os.O_WRONLY | os.O_CREAT)
+    aborts()
+
+
+def outlives_child():
+    if os.fork() == 0:
+        aborts()
+    os.wait()
+    signal.signal(signal.SIGABRT, signal.SIG_DFL)
+    os.abort()
+
+
 def beats():
     import rankrun
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import sys
@@ -9,7 +10,7 @@ import time
 import weakref
 from typing import Any
 
-from rankrun._import_hook import before_import
+from _rankrun_startup.import_hook import before_import
 from rankrun._workarounds.versions import torch_passes, torch_version
 
 # ---- torch: the wording and fields of torch.multiprocessing's exceptions (every tested version)
@@ -118,3 +119,23 @@ def _wait_for_listener(address: tuple[str, int]) -> None:
             return
         else:
             return
+
+
+# ---- torch 2.4: a signal ends the wait for the store. Later versions try again by themselves.
+
+
+def retry_interrupted_connects() -> None:
+    """Lets a rank that is waiting for rank 0 survive a request for its stack."""
+    rendezvous: Any = sys.modules["torch.distributed.rendezvous"]
+    create_store = rendezvous._create_c10d_store
+
+    @functools.wraps(create_store)
+    def create_store_despite_signals(*args: Any, **kwargs: Any) -> Any:
+        while True:
+            try:
+                return create_store(*args, **kwargs)
+            except RuntimeError as error:
+                if os.strerror(errno.EINTR) not in str(error):
+                    raise
+
+    rendezvous._create_c10d_store = create_store_despite_signals

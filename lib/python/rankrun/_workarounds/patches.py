@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from rankrun._import_hook import before_import
+from _rankrun_startup.import_hook import before_import
 
 
 def wrap_method(owner: type, name: str, wrapper: Callable[..., Any]) -> None:

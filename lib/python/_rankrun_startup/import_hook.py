@@ -1,10 +1,13 @@
 """Runs a function just before the program first imports a module."""
 
 import sys
-from collections.abc import Callable
+
+TYPE_CHECKING = False  # importing typing would slow every start
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
-def before_import(name: str, action: Callable[[], object]) -> None:
+def before_import(name: str, action: "Callable[[], object]") -> None:
     """Calls `action` once: just before the module `name` is loaded, or now if it has been."""
     if name in sys.modules:
         action()
@@ -15,7 +18,7 @@ def before_import(name: str, action: Callable[[], object]) -> None:
 class _Watcher:
     """A finder that never finds a module, and so does not change the import."""
 
-    def __init__(self, name: str, action: Callable[[], object]) -> None:
+    def __init__(self, name: str, action: "Callable[[], object]") -> None:
         self._name = name
         self._action = action
 
