@@ -185,6 +185,17 @@ int64_t output_last_write_ns(output *self, int local_rank)
     return last_written(self, local_rank)->read_ns;
 }
 
+bool output_shows_prompt(output *self)
+{
+    static char line[TAIL_TEXT_BYTES];
+    for (const stream *each = self->streams; each < streams_end(self); each++) {
+        tail_text(&each->tail, 1, line);
+        if (debugger_prompts_with(line))
+            return true;
+    }
+    return false;
+}
+
 bool output_holds_ranks_up(output *self)
 {
     for (stream_kind kind = 0; kind < STREAM_KINDS; kind++) {

@@ -43,6 +43,9 @@ const char *output_stderr_tail(output *self, int local_rank);
 const char *output_last_line(output *self, int local_rank);
 int64_t output_last_write_ns(output *self, int local_rank);
 
+/* Whether any stream ends in a debugger's prompt. */
+bool output_shows_prompt(output *self);
+
 /* Whether a child may be blocked in a write, because the launcher's own reader is slow. */
 bool output_holds_ranks_up(output *self);
 

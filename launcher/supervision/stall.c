@@ -71,21 +71,12 @@ void stall_suspend(stall_watch *self, bool is_suspended)
     self->excused_ns = clock_now_ns();
 }
 
-static bool shows_prompt(const stall_watch *self)
-{
-    for (int i = OUTPUT_TEMPLATE; i < self->ranks->started_count; i++) {
-        if (debugger_prompts_with(output_last_line(self->ranks->output, i)))
-            return true;
-    }
-    return false;
-}
-
 bool stall_judge(stall_watch *self, survey_result found)
 {
     if (!self->is_suspicious)
         return false;
     /* Nothing tells when the user left a prompt, so the period in which that happened does not count either. */
-    if (found.has_debugger || self->was_at_prompt || shows_prompt(self))
+    if (found.has_debugger || self->was_at_prompt || output_shows_prompt(self->ranks->output))
         self->excused_ns = clock_now_ns();
     self->was_at_prompt = found.has_debugger;
     self->is_suspicious = false;

@@ -195,6 +195,7 @@ def test_time_at_a_debuggers_prompt_is_no_stall(place, output):
         assert job.stderr.read() == ""
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="this pdb exits with no exception that the launcher could see")
 def test_a_debugger_with_no_terminal_is_told_of_stdin():
     assert "name that rank with --stdin" in run(RANKRUN, "-n2", STUCK, "ends", "debugs", status=1).stderr
 

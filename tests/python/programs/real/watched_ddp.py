@@ -47,7 +47,7 @@ def time_out():
     dist.init_process_group("gloo")
     impatient = dist.new_group(timeout=datetime.timedelta(seconds=3))
     if RANK == 1:
-        next(iter(torch.utils.data.DataLoader(Endless(), num_workers=1)))
+        next(iter(torch.utils.data.DataLoader(Endless(), num_workers=1, multiprocessing_context="fork")))
     dist.all_reduce(torch.ones(1), group=impatient)
 
 
