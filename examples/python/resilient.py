@@ -40,6 +40,7 @@ if kept := job.restore():
         each.load_state_dict(kept.common[name])
     torch.set_rng_state(kept.own["rng"])
     first_step = kept.step + 1
+    del kept  # its memory is freed once nothing uses it
 print(f"rank {job.rank} starts at step {first_step}")
 
 for step in range(first_step, arguments.steps + 1):

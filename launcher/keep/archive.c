@@ -93,10 +93,26 @@ static void finish_read(archive *self, kept_step *step, const disk_result *resul
     }
     for (size_t i = 0; i < step->buffer_count; i++)
         step_buffer_measure(&step->buffers[i]);
+    step->repeat = result->found.repeat;
     step->other_world_size = result->found.other_world_size;
     step->is_whole = step->is_on_disk = true;
     say(SAY_NOTICE, "restoring step %lld from %s, %s", (long long)step->number, text_quote(self->folder.path).text,
         result->found.origin.text);
+}
+
+static void finish_write(archive *self, int64_t step_number, kept_step *step, const disk_result *result)
+{
+    phrase folder = text_quote(self->folder.path);
+    if (result->newest_step > self->newest_step)
+        self->newest_step = result->newest_step;
+    if (step)
+        step->is_on_disk = true;
+    say(SAY_DETAIL, "step %lld is written to %s", (long long)step_number, folder.text);
+    if (result->absent_node >= 0 && !self->has_warned_of_node)
+        say(SAY_ERROR,
+            "node %d has not opened keep_dir %s, so no step there can count; all nodes must see the same folder",
+            result->absent_node, folder.text);
+    self->has_warned_of_node |= result->absent_node >= 0;
 }
 
 void archive_note_exit(archive *self, int wait_status)
@@ -111,17 +127,15 @@ void archive_note_exit(archive *self, int wait_status)
     } else if (result.failure.head.value != RANKRUN_OK) {
         report_unwritten(self, done.step_number, step);
     } else {
-        if (result.newest_step > self->newest_step)
-            self->newest_step = result.newest_step;
-        if (step)
-            step->is_on_disk = true;
-        say(SAY_DETAIL, "step %lld is written to %s", (long long)done.step_number, text_quote(self->folder.path).text);
+        finish_write(self, done.step_number, step, &result);
     }
 }
 
-void archive_begin_closing(archive *self)
+/* Across nodes, an older step is worth finishing: it may be the last that all have. */
+void archive_begin_closing(archive *self, const kept_step *newest)
 {
-    if (archive_is_reading(self))
+    bool is_outdated = archive_is_busy(self) && self->subject != newest && self->folder.plan->place->node_count == 1;
+    if (archive_is_reading(self) || is_outdated)
         cancel(self);
     self->is_closing = true;
 }

@@ -13,6 +13,7 @@ typedef struct {
     bool is_cancelled;
     bool is_closing; /* the job is ending, so a write that fails has no later one to make up for it */
     unsigned skip_count;
+    bool has_warned_of_node;
     error_message read_failure; /* its value is RANKRUN_OK if there was none */
 } archive;
 
@@ -43,8 +44,8 @@ rankrun_status archive_read(archive *self, kept_step *into);
 /* Call it when `task.pid` has ended. */
 void archive_note_exit(archive *self, int wait_status);
 
-/* From here on, only writes matter. */
-void archive_begin_closing(archive *self);
+/* The job is ending, so a task that would delay the writing of the newest step is cancelled. */
+void archive_begin_closing(archive *self, const kept_step *newest);
 
 /* Ends a write that there is no more time for, and reports the loss. */
 void archive_give_up(archive *self);

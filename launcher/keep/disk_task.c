@@ -14,8 +14,10 @@ static _Noreturn void run(disk_work work, const keep_folder *folder, const kept_
     rankrun_status status =
         work == DISK_WRITE ? step_files_write(folder, step) : step_files_read(folder, step, &result->found);
     result->failure = protocol_error(status);
-    if (work == DISK_WRITE && status == RANKRUN_OK)
+    if (work == DISK_WRITE && status == RANKRUN_OK) {
         result->newest_step = folder_prune(folder);
+        result->absent_node = folder_find_absent_node(folder);
+    }
     _exit(EXIT_SUCCESS);
 }
 

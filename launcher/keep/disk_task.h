@@ -11,6 +11,7 @@ typedef enum {
 typedef struct {
     error_message failure; /* its value is RANKRUN_OK if there was none */
     int64_t newest_step;   /* after a write: the newest that counts in the folder */
+    int absent_node;       /* after a write: as folder_find_absent_node() */
     step_findings found;   /* after a read */
 } disk_result;
 

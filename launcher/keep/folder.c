@@ -18,6 +18,7 @@
 
 enum {
     STEPS_TO_LEAVE = 2,
+    LONE_STEPS_TO_LEAVE = 4,
     LONGEST_PATH_BYTES = PATH_MAX - 128 /* of the folder, so that every path in it fits */
 };
 
@@ -78,6 +79,24 @@ static rankrun_status list_steps(const keep_folder *self, array *steps)
     return status;
 }
 
+/* The rank whose `own` has that file name, or -1. */
+static int owner_of(const char *name)
+{
+    char own[64];
+    snprintf(own, sizeof own, KEEP_OWN_FILE, (int)number_in(name));
+    return strcmp(name, own) == 0 ? (int)number_in(name) : -1;
+}
+
+static bool lists_only_own_files(json_t *files, int node, int local_size)
+{
+    for (void *each = json_object_iter(files); each; each = json_object_iter_next(files, each)) {
+        const char *name = json_object_iter_key(each);
+        if (strcmp(name, KEEP_COMMON_FILE) == 0 ? node != 0 : owner_of(name) < 0 || owner_of(name) / local_size != node)
+            return false;
+    }
+    return true;
+}
+
 rankrun_status folder_read_manifest(const keep_folder *self, int64_t step, int node, json_t **fields)
 {
     file_path path;
@@ -93,7 +112,8 @@ rankrun_status folder_read_manifest(const keep_folder *self, int64_t step, int n
     if (version < 1 ||
         json_unpack(read, "{sI si si si s{}}", "step", &own_step, "node_rank", &own_node_rank, "node_count",
                     &node_count, "world_size", &world_size, "files") < 0 ||
-        own_step != step || own_node_rank != node || node_count <= node || world_size < node_count)
+        own_step != step || own_node_rank != node || node_count <= node || world_size < node_count ||
+        !lists_only_own_files(json_object_get(read, "files"), node, world_size / node_count))
         return error_set(RANKRUN_E_INVALID, NODE_NAME "/" KEEP_MANIFEST " is not what was written", node);
     *fields = json_incref(read);
     return RANKRUN_OK;
@@ -111,36 +131,51 @@ typedef enum {
     STEP_DAMAGED
 } step_state;
 
-/* Only the manifests are read. */
+static bool agree_on(const json_t *a, const json_t *b, const char *key)
+{
+    return json_equal(json_object_get(a, key), json_object_get(b, key));
+}
+
+/* Only the manifests are read. A part does not count if it is left from a job of another shape, or from another keep.
+ */
 static step_state judge_step(const keep_folder *self, int64_t step)
 {
-    json_int_t node_count = 1, world_size = 0;
-    for (int node = 0; node < node_count; node++) {
+    json_auto_t *first = NULL;
+    for (int node = 0; node == 0 || node < json_integer_value(json_object_get(first, "node_count")); node++) {
         json_auto_t *fields = NULL;
         if (!has_part(self, step, node))
             return STEP_UNFINISHED;
         if (folder_read_manifest(self, step, node, &fields) != RANKRUN_OK)
             return STEP_DAMAGED;
-        json_int_t nodes = json_integer_value(json_object_get(fields, "node_count"));
-        json_int_t ranks = json_integer_value(json_object_get(fields, "world_size"));
-        if (node > 0 && (nodes != node_count || ranks != world_size)) /* it is left from a job of another shape */
+        if (node == 0)
+            first = json_incref(fields);
+        else if (!agree_on(first, fields, "node_count") || !agree_on(first, fields, "world_size") ||
+                 !agree_on(first, fields, "repeat"))
             return STEP_UNFINISHED;
-        node_count = nodes;
-        world_size = ranks;
     }
     return STEP_WHOLE;
 }
 
-/* ---- Removing ---- */
-
-static bool is_our_file(const char *name)
+static file_path lock_path(const keep_folder *self, int node)
 {
-    char own[64];
-    snprintf(own, sizeof own, KEEP_OWN_FILE, (int)number_in(name));
-    return strcmp(name, own) == 0 || strcmp(name, KEEP_COMMON_FILE) == 0 || strcmp(name, KEEP_MANIFEST) == 0;
+    file_path path;
+    path_format(&path, "%s/." NODE_NAME ".lock", self->path, node);
+    return path;
 }
 
-/* Returns whether there was such a subfolder. A link to one is not followed. */
+int folder_find_absent_node(const keep_folder *self)
+{
+    for (int node = 0; node < self->plan->place->node_count; node++) {
+        if (access(lock_path(self, node).text, F_OK) < 0 && errno == ENOENT)
+            return node;
+    }
+    return -1;
+}
+
+/* ---- Removing ---- */
+
+/* Returns whether there was such a subfolder. A link to one is not followed. The manifest goes last, so that a removal
+ * which is cut short is taken up again. */
 static bool remove_part(const char *path)
 {
     scoped_fd fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -149,18 +184,22 @@ static bool remove_part(const char *path)
         return false;
     fd_take(&fd);
     for (struct dirent *entry; (entry = readdir(folder));) {
-        if (is_our_file(entry->d_name))
+        if (owner_of(entry->d_name) >= 0 || strcmp(entry->d_name, KEEP_COMMON_FILE) == 0)
             unlinkat(dirfd(folder), entry->d_name, 0);
     }
+    unlinkat(dirfd(folder), KEEP_MANIFEST, 0);
     closedir(folder);
     rmdir(path);
     return true;
 }
 
+/* A finished part is ours only if it has a manifest that this release could have written. */
 static bool remove_node(const keep_folder *self, int64_t step, int node, bool only_unfinished)
 {
+    json_auto_t *fields = NULL;
     bool had_unfinished = remove_part(part_path(self, step, node, UNFINISHED).text);
-    return (!only_unfinished && remove_part(folder_node_path(self, step, node).text)) || had_unfinished;
+    bool is_due = !only_unfinished && folder_read_manifest(self, step, node, &fields) == RANKRUN_OK;
+    return (is_due && remove_part(folder_node_path(self, step, node).text)) || had_unfinished;
 }
 
 /* Node 0 also removes the parts of nodes that the job no longer has. */
@@ -183,6 +222,7 @@ int64_t folder_prune(const keep_folder *self)
     scoped(array_free) array steps = {0};
     int64_t newest = RANKRUN_NO_STEP;
     int whole_count = 0;
+    bool is_alone = folder_find_absent_node(self) >= 0; /* then no step will ever count, and they must not pile up */
     if (list_steps(self, &steps) != RANKRUN_OK)
         return newest;
     for (size_t i = 0; i < steps.count; i++) {
@@ -190,7 +230,7 @@ int64_t folder_prune(const keep_folder *self)
         bool is_left = whole_count < STEPS_TO_LEAVE && judge_step(self, step) == STEP_WHOLE;
         if (is_left && whole_count++ == 0)
             newest = step;
-        if (whole_count > 0)
+        if (whole_count > 0 || (is_alone && i >= LONE_STEPS_TO_LEAVE))
             remove_step(self, step, is_left);
     }
     return newest;
@@ -254,9 +294,7 @@ rankrun_status folder_check(const char *path)
 
 static rankrun_status lock(keep_folder *self)
 {
-    file_path path;
-    path_format(&path, "%s/." NODE_NAME ".lock", self->path, own_node(self));
-    self->lock_fd = file_create(path.text, O_RDWR);
+    self->lock_fd = file_create(lock_path(self, own_node(self)).text, O_RDWR);
     if (self->lock_fd < 0)
         return explain_unusable(self->path);
     if (flock(self->lock_fd, LOCK_EX | LOCK_NB) == 0)
@@ -273,14 +311,17 @@ static rankrun_status lock(keep_folder *self)
 /* Otherwise the other nodes' parts from this attempt could make a step whole with this node's from an earlier one. */
 static rankrun_status set_aside(const keep_folder *self, int64_t step)
 {
-    if (!has_part(self, step, own_node(self)))
+    json_auto_t *fields = NULL;
+    if (folder_read_manifest(self, step, own_node(self), &fields) != RANKRUN_OK ||
+        json_integer_value(json_object_get(fields, "node_count")) != self->plan->place->node_count)
         return RANKRUN_OK;
     file_path aside = part_path(self, step, own_node(self), UNFINISHED);
     remove_part(aside.text);
     if (rename(folder_node_path(self, step, own_node(self)).text, aside.text) < 0)
         return explain_unusable(folder_step_path(self, step).text);
-    say(SAY_NOTICE, "%s does not count, since another node's files are not in it",
-        text_quote(folder_step_path(self, step).text).text);
+    say(SAY_NOTICE,
+        "%s does not count, since another node's files are not in it; this node's are renamed to " NODE_NAME UNFINISHED,
+        text_quote(folder_step_path(self, step).text).text, own_node(self));
     return RANKRUN_OK;
 }
 

@@ -42,5 +42,8 @@ void folder_abandon_part(const keep_folder *self, int64_t step);
 /* A node's manifest, with the fields that every reader needs checked. The message does not name the step. */
 rankrun_status folder_read_manifest(const keep_folder *self, int64_t step, int node, json_t **fields);
 
+/* A node of the job that has never locked this folder, and so does not see it; or -1. */
+int folder_find_absent_node(const keep_folder *self);
+
 /* Removes this node's parts of all older steps but one, and returns the newest that counts. */
 int64_t folder_prune(const keep_folder *self);

@@ -42,14 +42,14 @@ void keeper_close(keeper *self)
 
 static void end_filling(keeper *self)
 {
-    self->is_filling = false;
+    self->is_filling = self->is_abandoned = false;
     memset(self->progress, 0, (size_t)self->plan->local_size * sizeof *self->progress);
 }
 
 void keeper_begin_attempt(keeper *self)
 {
     end_filling(self);
-    self->quarrel = self->archive.read_failure = (error_message){0};
+    self->disagreement = self->archive.read_failure = (error_message){0};
 }
 
 /* A rank that has not finished the step being filled: one that is gone, if there is such. Otherwise -1. */
@@ -73,7 +73,7 @@ static rankrun_status check_number(keeper *self, int local_rank, int64_t number)
             "the ranks disagree: rank %d keeps step %lld, and rank %d step %lld; every rank must keep the same steps",
             first_rank + self->first_keeper, (long long)other_step(self)->number, first_rank + local_rank,
             (long long)number);
-        self->quarrel = protocol_error(RANKRUN_E_INVALID);
+        self->disagreement = protocol_error(RANKRUN_E_INVALID);
         control_block_announce_publication(self->shared);
         return RANKRUN_E_INVALID;
     }
@@ -86,7 +86,7 @@ static rankrun_status check_number(keeper *self, int local_rank, int64_t number)
         (long long)number, text_quote(self->archive.folder.path).text, (long long)self->archive.newest_step);
 }
 
-static void warn_if_futile(keeper *self)
+static void warn_of_missing_folder(keeper *self)
 {
     if (!self->has_warned && !has_folder(self) && (self->is_under_torchrun || self->plan->place->node_count > 1))
         say(SAY_NOTICE, "across nodes or under torchrun, only keep_dir survives a restart, and this job has none; add "
@@ -109,7 +109,10 @@ static void begin_step(keeper *self, int local_rank, int64_t number)
     if (self->archive.subject == step)
         archive_let_go(&self->archive, has_room(self, step_size_bytes(step)));
     step_reset(step, number);
+    step->repeat =
+        newest_step(self)->is_whole && newest_step(self)->number == number ? newest_step(self)->repeat + 1 : 0;
     self->first_keeper = local_rank;
+    self->is_filling = true;
 }
 
 static rankrun_status size_buffer(keeper *self, step_buffer *buffer, uint64_t size_bytes)
@@ -118,11 +121,10 @@ static rankrun_status size_buffer(keeper *self, step_buffer *buffer, uint64_t si
     if (growth_bytes <= SMALL_GROWTH_BYTES)
         return step_buffer_resize(buffer, size_bytes);
     if (!has_room(self, growth_bytes))
-        return error_set(
-            RANKRUN_E_LIMIT,
-            "it needs %s more memory, and %s is available; the node holds two steps, so keep less, put what "
-            "the ranks share in \"common\", or raise the memory limit",
-            text_bytes(growth_bytes).text, text_bytes(self->room_bytes).text);
+        return error_set(RANKRUN_E_LIMIT,
+                         "it needs %s more memory, and %s is available; the node holds two steps, and a third while "
+                         "restored tensors live, so drop those, keep less, or raise the memory limit",
+                         text_bytes(growth_bytes).text, text_bytes(self->room_bytes).text);
     self->room_bytes -= growth_bytes;
     return step_buffer_resize(buffer, size_bytes);
 }
@@ -132,22 +134,48 @@ static rankrun_status grant_buffers(keeper *self, int local_rank, const keep_mes
     int64_t number = (int64_t)request->head.serial;
     if (!self->is_filling)
         begin_step(self, local_rank, number);
+    self->progress[local_rank] = KEEPING_BEGUN;
     rankrun_status status = RANKRUN_OK;
     for (state_part part = local_rank == 0 ? PART_COMMON : PART_OWN; part < PART_COUNT && status == RANKRUN_OK; part++)
         status = size_buffer(self, step_buffer_of(other_step(self), part, local_rank), request->size_bytes[part]);
     if (status != RANKRUN_OK)
         return error_wrap(status, "cannot keep step %lld", (long long)number);
-    self->is_filling = true;
-    self->progress[local_rank] = KEEPING_BEGUN;
     *grant = (keeper_grant){KEEP_BUFFERS, 1 - self->newest, other_step(self)};
     return RANKRUN_OK;
+}
+
+static void make_whole(keeper *self)
+{
+    self->newest = 1 - self->newest;
+    newest_step(self)->is_whole = true;
+    /* If the program has gone back, the step that it left must not come to disk and pass for the newer. */
+    other_step(self)->is_whole &= other_step(self)->number < newest_step(self)->number;
+    bool is_due = self->call_count % (uint64_t)self->plan->settings->keep_every.value == 0;
+    if (is_due && has_folder(self) && !self->archive.is_closing)
+        archive_write(&self->archive, newest_step(self));
+}
+
+static void note_finished(keeper *self, int local_rank)
+{
+    self->progress[local_rank] = KEEPING_FINISHED;
+    if (find_unfinished(self) >= 0)
+        return;
+    self->call_count++;
+    if (!self->is_abandoned)
+        make_whole(self);
+    end_filling(self);
+    control_block_announce_publication(self->shared);
 }
 
 rankrun_status keeper_begin_keep(keeper *self, int local_rank, const keep_message *request, keeper_grant *grant)
 {
     *grant = (keeper_grant){.result = KEEP_WAIT};
-    if (self->quarrel.head.value != RANKRUN_OK)
-        return protocol_take_error(&self->quarrel, sizeof self->quarrel);
+    if (self->disagreement.head.value != RANKRUN_OK)
+        return protocol_take_error(&self->disagreement, sizeof self->disagreement);
+    if (self->progress[local_rank] == KEEPING_BEGUN && (int64_t)request->head.serial != other_step(self)->number) {
+        self->is_abandoned = true;
+        note_finished(self, local_rank);
+    }
     if (self->progress[local_rank] == KEEPING_FINISHED) {
         int awaited = find_unfinished(self);
         if (!control_block_is_gone(self->shared, awaited))
@@ -155,7 +183,7 @@ rankrun_status keeper_begin_keep(keeper *self, int local_rank, const keep_messag
         rankrun_status status = control_block_report_gone(self->shared, local_rank, awaited);
         return error_wrap(status, "step %lld was never finished", (long long)other_step(self)->number);
     }
-    warn_if_futile(self);
+    warn_of_missing_folder(self);
     if (archive_is_reading(&self->archive))
         return RANKRUN_OK;
     rankrun_status status = check_number(self, local_rank, (int64_t)request->head.serial);
@@ -166,19 +194,15 @@ rankrun_status keeper_finish_keep(keeper *self, int local_rank)
 {
     if (self->progress[local_rank] != KEEPING_BEGUN)
         return protocol_mismatch();
-    self->progress[local_rank] = KEEPING_FINISHED;
-    if (find_unfinished(self) >= 0)
-        return RANKRUN_OK;
-    end_filling(self);
-    self->newest = 1 - self->newest;
-    newest_step(self)->is_whole = true;
-    /* If the program has gone back, the step that it left must not come to disk and pass for the newer. */
-    other_step(self)->is_whole &= other_step(self)->number < newest_step(self)->number;
-    bool is_due = ++self->whole_count % (uint64_t)self->plan->settings->keep_every.value == 0;
-    if (is_due && has_folder(self) && !self->archive.is_closing)
-        archive_write(&self->archive, newest_step(self));
-    control_block_announce_publication(self->shared);
+    note_finished(self, local_rank);
     return RANKRUN_OK;
+}
+
+void keeper_warn_of_unfinished(const keeper *self)
+{
+    if (self->is_filling && self->progress[find_unfinished(self)] == KEEPING_NOT_BEGUN)
+        say(SAY_ERROR, "step %lld was not kept, since rank %d never called keep for it; every rank must",
+            (long long)self->steps[1 - self->newest].number, self->plan->first_rank + find_unfinished(self));
 }
 
 /* ---- Restoring ---- */
@@ -187,7 +211,7 @@ rankrun_status keeper_restore(keeper *self, int local_rank, keeper_grant *grant)
 {
     *grant = (keeper_grant){.result = KEEP_WAIT};
     /* The others may yet finish the step that this rank has, and would then restore that. */
-    if (self->progress[local_rank] == KEEPING_FINISHED && self->quarrel.head.value == RANKRUN_OK &&
+    if (self->progress[local_rank] == KEEPING_FINISHED && self->disagreement.head.value == RANKRUN_OK &&
         !control_block_is_gone(self->shared, find_unfinished(self)))
         return RANKRUN_OK;
     kept_step *step = newest_step(self);
@@ -221,7 +245,7 @@ bool keeper_save(keeper *self)
     if (!has_folder(self))
         return true;
     if (!self->archive.is_closing)
-        archive_begin_closing(&self->archive);
+        archive_begin_closing(&self->archive, newest_step(self));
     kept_step *in_order[] = {newest_step(self), other_step(self)};
     for (size_t i = 0; i < COUNT_OF(in_order) && !archive_is_busy(&self->archive); i++) {
         if (in_order[i]->is_whole && !in_order[i]->is_on_disk && !in_order[i]->is_given_up)

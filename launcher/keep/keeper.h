@@ -9,7 +9,7 @@
 
 typedef enum {
     KEEPING_NOT_BEGUN,
-    KEEPING_BEGUN,
+    KEEPING_BEGUN, /* which it stays if its call fails or is interrupted */
     KEEPING_FINISHED
 } rank_progress;
 
@@ -22,15 +22,16 @@ typedef struct {
     kept_step steps[KEEP_STEPS];
     int newest; /* the index of the step that is not to be overwritten, whole or not */
     archive archive;
-    uint64_t whole_count; /* of all that the ranks have kept */
+    uint64_t call_count; /* of the keeps that all ranks have made */
     bool has_warned;
 
     /* The other step, while the ranks fill it. */
     bool is_filling;
-    int first_keeper;        /* the local rank that named its number */
-    rank_progress *progress; /* for each local rank */
-    uint64_t room_bytes;     /* what memory can still take; UINT64_MAX until that is needed */
-    error_message quarrel;   /* the ranks have disagreed on a step, which no later call of the attempt can mend */
+    bool is_abandoned;          /* a rank has gone on to a later step, so this one will not be whole */
+    int first_keeper;           /* the local rank that named its number */
+    rank_progress *progress;    /* for each local rank */
+    uint64_t room_bytes;        /* what memory can still take; UINT64_MAX until that is needed */
+    error_message disagreement; /* the ranks have disagreed on a step, which no later call of the attempt can mend */
 } keeper;
 
 /* What a rank is to do. */
@@ -51,7 +52,28 @@ rankrun_status keeper_begin_keep(keeper *self, int local_rank, const keep_messag
 rankrun_status keeper_finish_keep(keeper *self, int local_rank);
 rankrun_status keeper_restore(keeper *self, int local_rank, keeper_grant *grant);
 
-/* Call it when `archive.task.pid` has ended. */
+/* For an attempt that succeeded: warns if its last step was kept by only some ranks. */
+void keeper_warn_of_unfinished(const keeper *self);
+
+/* The child that is writing or reading a step, or 0. */
+static inline pid_t keeper_disk_pid(const keeper *self)
+{
+    return self->archive.task.pid;
+}
+
+/* Whether ranks may be waiting for a step to be read. */
+static inline bool keeper_is_reading(const keeper *self)
+{
+    return archive_is_reading(&self->archive);
+}
+
+/* Kills that child, since there is no more time, and reports the loss. */
+static inline void keeper_give_up(keeper *self)
+{
+    archive_give_up(&self->archive);
+}
+
+/* Call it when that child has ended. */
 void keeper_note_exit(keeper *self, int wait_status);
 
 /* For a job that is ending. Has each whole step written, the newest first, and returns whether that is over. Call it

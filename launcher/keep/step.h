@@ -13,6 +13,7 @@ typedef struct {
     int64_t number;       /* or RANKRUN_NO_STEP */
     step_buffer *buffers; /* see step_buffer_of() */
     size_t buffer_count;
+    int64_t repeat;       /* how often the same number was kept just before, by which nodes tell such keeps apart */
     int other_world_size; /* if its `own` parts were kept by another number of ranks, that number */
 
     bool is_whole;

@@ -55,13 +55,14 @@ static rankrun_status write_buffer(const char *part, const char *name, const ste
     return json_object_set_new(files, name, entry) == 0 ? RANKRUN_OK : error_no_memory();
 }
 
-static rankrun_status write_manifest(const keep_folder *folder, const char *part, int64_t step, json_t *files)
+static rankrun_status write_manifest(const keep_folder *folder, const char *part, const kept_step *step, json_t *files)
 {
     const plan *job = folder->plan;
-    json_auto_t *fields = json_pack(
-        "{si sI si si si so so sO}", "version", KEEP_FORMAT_VERSION, "step", (json_int_t)step, "node_rank",
-        job->place->node_rank, "node_count", job->place->node_count, "world_size", job->world_size, "written_at",
-        json_utc_time(time(NULL)), "command", json_words(job->settings->command.argv), "files", files);
+    json_auto_t *fields =
+        json_pack("{si sI sI si si si so so sO}", "version", KEEP_FORMAT_VERSION, "step", (json_int_t)step->number,
+                  "repeat", (json_int_t)step->repeat, "node_rank", job->place->node_rank, "node_count",
+                  job->place->node_count, "world_size", job->world_size, "written_at", json_utc_time(time(NULL)),
+                  "command", json_words(job->settings->command.argv), "files", files);
     size_t size_bytes;
     scoped_free char *text = json_dump_line(fields, &size_bytes);
     if (!text)
@@ -81,7 +82,7 @@ rankrun_status step_files_write(const keep_folder *folder, const kept_step *step
             status = write_buffer(part.text, file_name(folder, i).text, &step->buffers[i], files);
     }
     if (status == RANKRUN_OK)
-        status = write_manifest(folder, part.text, step->number, files);
+        status = write_manifest(folder, part.text, step, files);
     if (status == RANKRUN_OK)
         status = folder_commit_part(folder, step->number);
     if (status != RANKRUN_OK)
@@ -105,7 +106,7 @@ static rankrun_status read_buffer(const char *part, const char *name, json_t *en
                          name, (long long)file.st_size, size_bytes);
     uint64_t available_bytes = limits_available_bytes("");
     if ((uint64_t)size_bytes > available_bytes)
-        return error_set(RANKRUN_E_LIMIT, "%s needs %s of memory, and %s is available", name,
+        return error_set(RANKRUN_E_LIMIT, "%s needs %s of memory, and %s is available; raise the memory limit", name,
                          text_bytes((uint64_t)size_bytes).text, text_bytes(available_bytes).text);
     uint32_t checksum;
     if (!copy_file(fd, buffer->fd, (uint64_t)size_bytes, &checksum))
@@ -158,6 +159,7 @@ rankrun_status step_files_read(const keep_folder *folder, const kept_step *step,
         status = folder_read_manifest(folder, step->number, node, &fields);
         if (status == RANKRUN_OK && node == 0) {
             node_count = integer_at(fields, "node_count");
+            found->repeat = json_integer_value(json_object_get(fields, "repeat"));
             found->origin = origin_of(fields);
         }
         if (status == RANKRUN_OK)
@@ -165,10 +167,10 @@ rankrun_status step_files_read(const keep_folder *folder, const kept_step *step,
     }
     if (status == RANKRUN_OK)
         return status;
-    const char *fix = status == RANKRUN_E_UNSUPPORTED ? "upgrade rankrun, or"
-                      : status == RANKRUN_E_LIMIT     ? "raise the limit, or"
-                                                      : "if it is damaged,";
+    if (status == RANKRUN_E_LIMIT)
+        return error_wrap(status, "cannot restore step %lld", (long long)step->number);
     return error_set(status, "cannot restore step %lld: %s; %s remove %s to go back to the step before",
-                     (long long)step->number, rankrun_last_error(), fix,
+                     (long long)step->number, rankrun_last_error(),
+                     status == RANKRUN_E_UNSUPPORTED ? "upgrade rankrun, or" : "if it is damaged,",
                      text_quote(folder_step_path(folder, step->number).text).text);
 }

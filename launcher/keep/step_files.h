@@ -9,8 +9,9 @@ rankrun_status step_files_write(const keep_folder *folder, const kept_step *step
 
 /* What the manifests say of a step. */
 typedef struct {
-    int other_world_size; /* as in kept_step */
-    phrase origin;        /* when it was written, and by what command */
+    int64_t repeat; /* these two as in kept_step */
+    int other_world_size;
+    phrase origin; /* when it was written, and by what command */
 } step_findings;
 
 /* Reads `common` and this node's `own` parts into the step's buffers, which must all exist, and checks them. The buffer

@@ -8,9 +8,9 @@
 
 #include "launcher_api/base.h"
 
-/* Each call reads FOLDER/NAME. With a `key`, the value is what follows it on the first line that has it, or
- * with a "^" before it, that starts with it; with "", the
- * first line. False means that the file, the key or a value of that kind is not there, and leaves the result alone. */
+/* Each call reads FOLDER/NAME. With a `key`, the value is what follows it on the first line that has it; with "", the
+ * first line. A "^" before a key means that the line must start with it. False means that the file, the key or a value
+ * of that kind is not there, and leaves the result alone. */
 
 FILE *kernel_file_open(const char *folder, const char *name);
 bool kernel_file_text(const char *folder, const char *name, const char *key, char *text, size_t capacity_bytes);

@@ -51,7 +51,7 @@ static bool must_kill(const orphans *self)
 static sweep_verdict judge_child(pid_t pid, void *context)
 {
     orphans *self = context;
-    if (pid == self->gpu->pid || pid == self->disk->pid ||
+    if (pid == self->gpu->pid || pid == keeper_disk_pid(self->keeper) ||
         (self->template->stage != TEMPLATE_NONE && getsid(pid) == self->template->group))
         return SWEEP_KEEP;
     if (has_grace(self, pid)) {

@@ -23,7 +23,7 @@ typedef struct {
     template_process *template;
     const loading *loading;
     const gpu_owner *gpu;
-    const disk_task *disk;
+    const keeper *keeper;
     bool is_subreaper;
 
     orphans_stage stage;

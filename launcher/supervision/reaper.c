@@ -26,7 +26,7 @@ static void note_exit(const reaper *self, pid_t pid, zombie end)
         template_note_exit(self->template, end.wait_status);
     } else if (pid == self->loading->pid) {
         loading_note_exit(self->loading, end.wait_status);
-    } else if (pid == self->keeper->archive.task.pid) {
+    } else if (pid == keeper_disk_pid(self->keeper)) {
         keeper_note_exit(self->keeper, end.wait_status);
     } else if (pid == self->gpu->pid) {
         self->gpu->pid = 0;

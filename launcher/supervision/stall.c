@@ -34,8 +34,7 @@ static bool is_overdue(stall_watch *self)
     if (self->ranks->life->phase != PHASE_RUNNING)
         return false;
     int64_t now_ns = clock_now_ns(), progress_ns = self->progress_ns;
-    bool is_held_up =
-        output_holds_ranks_up(self->ranks->output) || archive_is_reading(&self->ranks->server->keeper->archive);
+    bool is_held_up = output_holds_ranks_up(self->ranks->output) || keeper_is_reading(self->ranks->server->keeper);
     if (self->is_suspended || is_held_up || progress_ns == self->record.began_ns)
         self->excused_ns = now_ns;
     int64_t due_ns = clock_later(progress_ns, self->excused_ns) + timeout_ns(self);

@@ -175,6 +175,8 @@ static void end_attempt(supervisor *self)
     output_end_attempt(self->output);
     if (!self->setup->layout.has_model && !lifecycle_will_restart(&self->life))
         publications_warn_of_unused_patterns(&self->published);
+    if (lifecycle_exit_status(&self->life) == 0)
+        keeper_warn_of_unfinished(&self->keeper);
     summary_write(&self->ranks, &self->inspector, self->template.has_failed ? self->template.group : 0, self->report);
     server_end_attempt(&self->server);
     attempt_close(&self->attempt);
@@ -334,7 +336,7 @@ static void wire_parts(supervisor *self)
                               .template = &self->template,
                               .loading = &self->loading,
                               .gpu = &self->gpu,
-                              .disk = &self->keeper.archive.task,
+                              .keeper = &self->keeper,
                               .is_subreaper = is_subreaper};
     self->inspector =
         (inspector){events, &self->guardian->endpoint, &self->ranks, &self->template, .loading = &self->loading};
@@ -391,9 +393,9 @@ static job_outcome outcome_of(const lifecycle *life)
 /* One that hangs in the kernel cannot die, and is left behind. */
 static void end_disk_task(supervisor *self)
 {
-    archive_give_up(&self->keeper.archive);
+    keeper_give_up(&self->keeper);
     set_timer(self, TIMER_DRAIN);
-    while (archive_is_busy(&self->keeper.archive) && self->phase_timer.is_armed)
+    while (keeper_disk_pid(&self->keeper) != 0 && self->phase_timer.is_armed)
         loop_turn(&self->loop, true);
 }
 

@@ -117,6 +117,9 @@ static const char *damage(int how)
     case 3:
         ck_assert_int_eq(unlink(STEP_5 "/node-0/manifest.json"), 0);
         return "cannot open node-0/manifest.json";
+    case 5:
+        process_must_succeed(ARGS("sed", "-i", "s/rank-1/rank-7/", STEP_5 "/node-0/manifest.json"));
+        return "manifest.json is not what was written";
     case 4:
         test_write_file(STEP_5 "/node-0/manifest.json", "{\"version\": 1, ");
         return "manifest.json is not what was written";
@@ -126,7 +129,7 @@ static const char *damage(int how)
     }
 }
 
-TEST_EACH_ONCE(a_damaged_step_is_refused_with_the_subfolder_to_remove, 6)
+TEST_EACH_ONCE(a_damaged_step_is_refused_with_the_subfolder_to_remove, 7)
 {
     train("5");
     const char *complaint = damage(_i);
@@ -146,7 +149,9 @@ TEST_ONCE(old_steps_are_pruned_and_files_that_are_not_ours_never_are)
                             STEP_5 "/node-0/rank-one.safetensors",
                             "state/step-1/node-0/manifest.json",
                             "state/step-00000002/model.safetensors",
-                            "elsewhere/node-0/manifest.json"};
+                            "elsewhere/node-0/manifest.json",
+                            "state/step-00000003/node-0/manifest.json",
+                            "state/step-00000003/node-0/rank-0.safetensors"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         test_write_file(others[i], "mine");
     ck_assert_int_eq(symlink("../elsewhere", "state/step-00000001"), 0);
@@ -188,12 +193,30 @@ TEST_ONCE(with_another_number_of_ranks_common_is_restored_and_own_is_refused)
     process_must_succeed(JOB("-n", "3", "--keep-dir", "state", KEEP, "common_alone"));
 }
 
+#define ON_NODE(node) "--nnodes", "2", "--node-rank", node, "--master-addr", "localhost", "--keep-dir", "state"
+
 static process train_node(const char *node, const char *to_step)
 {
-    process job = process_run(JOB("--nnodes", "2", "--node-rank", node, "--master-addr", "localhost", "--keep-dir",
-                                  "state", KEEP, "train", to_step));
+    process job = process_run(JOB(ON_NODE(node), KEEP, "train", to_step));
     assert_status(job, 0);
     return job;
+}
+
+TEST_ONCE(nodes_that_stop_at_different_keeps_of_one_number_make_no_step)
+{
+    process_must_succeed(JOB(ON_NODE("0"), KEEP, "same_number", "3"));
+    process_must_succeed(JOB(ON_NODE("1"), KEEP, "same_number", "2"));
+    assert_restores("-1");
+    process_must_succeed(JOB(ON_NODE("1"), KEEP, "same_number", "3"));
+    assert_restores("1");
+}
+
+TEST_ONCE(a_folder_that_another_node_does_not_see_is_reported_and_does_not_fill_up)
+{
+    assert_contains(train_node("0", "2").err, "node 1 has not opened keep_dir");
+    train_node("0", "4");
+    train_node("0", "6");
+    ck_assert_int_eq(text_count(list("state/*"), "step-"), 4);
 }
 
 TEST_ONCE(a_step_counts_only_when_every_nodes_files_are_in)
@@ -232,12 +255,15 @@ TEST_EACH_ONCE(a_disk_that_hangs_stalls_neither_training_nor_ctrl_c, 2)
         JOB("--keep-dir", "fresh", "--keep-every", "2", "--grace", _i ? "1h" : "0.1s", KEEP, "train_and_wait", "50"),
         NULL);
     process_await_out(&job, "is waiting", 1);
+    test_write_file("hold-loader", ""); /* for the last write, which takes the first one's place */
     kill(job.pid, SIGINT);
     process_await_err(&job, "stopped by SIGINT", 1);
+    while (access("hold-loader", F_OK) == 0)
+        usleep(1000);
     if (_i)
         kill(job.pid, SIGINT);
     ck_assert_int_eq(process_finish(&job), 128 + SIGINT);
     assert_contains(job.err, "step 4 was not written to \"fresh\": the disk is still busy with step 2");
-    assert_contains(job.err, "the job had to end first");
+    assert_contains(job.err, "step 50 was not written to \"fresh\": the job had to end first");
     ck_assert_int_le(text_count(job.err, "was not written"), 7);
 }

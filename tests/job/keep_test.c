@@ -13,7 +13,12 @@ TEST_EACH_ONCE(the_calls_do_what_they_promise, COUNT_OF(scenarios))
 {
     process job = process_run(JOB("-n", "2", KEEP, scenarios[_i]));
     assert_status(job, 0);
-    ck_assert_str_eq(job.err, "");
+}
+
+TEST_ONCE(a_step_that_only_some_ranks_kept_is_reported)
+{
+    assert_contains(process_run(JOB("-n", "2", KEEP, "only_rank_0")).err,
+                    "step 1 was not kept, since rank 1 never called keep");
 }
 
 TEST(no_kill_gives_a_torn_mixed_or_older_step)

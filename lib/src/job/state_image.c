@@ -83,8 +83,8 @@ rankrun_status state_image_write(const state_image *self, int fd, state_buffer *
     if (status != RANKRUN_OK)
         return status;
     status = fill(self, &(host_draft){buffer->mapping.base, self->plan.size_bytes, fd});
-    mprotect(buffer->mapping.base, buffer->mapping.size_bytes,
-             PROT_READ); /* against a stray pointer of the program's */
+    /* No stray pointer of the program's may reach a whole step. */
+    mprotect(buffer->mapping.base, buffer->mapping.size_bytes, PROT_READ);
     return status;
 }
 

@@ -184,15 +184,32 @@ static void play_too_large(void)
     OK(rankrun_bundle_create(&(rankrun_spec){"x", RANKRUN_U8, 1, &size_bytes, NULL, NULL}, 1, RANKRUN_SHARED,
                              RANKRUN_CPU, &huge));
     FAILS(rankrun_keep(job, 2, NULL, huge), RANKRUN_E_LIMIT, "more memory");
-    rankrun_bundle_release(huge);
     OK(rankrun_barrier(job));
     REQUIRE(restore() == 1);
     OK(keep(2));
+
+    /* Only one rank fails, and all go on. */
+    REQUIRE(rankrun_keep(job, 3, huge, NULL) == (rank == 0 ? RANKRUN_E_LIMIT : RANKRUN_OK));
+    OK(keep(4));
+    REQUIRE(restore() == 4);
+    rankrun_bundle_release(huge);
 }
 
 static void play_without_restore(void)
 {
     OK(keep(scenario_number));
+}
+
+static void play_same_number(void)
+{
+    for (long i = 0; i < scenario_number; i++)
+        OK(keep(1));
+}
+
+static void play_only_rank_0(void)
+{
+    if (rank == 0)
+        OK(keep(1));
 }
 
 static void play_common_alone(void)
@@ -217,6 +234,8 @@ int main(int argc, char **argv)
         {"peer_leaves", play_peer_leaves},
         {"too_large", play_too_large},
         {"without_restore", play_without_restore},
+        {"same_number", play_same_number},
+        {"only_rank_0", play_only_rank_0},
         {"common_alone", play_common_alone},
         {NULL, NULL},
     };

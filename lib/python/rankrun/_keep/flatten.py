@@ -9,7 +9,7 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._dtypes import FROM_NUMPY
-from rankrun._errors import InvalidError
+from rankrun._errors import InvalidError, UnsupportedError
 from rankrun._keep import STRUCTURE
 from rankrun._memory import describe_torch, is_torch_tensor, plain_torch_memory
 from rankrun._workarounds import dtensor
@@ -60,6 +60,8 @@ class Flattened:
         if kind in (bytes, bytearray):
             data = bytes(value)
             return {kind.__name__: self._add(data, path, _native.address_of(data), "U8", (len(data),), id(data))}
+        if isinstance(value, int | float | str):  # json writes a subclass, such as an IntEnum, as the plain type
+            return value
         if kind is complex:
             return {"complex": [value.real, value.imag]}
         fix = "keep its state_dict()" if hasattr(value, "state_dict") else f"a state is made of {_KINDS}"
@@ -98,7 +100,7 @@ class Flattened:
     def _add_array(self, array: Any, path: Path) -> str:
         dtype = FROM_NUMPY.get(array.dtype.str[1:])
         if dtype is None:
-            raise InvalidError(f"{self._describe(path)} is {array.dtype}, a dtype that safetensors does not have")
+            raise UnsupportedError(f"{self._describe(path)} is {array.dtype}, a dtype that safetensors does not have")
         address = array.__array_interface__["data"][0] if array.flags.c_contiguous and array.dtype.isnative else 0
         return self._add(array, path, address, dtype, array.shape, id(array))
 
