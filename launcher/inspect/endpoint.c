@@ -4,18 +4,18 @@
 #include <stddef.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "io/json_text.h"
+#include "process/procfs.h"
 
 /* Containers may share the network, and so these names, and still each have their own pids. */
 endpoint_address endpoint_address_of(pid_t launcher)
 {
-    struct stat pids = {0};
-    stat("/proc/self/ns/pid", &pids);
+    process_info info = {0};
+    procfs_read_process(launcher, &info);
     endpoint_address made = {.name.sun_family = AF_UNIX};
-    int length = snprintf(made.name.sun_path + 1, sizeof made.name.sun_path - 1, "rankrun/%llu/%d",
-                          (unsigned long long)pids.st_ino, launcher);
+    int length = snprintf(made.name.sun_path + 1, sizeof made.name.sun_path - 1, "rankrun/%d/%lld", launcher,
+                          (long long)info.start_ticks);
     made.size_bytes = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return made;
 }

@@ -1,6 +1,6 @@
 /* A job's endpoint: the socket on which it answers --status and --stacks. It has an abstract name, made from the
- * launcher's pid, so it is local to the host and leaves no file. Any process can reach such a name, or take it, so each
- * end checks the other's user.
+ * launcher's pid and start time, so it is local to the host and leaves no file. Any process can reach such a name, or
+ * take it, so each end checks the other's user.
  *
  * A client sends one byte, a request. The answer is JSON, and ends with the stream. */
 #pragma once

@@ -15,7 +15,6 @@
 #define FRAME_START "  File "
 
 enum {
-    PIPE_MODE = S_IFIFO | S_ISVTX | S_IRUSR | S_IWUSR,
     DUMP_MOST_BYTES = 128 << 10, /* faulthandler stops at 100 frames, and cuts names at 500 characters */
     MOST_FRAMES = 100,
     CRASH_SLOT_BYTES = 1 << 18
@@ -28,23 +27,30 @@ typedef struct {
     stack_pipe found;
 } pipe_search;
 
+static bool link_starts_with(const char *path, const char *start)
+{
+    char target[64] = "";
+    return readlink(path, target, strlen(start)) > 0 && strcmp(target, start) == 0;
+}
+
 /* The link is read first, since stat() of a file could hang on its file system. */
 static bool identify_pipe(const char *path, ino_t *inode)
 {
-    char target[sizeof "pipe:"] = "";
     struct stat file;
-    if (readlink(path, target, sizeof target - 1) < 0 || strcmp(target, "pipe:") != 0 || stat(path, &file) < 0)
+    if (!link_starts_with(path, "pipe:") || stat(path, &file) < 0)
         return false;
     *inode = file.st_ino;
-    return file.st_mode == PIPE_MODE;
+    return true;
 }
 
 static void consider_descriptor(int number, void *context)
 {
     pipe_search *search = context;
     ino_t inode;
-    if (search->found.number < 0 && identify_pipe(procfs_descriptor_path(search->pid, number).text, &inode))
-        search->found = (stack_pipe){number, inode};
+    if (search->found.number < 0 &&
+        link_starts_with(procfs_descriptor_path(search->pid, number).text, "/memfd:" CRASH_LOG_NAME) &&
+        identify_pipe(procfs_descriptor_path(search->pid, number - 1).text, &inode))
+        search->found = (stack_pipe){number - 1, inode};
 }
 
 stack_pipe stack_pipe_find(pid_t pid)

@@ -1,7 +1,7 @@
 /* The launcher's end of lib/python/_rankrun_startup/stacks.py.
  *
- * Each Python of a job holds a stack pipe, which is known by its mode. A thread that gets STACK_SIGNAL writes its stack
- * there. The pipe closes on exec, so a process that holds one has the handler.
+ * Each Python of a job holds a stack pipe, under the number just below that of its crash log. A thread that gets
+ * STACK_SIGNAL writes its stack there. Both close on exec, so a process that holds them has the handler.
  *
  * At a fatal signal, faulthandler writes to the crash log instead: a sparse memfd with a slot for each pid. A rank's
  * program takes its session leader's. */

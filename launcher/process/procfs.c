@@ -12,7 +12,8 @@ enum {
     STAT_PARENT = 4,
     STAT_SESSION = 6,
     STAT_USER_TICKS = 14,
-    STAT_SYSTEM_TICKS = 15
+    STAT_SYSTEM_TICKS = 15,
+    STAT_START_TICKS = 22
 };
 
 static phrase path_of(pid_t pid, const char *name)
@@ -54,12 +55,13 @@ bool procfs_read_process(pid_t pid, process_info *info)
         return false;
     *info = (process_info){.pid = pid, .state = rest[2]};
     snprintf(info->name, sizeof info->name, "%.*s", (int)(rest - name - 1), name + 1);
-    long long fields[STAT_SYSTEM_TICKS + 1] = {0};
+    long long fields[STAT_START_TICKS + 1] = {0};
     rest += strlen(") S ");
     for (size_t i = STAT_PARENT; i < COUNT_OF(fields); i++)
         fields[i] = strtoll(rest, &rest, 10);
     info->parent = (pid_t)fields[STAT_PARENT];
     info->session = (pid_t)fields[STAT_SESSION];
+    info->start_ticks = fields[STAT_START_TICKS];
     info->cpu_ms = (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) * 1000 / sysconf(_SC_CLK_TCK);
     return true;
 }

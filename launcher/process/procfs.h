@@ -23,6 +23,7 @@ typedef struct {
     char state; /* of its main thread, as ps has it */
     char name[16];
     int64_t cpu_ms;
+    int64_t start_ticks;
 } process_info;
 
 /* False if the process has ended, whether or not it has been reaped. */

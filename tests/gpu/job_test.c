@@ -375,3 +375,9 @@ TEST_EACH(the_cuda_example_learns, 2)
     char *output = finish_job(job, 0);
     ck_assert_double_lt(loss_after(output, "step 200: loss "), loss_after(output, "step 1: loss ") / 2);
 }
+
+TEST_ONCE(a_gpu_bundle_is_kept_and_comes_back_on_the_host)
+{
+    prepare(1);
+    finish_job(start_job("-n 2 --device cuda:0 --model model.safetensors", "keep_and_restore"), 0);
+}

@@ -296,6 +296,21 @@ static void share_before_joining(void)
     puts(rankrun_last_error());
 }
 
+static void keep_and_restore(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *model = take_model(), *kept;
+    int64_t step;
+    EXPECT_OK(rankrun_keep(job, 3, NULL, model));
+    set_first(model, "weight", -1);
+    EXPECT_OK(rankrun_restore(job, &step, NULL, &kept));
+    EXPECT(step == 3 && rankrun_bundle_find(kept, "tied")->data == rankrun_bundle_find(kept, "weight")->data);
+    EXPECT(rankrun_bundle_find(kept, "weight")->device == RANKRUN_CPU);
+    EXPECT(value_of(kept, "weight", 0) == 10 && value_of(kept, "weight", 99) == 109);
+    rankrun_bundle_release(kept);
+    rankrun_bundle_release(model);
+}
+
 static const struct {
     const char *name;
     void (*run)(char **arguments);
@@ -309,6 +324,7 @@ static const struct {
     {"fork_a_worker", fork_a_worker},
     {"hold_until_stopped", hold_until_stopped},
     {"publish_and_look", publish_and_look},
+    {"keep_and_restore", keep_and_restore},
     {"publish_nothing", publish_nothing},
 };
 

@@ -70,6 +70,13 @@ def test_stacks_come_through_a_wrapper(wrapper):
         await_stacks(job, "rank", {0: "sleeps", 1: "spins"})
 
 
+def test_a_rank_in_disk_wait_holds_up_no_other(tmp_path):
+    with stuck_job("sleeps", "waits_as_for_disk", cwd=tmp_path) as job:
+        while "in disk wait" not in (found := innermost(stacks_of(job.pid)))[1]:
+            assert job.poll() is None
+        await_stacks(job, "rank", found | {0: "sleeps"})
+
+
 def test_a_python_without_the_package_is_listed_with_what_the_kernel_knows():
     with stuck_job("spins", python=[sys.executable, "-S"]) as job:
         await_stacks(job, "rank", {0: "no Python stack; it is running"})

@@ -17,23 +17,28 @@ if TYPE_CHECKING:
 
 _CRASH_LOG_PATH = os.environ.get("RANKRUN_CRASH_LOG", "")
 _CRASH_SLOT_BYTES = 1 << 18
-_PIPE_MODE = 0o1600
 
 
 def install() -> None:
+    # A rank's slot is that of its session, which is all that the launcher knows of a program under a wrapper.
     try:
-        _answer_requests()
-        if not faulthandler.is_enabled():
-            _record_crashes()
+        pipe = _Descriptor(_open_pipe())
+        slot = _Descriptor(_open_crash_slot(os.getpid() if is_child_of_python_rank() else os.getsid(0)))
     except OSError:
-        pass  # the launcher then says what the kernel knows
-
-
-def _answer_requests() -> None:
-    pipe = _Descriptor(_open_pipe())
+        return  # the launcher then says what the kernel knows
+    if slot.fd != pipe.fd + 1:  # by which the launcher knows the pipe
+        os.close(slot.fd)
+        return
     faulthandler.register(_signal_handler.SIGNAL, pipe.fd, all_threads=False)
     _signal_handler.take_over(pipe.fd)
-    os.register_at_fork(after_in_child=lambda: pipe.replace(_open_pipe))
+    if not faulthandler.is_enabled():
+        faulthandler.enable(slot.fd)
+
+    def separate_from_parent() -> None:
+        pipe.replace(_open_pipe)
+        slot.replace(lambda: _open_crash_slot(os.getpid()))
+
+    os.register_at_fork(after_in_child=separate_from_parent)
     before_import("torch.distributed.remote_device", _prepare_old_torch)  # which follows its rendezvous module
 
 
@@ -46,18 +51,10 @@ def _open_pipe() -> int:
     """One descriptor for both ends, so that a write neither raises SIGPIPE nor waits, whatever the launcher does."""
     ends = os.pipe()
     try:
-        os.fchmod(ends[0], _PIPE_MODE)
         return os.open(f"/proc/self/fd/{ends[0]}", os.O_RDWR | os.O_NONBLOCK)
     finally:
         for end in ends:
             os.close(end)
-
-
-def _record_crashes() -> None:
-    """A rank's slot is that of its session, which is all that the launcher knows of a program under a wrapper."""
-    slot = _Descriptor(_open_crash_slot(os.getpid() if is_child_of_python_rank() else os.getsid(0)))
-    faulthandler.enable(slot.fd)
-    os.register_at_fork(after_in_child=lambda: slot.replace(lambda: _open_crash_slot(os.getpid())))
 
 
 def _open_crash_slot(number: int) -> int:

@@ -77,6 +77,12 @@ def calls_from_c():
         layer()
 
 
+def waits_as_for_disk():
+    """Until its child has executed, the caller of posix_spawn is in that state."""
+    os.mkfifo("fifo")
+    os.posix_spawnp("true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "fifo", os.O_RDONLY, 0)])
+
+
 def pauses():
     signal.pause()
 

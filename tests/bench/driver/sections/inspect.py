@@ -1,11 +1,13 @@
 """Asking a job for its status and its stacks, and what being ready for that costs a healthy one."""
 
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import commands, process
-from ..commands import BIN, PROGRAMS, Command
+from ..commands import BIN, PROGRAMS, WORK, Command
 from ..measure import Options, Trial, race, rehearsed, require
 from ..results import Figure, Row, Target
 
@@ -50,6 +52,14 @@ def heartbeat() -> list[tuple[str, float]]:
     return list(zip(("heartbeat", "clock"), map(float, figures), strict=True))
 
 
+def time_other_pythons(repeats: int) -> dict[str, Figure]:
+    """The peer is this environment's twin, with no rankrun.pth."""
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
+        twin = shutil.copytree(sys.prefix, f"{folder}/env", symlinks=True, ignore=shutil.ignore_patterns("rankrun.pth"))
+        pythons = {"installed": sys.executable, "absent": f"{twin}/bin/python"}
+        return race([whole_run(name, [python, "-c", "pass"]) for name, python in pythons.items()], repeats)
+
+
 def run(options: Options) -> Iterator[Row]:
     ranks, repeats = options.size(64, smoke=3), options.repeats(30)
     many, few = time_requests(ranks, repeats), time_requests(2, repeats)
@@ -80,4 +90,12 @@ def run(options: Options) -> Iterator[Row]:
         "rankrun's clock, read once",
         figures.get("clock"),
         Target("under", 100e-9),
+    )
+    figures = time_other_pythons(repeats)
+    yield Row(
+        "an empty Python that is no rank",
+        figures.get("installed"),
+        "rankrun, not installed",
+        figures.get("absent"),
+        Target("within", 1.05),
     )
