@@ -94,7 +94,8 @@ static int screen_columns(void)
     struct winsize size;
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0)
         return size.ws_col;
-    long columns = getenv("COLUMNS") ? strtol(getenv("COLUMNS"), NULL, 10) : 0;
+    const char *given = getenv("COLUMNS");
+    long columns = given ? strtol(given, NULL, 10) : 0;
     return columns > 0 && columns <= UINT16_MAX ? (int)columns : 0;
 }
 

@@ -128,7 +128,7 @@ static void print_frame(frame self, FILE *out)
 
 void python_stack_print(const char *dump, size_t size_bytes, FILE *out)
 {
-    frame frames[MOST_FRAMES];
+    frame frames[MOST_FRAMES] = {0};
     size_t count = count_programs_frames(frames, split_frames(dump, size_bytes, frames));
     if (count == MOST_FRAMES)
         fputs("  ...\n", out);

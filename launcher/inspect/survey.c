@@ -170,7 +170,7 @@ static bool shows_debugger(const char *text)
 static survey_result summarise(const survey *self)
 {
     survey_result result = {0};
-    scoped_free stack_sample *samples = calloc(self->subjects.count + 1, sizeof *samples);
+    stack_sample *samples = calloc(self->subjects.count + 1, sizeof *samples);
     size_t count = 0;
     bool is_whole = samples && self->status == RANKRUN_OK;
     for (size_t i = 0; is_whole && i < self->subjects.count; i++) {
@@ -185,6 +185,7 @@ static survey_result summarise(const survey *self)
     result.stacks = is_whole ? stacks_group(samples, count) : NULL;
     while (count > 0)
         free(samples[--count].text);
+    free(samples);
     return result;
 }
 
@@ -222,7 +223,7 @@ static void add_member(survey *self, const survey_target *target, const family_m
 
 static void add_targets(survey *self, const survey_target *targets, size_t count)
 {
-    scoped_free pid_t *leaders = targets ? calloc(count + 1, sizeof *leaders) : NULL;
+    pid_t *leaders = targets ? calloc(count + 1, sizeof *leaders) : NULL;
     self->status = leaders ? RANKRUN_OK : error_no_memory();
     if (!leaders)
         return;
@@ -237,6 +238,7 @@ static void add_targets(survey *self, const survey_target *targets, size_t count
     scoped(array_free) array members = {0};
     if (self->status == RANKRUN_OK)
         self->status = family_list(leaders, count, &members);
+    free(leaders);
     for (size_t i = 0; i < members.count; i++) {
         const family_member *member = (family_member *)members.items + i;
         add_member(self, &targets[member->leader], member);

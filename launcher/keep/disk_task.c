@@ -21,17 +21,26 @@ static _Noreturn void run(disk_work work, const keep_folder *folder, const kept_
     _exit(EXIT_SUCCESS);
 }
 
-rankrun_status disk_task_start(disk_task *self, disk_work work, const keep_folder *folder, const kept_step *step)
+/* As fork(). */
+static pid_t fork_with_files(const keep_folder *folder, const kept_step *step)
 {
-    scoped_free int *kept_fds = calloc(step->buffer_count + 1, sizeof *kept_fds);
-    disk_result *result =
-        kept_fds ? mmap(NULL, sizeof *result, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
-    if (result == MAP_FAILED)
-        return error_no_memory();
+    int *kept_fds = calloc(step->buffer_count + 1, sizeof *kept_fds);
+    if (!kept_fds)
+        return -1;
     for (size_t i = 0; i < step->buffer_count; i++)
         kept_fds[i] = step->buffers[i].fd;
     kept_fds[step->buffer_count] = folder->lock_fd;
     pid_t pid = child_fork(kept_fds, step->buffer_count + 1);
+    free(kept_fds);
+    return pid;
+}
+
+rankrun_status disk_task_start(disk_task *self, disk_work work, const keep_folder *folder, const kept_step *step)
+{
+    disk_result *result = mmap(NULL, sizeof *result, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (result == MAP_FAILED)
+        return error_no_memory();
+    pid_t pid = fork_with_files(folder, step);
     if (pid == 0)
         run(work, folder, step, result);
     if (pid < 0) {

@@ -47,13 +47,14 @@ static json_t *describe_rank(const rank_table *ranks, int local_rank, const proc
 /* A rank that is not running keeps its zeros. */
 static rankrun_status find_programs(const rank_table *ranks, process_info *programs)
 {
-    scoped_free pid_t *leaders = calloc((size_t)ranks->count, sizeof *leaders);
+    pid_t *leaders = calloc((size_t)ranks->count, sizeof *leaders);
     if (!leaders)
         return error_no_memory();
     for (int i = 0; i < ranks->count; i++)
         leaders[i] = rank_is_running(&ranks->each[i]) ? ranks->each[i].pid : 0;
     scoped(array_free) array members = {0};
     rankrun_status status = family_list(leaders, (size_t)ranks->count, &members);
+    free(leaders);
     for (size_t i = 0; i < members.count; i++) {
         const family_member *member = (family_member *)members.items + i;
         if (member->role == MEMBER_PROGRAM)
@@ -64,11 +65,12 @@ static rankrun_status find_programs(const rank_table *ranks, process_info *progr
 
 json_t *status_describe_ranks(const rank_table *ranks, cpu_sample *samples)
 {
-    scoped_free process_info *programs = calloc((size_t)ranks->count, sizeof *programs);
+    process_info *programs = calloc((size_t)ranks->count, sizeof *programs);
     json_t *list = programs && find_programs(ranks, programs) == RANKRUN_OK ? json_array() : NULL;
     for (int i = 0; list && i < ranks->count; i++) {
         if (json_array_append_new(list, describe_rank(ranks, i, &programs[i], &samples[i])) < 0)
             json_decref(memory_take(&list));
     }
+    free(programs);
     return list;
 }

@@ -90,16 +90,17 @@ TEST(status_has_each_ranks_pid_state_and_last_line)
 TEST_ONCE(status_shows_a_private_copy_apart_from_shared_memory)
 {
     enum {
-        MODEL_BYTES = 64 << 20
+        MODEL_BYTES = 64 << 20,
+        MOST_BYTES = 58 << 20
     };
     WRITE_MODEL("model.safetensors", {"w", .shape = {MODEL_BYTES / 4}, .value = 1});
     process job = start_ready(JOB("-n", "2", "--model", "model.safetensors", "--policy", "readonly", "--policy",
                                   "1:clone", "sh", "-c", OBEY " :touch :ready :wait; exit"),
                               2, NULL);
     json_auto_t *status = read_status(&job);
-    ck_assert_int_ge(json_integer_value(field(status, 0, "shared_bytes")), MODEL_BYTES / 10 * 9);
-    ck_assert_int_lt(json_integer_value(field(status, 0, "private_bytes")), MODEL_BYTES / 10 * 9);
-    ck_assert_int_ge(json_integer_value(field(status, 1, "private_bytes")), MODEL_BYTES / 10 * 9);
+    ck_assert_int_ge(json_integer_value(field(status, 0, "shared_bytes")), MOST_BYTES);
+    ck_assert_int_lt(json_integer_value(field(status, 0, "private_bytes")), MOST_BYTES);
+    ck_assert_int_ge(json_integer_value(field(status, 1, "private_bytes")), MOST_BYTES);
     ck_assert_int_eq(json_integer_value(field(status, 1, "program_pid")), process_pid_in(strstr(job.out, "rank 1")));
     stop(&job);
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "base/scoped.h"
 #include "base/wait.h"
 
 /* Released numbers never change. */
@@ -41,18 +42,22 @@ static inline void activity_beat(rank_activity *self)
     atomic_store_explicit(&self->heartbeat_ns, now.tv_sec * NS_PER_S + now.tv_nsec, memory_order_relaxed);
 }
 
-static inline rank_activity *activity_begin_wait(rank_activity *self, wait_kind kind, int local_peer)
+typedef struct {
+    rank_activity *of;
+} shown_wait;
+
+static inline shown_wait activity_begin_wait(rank_activity *self, wait_kind kind, int local_peer)
 {
     atomic_store_explicit(&self->wait, ((rank_wait){kind, local_peer}), memory_order_relaxed);
-    return self;
+    return (shown_wait){self};
 }
 
-static inline void activity_end_wait(rank_activity **self)
+static inline void activity_end_wait(const shown_wait *wait)
 {
-    activity_begin_wait(*self, WAIT_NONE, RANKRUN_ANY);
+    activity_begin_wait(wait->of, WAIT_NONE, RANKRUN_ANY);
 }
 
 /* Shows a wait until the end of the scope, which the control block must outlast. */
 #define scoped_wait(block, local_rank, kind, local_peer)                                                               \
-    __attribute__((cleanup(activity_end_wait), unused)) rank_activity *shown_wait =                                    \
+    scoped(activity_end_wait) shown_wait until_return =                                                                \
         activity_begin_wait(&(block)->activities[local_rank], kind, local_peer)

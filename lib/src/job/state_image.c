@@ -57,7 +57,7 @@ static rankrun_status make_writable(state_buffer *self, int fd, uint64_t size_by
 static rankrun_status fill(const state_image *self, host_draft *file)
 {
     const state_source *source = self->source;
-    scoped_free piece *pieces = calloc(self->plan.owner_count + 1, sizeof *pieces);
+    piece *pieces = calloc(self->plan.owner_count + 1, sizeof *pieces);
     if (!pieces)
         return error_no_memory();
     uint64_t offset_bytes = self->plan.header.count;
@@ -73,8 +73,10 @@ static rankrun_status fill(const state_image *self, host_draft *file)
             status = source->fetch(source->context, spec, file->base + offset_bytes, size_bytes);
         offset_bytes += size_bytes;
     }
-    return status == RANKRUN_OK ? host_draft_fill(file, &(contents){file->size_bytes, pieces, .piece_count = count})
-                                : status;
+    if (status == RANKRUN_OK)
+        status = host_draft_fill(file, &(contents){file->size_bytes, pieces, .piece_count = count});
+    free(pieces);
+    return status;
 }
 
 rankrun_status state_image_write(const state_image *self, int fd, state_buffer *buffer)
@@ -90,12 +92,14 @@ rankrun_status state_image_write(const state_image *self, int fd, state_buffer *
 
 static rankrun_status lay_out_in_place(const checkpoint *file, table *layout)
 {
-    scoped_free uint64_t *offsets = calloc(file->tensor_count + 1, sizeof *offsets);
+    uint64_t *offsets = calloc(file->tensor_count + 1, sizeof *offsets);
     if (!offsets)
         return error_no_memory();
     for (size_t i = 0; i < file->tensor_count; i++)
         offsets[i] = file->places[i].offset_bytes;
-    return table_build_at(file->tensors, file->tensor_count, NULL, 1, offsets, layout);
+    rankrun_status status = table_build_at(file->tensors, file->tensor_count, NULL, 1, offsets, layout);
+    free(offsets);
+    return status;
 }
 
 rankrun_status state_image_open(int fd, uint64_t size_bytes, rankrun_bundle **bundle)
