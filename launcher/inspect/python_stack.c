@@ -87,28 +87,25 @@ static const char *frame_find(frame self, const char *part)
     return memmem(self.start, (size_t)(self.end - self.start), part, strlen(part));
 }
 
-/* The first run of whole frames. */
+static bool is_how_rankrun_called_program(frame self)
+{
+    return frame_find(self, "/rankrun/_forkserver.py\"") || frame_find(self, "/rankrun/_spawn/rank.py\"");
+}
+
+/* The first run of whole frames, less the import system's and those that differ between start methods. The innermost is
+ * never left out. */
 static size_t split_frames(const char *dump, size_t size_bytes, frame frames[MOST_FRAMES])
 {
     size_t count = 0;
     for (const char *end; size_bytes > 0 && count < MOST_FRAMES && (end = memchr(dump, '\n', size_bytes));) {
         frame line = {dump, end};
-        if (frame_find(line, FRAME_START) == dump)
-            frames[count++] = line;
-        else if (count > 0)
+        bool is_frame = frame_find(line, FRAME_START) == dump;
+        if (count > 0 && (!is_frame || is_how_rankrun_called_program(line)))
             break;
+        if (is_frame && (count == 0 || !frame_find(line, "\"<frozen importlib.")))
+            frames[count++] = line;
         size_bytes -= (size_t)(end + 1 - dump);
         dump = end + 1;
-    }
-    return count;
-}
-
-/* Leaves out how rankrun called the program, so that its stack is the same under each start method. */
-static size_t count_programs_frames(const frame *frames, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (frame_find(frames[i], "/rankrun/_forkserver.py\"") || frame_find(frames[i], "/rankrun/_spawn/rank.py\""))
-            return i > 0 ? i : count;
     }
     return count;
 }
@@ -128,14 +125,12 @@ static void print_frame(frame self, FILE *out)
 
 void python_stack_print(const char *dump, size_t size_bytes, FILE *out)
 {
-    frame frames[MOST_FRAMES] = {0};
-    size_t count = count_programs_frames(frames, split_frames(dump, size_bytes, frames));
+    frame frames[MOST_FRAMES];
+    size_t count = split_frames(dump, size_bytes, frames);
     if (count == MOST_FRAMES)
         fputs("  ...\n", out);
-    while (count-- > 0) {
-        if (count == 0 || !frame_find(frames[count], "\"<frozen importlib."))
-            print_frame(frames[count], out);
-    }
+    while (count > 0)
+        print_frame(frames[--count], out);
 }
 
 bool python_stack_awaits_thread(const char *dump, size_t size_bytes)
