@@ -13,6 +13,10 @@ model() {
     rankrun --check --model "${2:-bad}"
 }
 
+# A stall takes long, so it runs meanwhile.
+printf 'import os, time\nif os.environ["RANK"] == "2":\n    time.sleep(99)\ntime.sleep(99)\n' >stall.py
+rankrun -n 4 --stall-timeout 10s --on-stall fail stall.py &>stall.log &
+
 # Starting
 printf '[job]\ncommand = ./train\nrnaks = 4\n\n[model]\npath = model.safetensors\npolicy = clon\n' >job.ini
 rankrun -c job.ini
@@ -104,3 +108,6 @@ rankrun --nnodes 2 --node-rank 0 --rdzv-backend c10d --rdzv-endpoint localhost:2
 SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=1 SLURM_PROCID=0 \
     SLURM_STEP_NODELIST=localhost rankrun train.py
 rank 'rankrun.init().barrier()' --nnodes 2 --node-rank 0 --master-addr localhost
+
+wait
+cat stall.log
