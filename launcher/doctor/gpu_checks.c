@@ -8,10 +8,11 @@
 
 #include "doctor/checks.h"
 #include "launcher_api/ipc.h"
+#include "process/child.h"
 
 enum {
     SAMPLE_BYTES = 4096,
-    ROUND_TRIP_LIMIT_S = 120
+    ROUND_TRIP_LIMIT_S = 60
 };
 
 /* What the importer tells the doctor, in memory that they share. */
@@ -90,8 +91,15 @@ static void run_round_trip(const device_id *holder, const device_id *device, ran
     else
         TEMP_FAILURE_RETRY(waitpid(importer, NULL, 0));
     fd_close(&ends[0]); /* which ends the owner */
+    int wait_status = 0;
     if (owner > 0)
-        TEMP_FAILURE_RETRY(waitpid(owner, NULL, 0));
+        TEMP_FAILURE_RETRY(waitpid(owner, &wait_status, 0));
+    if (found->has_worked && wait_status != 0) {
+        found->has_worked = false;
+        snprintf(found->failure, sizeof found->failure,
+                 "the process that owned the memory did not free it and exit once nobody used it: it %s",
+                 child_ending_text(wait_status).text);
+    }
 }
 
 static bool check_round_trip(const char *label, const device_id *holder, const device_id *device, rankrun_policy policy)

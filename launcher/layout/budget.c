@@ -37,10 +37,15 @@ static void count_class(layout *result, size_t index)
     memory_use *memory = memory_of(result, holder->ordinal);
     uint64_t rank_count = (uint64_t)holder->rank_count, copied_bytes = 0;
     for (size_t group = 0; group < result->group_count; group++) {
-        rankrun_policy policy = layout_policy(result, holder, group);
-        bytes[policy] += result->table.group_bytes[group];
-        if (policy == RANKRUN_CLONE || (policy == RANKRUN_COW && holder->ordinal != RANKRUN_CPU))
-            copied_bytes += allocated_bytes(holder->ordinal, result->table.group_bytes[group]);
+        layout_grant grant = layout_grant_of(result, holder, group);
+        uint64_t taken_bytes = allocated_bytes(holder->ordinal, result->table.group_bytes[group]);
+        bool is_uploaded = holder->ordinal != RANKRUN_CPU && grant.segment != LAYOUT_NO_SEGMENT &&
+                           result->segments[grant.segment].ordinal == RANKRUN_CPU;
+        bytes[grant.policy] += result->table.group_bytes[group];
+        if (is_uploaded && grant.policy == RANKRUN_READONLY)
+            memory->snapshot_bytes = bytes_add_times(memory->snapshot_bytes, taken_bytes, 1);
+        else if (is_uploaded || grant.policy == RANKRUN_CLONE)
+            copied_bytes += taken_bytes;
     }
     memory->rank_count += holder->rank_count;
     memory->clone_bytes = bytes_add_times(memory->clone_bytes, copied_bytes, rank_count);
@@ -54,6 +59,7 @@ static bool settle(memory_use *memory, uint64_t available_bytes)
     memory->available_bytes = size_min(available_bytes, INT64_MAX);
     memory->needed_bytes = bytes_add_times(memory->snapshot_bytes, memory->live_bytes, 1);
     memory->needed_bytes = bytes_add_times(memory->needed_bytes, memory->clone_bytes, 1);
+    memory->needed_bytes = bytes_add_times(memory->needed_bytes, memory->context_bytes, 1);
     return memory->needed_bytes <= memory->available_bytes;
 }
 
@@ -72,36 +78,42 @@ static void check_host(layout_builder *self)
                                        : "give the job more memory, or use a smaller model");
 }
 
+static bool has_owner(const layout *result, int ordinal)
+{
+    return result->owned_gpus >> ordinal & 1;
+}
+
 static void check_gpu(layout_builder *self, int ordinal)
 {
     memory_use *memory = &self->layout->gpu_memory[ordinal];
     const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
+    if (memory->snapshot_bytes > 0 || memory->live_bytes > 0 || memory->clone_bytes > 0)
+        memory->context_bytes = gpu->context_bytes * (uint64_t)(memory->rank_count + has_owner(self->layout, ordinal));
     if (settle(memory, gpu->free_bytes))
         return;
     self->layout->exceeds_memory = true;
-    faults_add(self->found, NO_ORIGIN,
-               "not enough memory on cuda:%d (%s): the plan needs %s (readonly copies and clone sources %s, shared "
-               "%s, clones %s), and %s of its %s are free; %s",
-               ordinal, gpu->name, text_bytes(memory->needed_bytes).text, text_bytes(memory->snapshot_bytes).text,
-               text_bytes(memory->live_bytes).text, text_bytes(memory->clone_bytes).text,
-               text_bytes(gpu->free_bytes).text, text_bytes(gpu->total_bytes).text,
-               memory->clone_bytes > 0 ? "use readonly for frozen tensors, or put fewer ranks on it"
-                                       : "end what else runs on it, or use a smaller model");
+    faults_add(
+        self->found, NO_ORIGIN,
+        "not enough memory on cuda:%d (%s): the plan needs %s (readonly %s, shared %s, clones %s, "
+        "CUDA's contexts about %s), and %s of its %s are free; %s",
+        ordinal, gpu->name, text_bytes(memory->needed_bytes).text, text_bytes(memory->snapshot_bytes).text,
+        text_bytes(memory->live_bytes).text, text_bytes(memory->clone_bytes).text,
+        text_bytes(memory->context_bytes).text, text_bytes(gpu->free_bytes).text, text_bytes(gpu->total_bytes).text,
+        memory->clone_bytes > 0 && memory->rank_count > 1 ? "use readonly for frozen tensors, or put fewer ranks on it"
+                                                          : "end what else runs on it, or use a smaller model");
 }
 
-/* The owner is a process too, and uses each GPU that holds some of the model. */
 static void check_compute_mode(layout_builder *self, int ordinal)
 {
-    const memory_use *memory = &self->layout->gpu_memory[ordinal];
     const gpu_info *gpu = &self->host->gpus.gpus[ordinal];
-    bool has_model = memory->needed_bytes > 0;
-    if (!gpu->is_exclusive || (!has_model && memory->rank_count < 2))
+    bool is_crowded = self->layout->gpu_memory[ordinal].rank_count > 1;
+    if (!gpu->is_exclusive || (!is_crowded && !has_owner(self->layout, ordinal)))
         return;
     faults_add(self->found, NO_ORIGIN,
                "cuda:%d is in exclusive compute mode, which admits one process, but %s; run \"nvidia-smi -i %s -c "
                "DEFAULT\" as root, or %s",
-               ordinal, has_model ? "rankrun holds the model there for its ranks" : "several ranks are on it",
-               gpu->pci_address, has_model ? "keep the model on the CPU" : "give each rank its own GPU");
+               ordinal, is_crowded ? "several ranks are on it" : "rankrun holds shared tensors there for its ranks",
+               gpu->pci_address, is_crowded ? "give each rank its own GPU" : "use clone");
 }
 
 rankrun_status budget_check(layout_builder *self)

@@ -16,6 +16,7 @@ rankrun_status layout_make(const plan *planned, const checkpoint *model, const m
         .has_model = model != NULL,
         .snapshot_segment = LAYOUT_NO_SEGMENT,
         .live_segment = LAYOUT_NO_SEGMENT,
+        .files_segment = LAYOUT_NO_SEGMENT,
     };
     uint64_t most_steps = size_max(STEPS_MAX, model ? STEPS_PER_TENSOR * model->tensor_count : 0);
     layout_builder self = {

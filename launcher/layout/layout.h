@@ -20,22 +20,25 @@ typedef struct {
     device_id device;
     int ordinal;            /* or RANKRUN_CPU */
     rankrun_policy policy;  /* to publish it for. The snapshot's is RANKRUN_READONLY */
-    uint64_t size_bytes;    /* to the end of its last group; above 0 */
+    uint64_t size_bytes;    /* to the end of its last group; 0 for the model's files and their list */
     layout_member *members; /* in order of group and of offset. A GPU segment has one, at offset 0 */
     size_t member_count;
     id_mask nodes; /* the NUMA nodes of the ranks that use it; empty unless they are all bound */
 } layout_segment;
 
-/* How the ranks of one class hold one group. */
+/* How the ranks of one class hold one group. A rank on a GPU that is granted the snapshot or the files uploads the
+ * group for itself. */
 typedef struct {
     rankrun_policy policy;
-    int segment; /* an index into `segments`, or LAYOUT_NO_SEGMENT for a group of empty tensors */
+    int segment;       /* an index into `segments`, or LAYOUT_NO_SEGMENT for a group of empty tensors */
+    int segment_count; /* from that one on: 1, unless it is the list of the files */
     uint64_t offset_bytes;
 } layout_grant;
 
 /* Where the host holds a group. The offsets mean something only where the flags are set. */
 typedef struct {
-    bool in_snapshot; /* always, if a GPU segment has the group */
+    bool is_empty;
+    bool in_snapshot;
     bool in_live;
     uint64_t snapshot_offset_bytes;
     uint64_t live_offset_bytes;
@@ -44,10 +47,11 @@ typedef struct {
 /* What the model takes of this node's memory, or of one GPU's. */
 typedef struct {
     int rank_count;           /* of the ranks whose device this is */
-    uint64_t snapshot_bytes;  /* on a GPU: its readonly copies and clone sources */
+    uint64_t snapshot_bytes;  /* on a GPU: its readonly copies */
     uint64_t live_bytes;      /* what shared ranks write to */
     uint64_t clone_bytes;     /* of all its ranks. On a GPU, cow is a clone too */
-    uint64_t needed_bytes;    /* those three together */
+    uint64_t context_bytes;   /* on a GPU that gets some of the model: an estimate for the ranks and the owner */
+    uint64_t needed_bytes;    /* those four together */
     uint64_t cow_worst_bytes; /* more than that, if each cow rank writes to every page */
     uint64_t available_bytes; /* 0 if unknown */
 } memory_use;
@@ -63,6 +67,10 @@ typedef struct {
     size_t segment_count;
     int snapshot_segment; /* or LAYOUT_NO_SEGMENT */
     int live_segment;     /* the host's, or LAYOUT_NO_SEGMENT */
+    int files_segment;    /* the first part of the exported checkpoint (see format/export.h), or LAYOUT_NO_SEGMENT */
+    int files_segment_count;
+    bool streams_files;  /* there are few enough that a GPU can be filled from them, without the snapshot */
+    uint64_t owned_gpus; /* a bit for each GPU that has a segment, and so a context of the owner's */
 
     bool *rule_has_match;                  /* for each of the config's rules that has a pattern */
     uint64_t (*class_bytes)[POLICY_SLOTS]; /* for each of the plan's classes: what it holds under each policy */

@@ -133,6 +133,8 @@ static void print_memory(const layout *self, FILE *out)
         if (self->gpu_memory[ordinal].rank_count > 0)
             print_memory_row(device_text(ordinal).text, &self->gpu_memory[ordinal], out);
     }
+    if (self->plan->gpu_count > 0)
+        fputs("what a GPU needs includes an estimate for CUDA's context in each process\n", out);
 }
 
 void layout_print(const layout *self, FILE *out)

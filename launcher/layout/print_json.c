@@ -80,10 +80,11 @@ static json_t *model_json(const layout *self)
 static json_t *memory_json(int ordinal, const memory_use *memory)
 {
     json_t *available = memory->available_bytes > 0 ? json_integer((json_int_t)memory->available_bytes) : json_null();
-    return json_pack("{ss sI sI sI sI sI so}", "device", device_text(ordinal).text, "snapshot_bytes",
+    return json_pack("{ss sI sI sI sI sI sI so}", "device", device_text(ordinal).text, "snapshot_bytes",
                      (json_int_t)memory->snapshot_bytes, "live_bytes", (json_int_t)memory->live_bytes, "clone_bytes",
-                     (json_int_t)memory->clone_bytes, "needed_bytes", (json_int_t)memory->needed_bytes,
-                     "cow_worst_bytes", (json_int_t)memory->cow_worst_bytes, "available_bytes", available);
+                     (json_int_t)memory->clone_bytes, "context_bytes", (json_int_t)memory->context_bytes,
+                     "needed_bytes", (json_int_t)memory->needed_bytes, "cow_worst_bytes",
+                     (json_int_t)memory->cow_worst_bytes, "available_bytes", available);
 }
 
 static json_t *rendezvous_json(const cluster *place)

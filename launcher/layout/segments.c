@@ -5,17 +5,17 @@
 typedef struct {
     const plan_class *cpu_sharer; /* the first, or NULL */
     const plan_class *gpu_sharer;
-    bool reads_snapshot; /* some rank gets its values from there, itself or through an upload */
+    bool has_cpu_reader; /* of the snapshot */
+    bool has_private_gpu_holder;
     uint64_t sharing_gpus;
     uint64_t readonly_gpus;
-    uint64_t cloning_gpus;
+    uint64_t multi_reader_gpus; /* those among them where several ranks hold it as readonly */
 } holders;
 
-/* For one group on one GPU: the segment that each kind of holder attaches. */
+/* For one group on one GPU: the segment that each kind of holder maps, or LAYOUT_NO_SEGMENT. */
 struct gpu_sources {
     int live;
     int readonly;
-    int clone;
 };
 
 static bool has_gpu(uint64_t gpus, int ordinal)
@@ -25,21 +25,29 @@ static bool has_gpu(uint64_t gpus, int ordinal)
 
 static void add_holder(holders *self, const plan_class *holder, rankrun_policy policy)
 {
-    if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
-        self->cpu_sharer = holder;
-    else
-        self->reads_snapshot = true;
-    if (holder->ordinal == RANKRUN_CPU)
+    if (holder->ordinal == RANKRUN_CPU) {
+        if (policy == RANKRUN_SHARED)
+            self->cpu_sharer = holder;
+        else
+            self->has_cpu_reader = true;
         return;
+    }
     uint64_t gpu = (uint64_t)1 << holder->ordinal;
     if (policy == RANKRUN_SHARED) {
         self->gpu_sharer = holder;
         self->sharing_gpus |= gpu;
     } else if (policy == RANKRUN_READONLY) {
+        self->multi_reader_gpus |= holder->rank_count > 1 ? gpu : self->readonly_gpus & gpu;
         self->readonly_gpus |= gpu;
     } else {
-        self->cloning_gpus |= gpu;
+        self->has_private_gpu_holder = true;
     }
+}
+
+/* A copy that no other rank maps needs neither the owner nor its context. */
+static bool has_uploader(const holders *self)
+{
+    return self->has_private_gpu_holder || self->readonly_gpus != self->multi_reader_gpus;
 }
 
 /* Those of each group, or NULL if memory ran out. It goes class by class, as the policies lie in memory. */
@@ -89,7 +97,9 @@ static void place_on_host(layout_builder *self, size_t group, const holders *who
 {
     layout *result = self->layout;
     layout_group *placed = &result->groups[group];
-    placed->in_snapshot = who->reads_snapshot || result->plan->settings->max_restarts.value > 0;
+    bool is_on_gpu = who->has_private_gpu_holder || who->sharing_gpus || who->readonly_gpus;
+    placed->in_snapshot =
+        who->has_cpu_reader || result->plan->settings->max_restarts.value > 0 || (is_on_gpu && !result->streams_files);
     placed->in_live = who->cpu_sharer != NULL;
     if (placed->in_snapshot)
         placed->snapshot_offset_bytes = place_in_host_segment(self, &result->snapshot_segment, RANKRUN_READONLY, group);
@@ -97,8 +107,18 @@ static void place_on_host(layout_builder *self, size_t group, const holders *who
         placed->live_offset_bytes = place_in_host_segment(self, &result->live_segment, RANKRUN_SHARED, group);
 }
 
+static void add_files(layout_builder *self)
+{
+    layout *result = self->layout;
+    result->files_segment = (int)result->segment_count;
+    result->files_segment_count = 1 + (int)self->model->file_count;
+    for (int i = 0; i < result->files_segment_count; i++)
+        add_segment(self, RANKRUN_CPU, RANKRUN_READONLY, 0);
+}
+
 static int add_gpu_segment(layout_builder *self, int ordinal, rankrun_policy policy, size_t group)
 {
+    self->layout->owned_gpus |= (uint64_t)1 << ordinal;
     int index = add_segment(self, ordinal, policy, 1);
     add_member(self->layout, index, group);
     return index;
@@ -111,7 +131,7 @@ static bool gpu_reaches(const layout_builder *self, int ordinal, int other)
     return ordinal == other || has_gpu(self->host->gpus.gpus[ordinal].peers, other);
 }
 
-/* Each GPU has its own clone source: behind an IOMMU or ACS, a driver may offer peer access that drops the data. */
+/* Each GPU has its own readonly copy: behind an IOMMU or ACS, a driver may offer peer access that drops the data. */
 static void place_on_gpus(layout_builder *self, size_t group, const holders *who)
 {
     struct gpu_sources *sources = &self->layout->gpu_sources[group * (size_t)self->plan->gpu_count];
@@ -119,12 +139,9 @@ static void place_on_gpus(layout_builder *self, size_t group, const holders *who
     if (who->gpu_sharer)
         live = add_gpu_segment(self, who->gpu_sharer->ordinal, RANKRUN_SHARED, group);
     for (int ordinal = 0; ordinal < self->plan->gpu_count; ordinal++) {
-        struct gpu_sources *own = &sources[ordinal];
-        *own = (struct gpu_sources){.live = live, .readonly = LAYOUT_NO_SEGMENT, .clone = LAYOUT_NO_SEGMENT};
-        if (has_gpu(who->readonly_gpus, ordinal))
-            own->readonly = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group);
-        if (has_gpu(who->cloning_gpus, ordinal))
-            own->clone = add_gpu_segment(self, ordinal, RANKRUN_CLONE, group);
+        sources[ordinal] = (struct gpu_sources){.live = live, .readonly = LAYOUT_NO_SEGMENT};
+        if (has_gpu(who->multi_reader_gpus, ordinal))
+            sources[ordinal].readonly = add_gpu_segment(self, ordinal, RANKRUN_READONLY, group);
     }
 }
 
@@ -176,17 +193,18 @@ layout_grant layout_grant_of(const layout *self, const plan_class *holder, size_
 {
     const layout_group *held = &self->groups[group];
     rankrun_policy policy = layout_policy(self, holder, group);
-    if (!held->in_snapshot && !held->in_live)
-        return (layout_grant){policy, LAYOUT_NO_SEGMENT, 0};
-    if (holder->ordinal == RANKRUN_CPU && policy == RANKRUN_SHARED)
-        return (layout_grant){policy, self->live_segment, held->live_offset_bytes};
-    if (holder->ordinal == RANKRUN_CPU)
-        return (layout_grant){policy, self->snapshot_segment, held->snapshot_offset_bytes};
-
-    struct gpu_sources sources = self->gpu_sources[group * (size_t)self->plan->gpu_count + (size_t)holder->ordinal];
+    if (held->is_empty)
+        return (layout_grant){policy, LAYOUT_NO_SEGMENT, 0, 0};
+    if (holder->ordinal != RANKRUN_CPU) {
+        struct gpu_sources on = self->gpu_sources[group * (size_t)self->plan->gpu_count + (size_t)holder->ordinal];
+        if (policy == RANKRUN_SHARED || (policy == RANKRUN_READONLY && on.readonly != LAYOUT_NO_SEGMENT))
+            return (layout_grant){policy, policy == RANKRUN_SHARED ? on.live : on.readonly, 1, 0};
+    }
     if (policy == RANKRUN_SHARED)
-        return (layout_grant){policy, sources.live, 0};
-    return (layout_grant){policy, policy == RANKRUN_READONLY ? sources.readonly : sources.clone, 0};
+        return (layout_grant){policy, self->live_segment, 1, held->live_offset_bytes};
+    if (held->in_snapshot)
+        return (layout_grant){policy, self->snapshot_segment, 1, held->snapshot_offset_bytes};
+    return (layout_grant){policy, self->files_segment, self->files_segment_count, 0};
 }
 
 /* The nodes of one class's ranks; empty if one of them is not bound to a node. */
@@ -215,7 +233,7 @@ static rankrun_status gather_nodes(layout *result, arena *scratch)
     for (const plan_class *holder = result->plan->classes; holder < result->plan->classes + result->plan->class_count;
          holder++) {
         id_mask nodes = class_nodes(result, holder);
-        for (size_t group = 0; group < result->group_count; group++) {
+        for (size_t group = 0; holder->ordinal == RANKRUN_CPU && group < result->group_count; group++) {
             int index = layout_grant_of(result, holder, group).segment;
             if (index == LAYOUT_NO_SEGMENT || uses[index].last_user == holder)
                 continue;
@@ -245,9 +263,12 @@ static rankrun_status make_room(layout_builder *self)
                    filled_count, LAYOUT_MAX_RANK_SEGMENTS);
         return RANKRUN_E_INVALID;
     }
-    /* On each GPU a group has at most a live copy, a readonly one and a clone source. The host has two segments. */
-    size_t most_gpu_segments = filled_count * gpu_count * 3, most_members = 2 * result->group_count + most_gpu_segments;
-    result->segments = arena_allocate(&result->arena, (2 + most_gpu_segments) * sizeof *result->segments);
+    size_t file_count = self->model->file_count;
+    result->streams_files = file_count <= GPU_MAX_FILES && filled_count + file_count < LAYOUT_MAX_RANK_SEGMENTS;
+    /* On each GPU a group has at most a live copy and a readonly one. The host has two segments, and the files. */
+    size_t most_gpu_segments = filled_count * gpu_count * 2, most_members = 2 * result->group_count + most_gpu_segments;
+    size_t most_segments = 2 + most_gpu_segments + (gpu_count > 0 ? 1 + GPU_MAX_FILES : 0);
+    result->segments = arena_allocate(&result->arena, most_segments * sizeof *result->segments);
     self->spare_members = arena_allocate(&result->arena, most_members * sizeof *self->spare_members);
     result->groups = arena_allocate(&result->arena, result->group_count * sizeof *result->groups);
     result->gpu_sources = arena_allocate(&result->arena, result->group_count * gpu_count * sizeof *result->gpu_sources);
@@ -262,12 +283,18 @@ rankrun_status segments_lay_out(layout_builder *self)
     rankrun_status status = all ? make_room(self) : error_no_memory();
     if (status != RANKRUN_OK)
         return status;
+    bool needs_files = false;
     for (size_t group = 0; group < result->group_count; group++) {
-        if (result->table.group_bytes[group] > 0)
-            place_on_host(self, group, &all[group]);
+        result->groups[group].is_empty = result->table.group_bytes[group] == 0;
+        if (result->groups[group].is_empty)
+            continue;
+        place_on_host(self, group, &all[group]);
+        needs_files |= has_uploader(&all[group]) && !result->groups[group].in_snapshot;
     }
+    if (needs_files)
+        add_files(self);
     for (size_t group = 0; self->plan->gpu_count > 0 && group < result->group_count; group++) {
-        if (result->table.group_bytes[group] == 0)
+        if (result->groups[group].is_empty)
             continue;
         if (all[group].gpu_sharer)
             check_sharing(self, group, &all[group]);

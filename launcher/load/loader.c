@@ -1,10 +1,12 @@
-/* Makes the snapshot from the model's files, and the other segments from the snapshot. */
+/* Makes each segment from the snapshot if that is there, and otherwise from the model's files. Each device has a
+ * thread. */
 #include "load/loader.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
 
 #include "io/say.h"
+#include "launcher_api/base.h"
 #include "launcher_api/ipc.h"
 #include "launcher_api/tensors.h"
 
@@ -15,16 +17,23 @@ enum {
 typedef struct {
     const checkpoint *model;
     const layout *layout;
-    segment snapshot;
+    int snapshot_fd; /* of one that was made before the threads started, or -1 */
     int socket_fd;
     int allocator_fd;
-    const id_mask *nodes; /* of the segment that is being made */
+    atomic_int next_ordinal;
     _Atomic uint64_t done_bytes;
 } loader;
 
+/* One thread's work: the segments on one device. */
+typedef struct {
+    loader *loader;
+    int snapshot_fd;
+    const id_mask *nodes; /* of the segment that is being made */
+} lane;
+
 static void count_progress(uint64_t more_bytes, void *context)
 {
-    loader *self = context;
+    loader *self = ((lane *)context)->loader;
     message_head report = message_head_of(MESSAGE_PROGRESS, 0);
     report.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
     if (report.serial % PROGRESS_STEP_BYTES < more_bytes)
@@ -34,7 +43,7 @@ static void count_progress(uint64_t more_bytes, void *context)
 /* A refusal needs no warning here: the ranks meet the same one, and theirs is reported. */
 static void interleave(void *base, uint64_t size_bytes, void *context)
 {
-    binding_interleave(base, size_bytes, ((loader *)context)->nodes);
+    binding_interleave(base, size_bytes, ((lane *)context)->nodes);
 }
 
 static rankrun_status open_allocator(void *context, int *allocator_fd)
@@ -45,9 +54,9 @@ static rankrun_status open_allocator(void *context, int *allocator_fd)
 
 /* Says where each of a segment's groups comes from: a piece of the snapshot if that has it, and otherwise the files, to
  * be read to its place in `group_offsets`. Returns the number of pieces. */
-static size_t find_sources(const loader *self, int index, piece *pieces, uint64_t *group_offsets)
+static size_t find_sources(const lane *self, int index, piece *pieces, uint64_t *group_offsets)
 {
-    const layout *planned = self->layout;
+    const layout *planned = self->loader->layout;
     const layout_segment *target = &planned->segments[index];
     for (size_t group = 0; group < planned->group_count; group++)
         group_offsets[group] = GROUP_ABSENT;
@@ -55,18 +64,18 @@ static size_t find_sources(const loader *self, int index, piece *pieces, uint64_
     for (size_t i = 0; i < target->member_count; i++) {
         layout_member member = target->members[i];
         const layout_group *group = &planned->groups[member.group];
-        if (index == planned->snapshot_segment || !group->in_snapshot)
+        if (self->snapshot_fd < 0 || !group->in_snapshot)
             group_offsets[member.group] = member.offset_bytes;
         else
             pieces[count++] = (piece){member.offset_bytes, planned->table.group_bytes[member.group], NULL,
-                                      group->snapshot_offset_bytes, self->snapshot.fd};
+                                      group->snapshot_offset_bytes, self->snapshot_fd};
     }
     return count;
 }
 
-static rankrun_status make_segment(loader *self, int index, segment *made)
+static rankrun_status make_segment(lane *self, int index, segment *made)
 {
-    const layout *planned = self->layout;
+    const layout *planned = self->loader->layout;
     const layout_segment *target = &planned->segments[index];
     piece *pieces = calloc(target->member_count, sizeof *pieces);
     uint64_t *group_offsets = calloc(planned->group_count, sizeof *group_offsets);
@@ -76,7 +85,7 @@ static rankrun_status make_segment(loader *self, int index, segment *made)
         load_source source = {
             .contents = {target->size_bytes, pieces, find_sources(self, index, pieces, group_offsets), count_progress,
                          self},
-            .files = target->ordinal == RANKRUN_CPU ? self->model : NULL, /* the snapshot has all that a GPU gets */
+            .files = target->ordinal == RANKRUN_CPU || planned->streams_files ? self->loader->model : NULL,
             .table = &planned->table,
             .group_offsets = group_offsets,
             .place_pages = interleave,
@@ -104,35 +113,59 @@ static rankrun_status send_segment(const loader *self, int index, const segment 
     return RANKRUN_OK;
 }
 
-static rankrun_status deliver(loader *self, int index)
+static rankrun_status deliver(lane *self, int index)
 {
+    const layout *planned = self->loader->layout;
+    int part = index - planned->files_segment;
     segment made;
-    rankrun_status status = make_segment(self, index, &made);
+    rankrun_status status = part >= 0 && part < planned->files_segment_count
+                                ? checkpoint_export(self->loader->model, (size_t)part, &made)
+                                : make_segment(self, index, &made);
     if (status != RANKRUN_OK)
         return status;
-    status = send_segment(self, index, &made);
-    if (index == self->layout->snapshot_segment)
-        self->snapshot = made;
+    status = send_segment(self->loader, index, &made);
+    if (index == planned->snapshot_segment)
+        self->snapshot_fd = made.fd;
     else
         close(made.fd);
     return status;
 }
 
+static rankrun_status deliver_to_device(loader *self, int ordinal)
+{
+    const layout *planned = self->layout;
+    lane own = {self, self->snapshot_fd, NULL};
+    int snapshot = planned->snapshot_segment;
+    bool makes_snapshot = ordinal == RANKRUN_CPU && snapshot != LAYOUT_NO_SEGMENT && own.snapshot_fd < 0;
+    rankrun_status status = makes_snapshot ? deliver(&own, snapshot) : RANKRUN_OK;
+    for (int index = 0; status == RANKRUN_OK && index < (int)planned->segment_count; index++) {
+        if (index != snapshot && planned->segments[index].ordinal == ordinal)
+            status = deliver(&own, index);
+    }
+    return status;
+}
+
+static rankrun_status deliver_to_devices(void *context)
+{
+    loader *self = context;
+    rankrun_status status = RANKRUN_OK;
+    for (int ordinal; status == RANKRUN_OK && (ordinal = self->next_ordinal++) < self->layout->plan->gpu_count;)
+        status = deliver_to_device(self, ordinal);
+    return status;
+}
+
 int loader_run(const checkpoint *model, const layout *memory, segment snapshot, int socket_fd, int allocator_fd)
 {
-    loader self = {
-        .model = model, .layout = memory, .snapshot = snapshot, .socket_fd = socket_fd, .allocator_fd = allocator_fd};
+    loader self = {model, memory, snapshot.fd, socket_fd, allocator_fd, RANKRUN_CPU, 0};
     cuda_set_allocator(open_allocator, &self);
-    for (size_t i = 0; allocator_fd >= 0 && i < memory->segment_count; i++) {
-        if (memory->segments[i].ordinal != RANKRUN_CPU)
-            cuda_warm_up(&memory->segments[i].device);
+    rankrun_status status = RANKRUN_OK;
+    if (!memory->streams_files && memory->snapshot_segment != LAYOUT_NO_SEGMENT && snapshot.fd < 0) {
+        lane first = {&self, -1, NULL};
+        status = deliver(&first, memory->snapshot_segment);
+        self.snapshot_fd = first.snapshot_fd;
     }
-    int first = memory->snapshot_segment;
-    rankrun_status status = first != LAYOUT_NO_SEGMENT && snapshot.fd < 0 ? deliver(&self, first) : RANKRUN_OK;
-    for (int index = 0; status == RANKRUN_OK && index < (int)memory->segment_count; index++) {
-        if (index != first)
-            status = deliver(&self, index);
-    }
+    if (status == RANKRUN_OK)
+        status = parallel_run(1 + (size_t)__builtin_popcountll(memory->owned_gpus), deliver_to_devices, &self);
     if (status == RANKRUN_OK)
         return EXIT_SUCCESS;
     error_message failure = protocol_error(status);

@@ -26,7 +26,7 @@ void preflight_check_descriptors(const layout *memory, faults *found)
     rlim_t per_process = 1U + (has_logs ? 4U : is_raw ? 0U : 2U), per_rank = per_process + launch_is_python(settings);
     rlim_t needed = (rlim_t)planned->local_size * per_rank + LAUNCHER_OWN_FDS;
     needed += settings->start_method.value == START_SPAWN ? 0U : per_process + 1; /* the template, and its start */
-    needed += memory->has_model ? MODEL_FDS : 0U;
+    needed += memory->has_model ? MODEL_FDS + (rlim_t)memory->files_segment_count : 0U;
     needed += settings->report.value != NULL;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_max)

@@ -149,12 +149,25 @@ static void print_others(FILE *out, const attempt_outcome *outcome)
     }
 }
 
+/* CUDA gives this error for any bad address, and does not say which it was. */
+static void say_gpu_suspect(const attempt_outcome *outcome)
+{
+    const rank_outcome *rank = &outcome->ranks[outcome->failed];
+    const char *sign = "illegal memory access";
+    if (!rank->fault && rank->gpu_readonly && (strstr(outcome->exception, sign) || strstr(outcome->stderr_tail, sign)))
+        say(SAY_ERROR,
+            "a kernel that writes to a read-only tensor causes that error, and this rank had some, such as %s; to find "
+            "the write, set CUDA_LAUNCH_BLOCKING=1",
+            rank->gpu_readonly->name.text);
+}
+
 void failure_say(const attempt_outcome *outcome)
 {
     int number = outcome->first_rank + outcome->failed;
     say(SAY_ERROR, "%s", failure_summarise(outcome).text);
     say_fix(&outcome->ranks[outcome->failed], number, outcome->has_policy_flag);
     failure_say_last_words(outcome);
+    say_gpu_suspect(outcome);
 
     char others[1024] = "";
     FILE *out = fmemopen(others, sizeof others - 1, "w");

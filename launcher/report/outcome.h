@@ -18,8 +18,9 @@ typedef struct {
     int64_t started_ns;
     int64_t ended_ns;
     uint64_t peak_memory_bytes;
-    const fault_message *fault; /* its last write to a readonly tensor, or NULL */
-    uncaught_exception raised;  /* before the launcher tried to end it */
+    const fault_message *fault;        /* its last write to a readonly tensor, or NULL */
+    const fault_message *gpu_readonly; /* one of its readonly GPU tensors, or NULL */
+    uncaught_exception raised;         /* before the launcher tried to end it */
 } rank_outcome;
 
 /* The stalls of one attempt, and the times of the last. */

@@ -14,7 +14,8 @@ typedef struct {
      * the other for senders that come later. */
     int inbox_read_fd;
     int inbox_write_fd;
-    fault_message *fault; /* its last write to a readonly tensor, or NULL */
+    fault_message *fault;        /* its last write to a readonly tensor, or NULL */
+    fault_message *gpu_readonly; /* one of its readonly GPU tensors, or NULL */
 } connection;
 
 /* Sends a message that the rank waits for, unless it is gone. On failure, it ends the rank's wait and sets errno. */

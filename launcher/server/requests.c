@@ -245,14 +245,14 @@ static rankrun_status note_finalized(const request *asked)
 
 static rankrun_status note_fault(const request *asked)
 {
-    connection *from = asked->from;
-    if (asked->size_bytes != sizeof *from->fault)
+    fault_message **kept = asked->head->kind == MESSAGE_FAULT ? &asked->from->fault : &asked->from->gpu_readonly;
+    if (asked->size_bytes != sizeof **kept)
         return protocol_mismatch();
-    if (!from->fault)
-        from->fault = malloc(sizeof *from->fault);
-    if (from->fault) {
-        memcpy(from->fault, asked->head, sizeof *from->fault);
-        from->fault->name.text[sizeof from->fault->name.text - 1] = '\0';
+    if (!*kept)
+        *kept = malloc(sizeof **kept);
+    if (*kept) {
+        memcpy(*kept, asked->head, sizeof **kept);
+        (*kept)->name.text[sizeof(*kept)->name.text - 1] = '\0';
     }
     return RANKRUN_OK;
 }
@@ -300,6 +300,7 @@ static rankrun_status (*const handlers[])(const request *asked) = {
     [MESSAGE_PUBLISH] = publish,          [MESSAGE_LOOKUP] = send_published,
     [MESSAGE_TAKEN] = release_published,  [MESSAGE_KEEP] = begin_keep,
     [MESSAGE_KEPT] = finish_keep,         [MESSAGE_RESTORE] = restore,
+    [MESSAGE_GPU_READONLY] = note_fault,
 };
 
 void request_handle(const request *asked)

@@ -118,6 +118,7 @@ void server_end_attempt(server *self)
     for (int i = 0; i < self->rank_count; i++) {
         server_disconnect(self, i);
         free(memory_take(&self->connections[i].fault));
+        free(memory_take(&self->connections[i].gpu_readonly));
     }
     spool_close(&self->spool);
 }

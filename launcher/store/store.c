@@ -17,7 +17,7 @@ struct store_entry {
     const layout *layout;
     store_lifetime lifetime;
     int table_fd;
-    uint64_t missing_bytes;
+    size_t missing_count;
     bool *has_released; /* for each local rank */
     int unreleased_count;
     size_t segment_count;
@@ -40,7 +40,7 @@ static void begin_attempt(store_entry *entry)
 {
     const layout *laid = entry->layout;
     const plan *planned = laid->plan;
-    entry->missing_bytes = 0;
+    entry->missing_count = 0;
     entry->unreleased_count = planned->local_size;
     for (size_t i = 0; i < entry->segment_count; i++) {
         stored_segment *each = &entry->segments[i];
@@ -49,13 +49,13 @@ static void begin_attempt(store_entry *entry)
             fd_close(&each->memory.fd);
         each->references = is_snapshot && entry->lifetime == STORE_FOR_JOB;
         each->is_missing = each->memory.fd < 0;
-        entry->missing_bytes += each->is_missing ? laid->segments[i].size_bytes : 0;
+        entry->missing_count += each->is_missing;
     }
     memset(entry->has_released, 0, (size_t)planned->local_size * sizeof *entry->has_released);
     for (size_t i = 0; i < planned->class_count; i++) {
         for (size_t group = 0; group < laid->group_count; group++) {
-            int index = layout_grant_of(laid, &planned->classes[i], group).segment;
-            if (index != LAYOUT_NO_SEGMENT)
+            layout_grant grant = layout_grant_of(laid, &planned->classes[i], group);
+            for (int index = grant.segment; index < grant.segment + grant.segment_count; index++)
                 entry->segments[index].references += (size_t)planned->classes[i].rank_count;
         }
     }
@@ -138,7 +138,7 @@ rankrun_status store_put(store_entry *entry, size_t index, segment made)
     stored_segment *target = &entry->segments[index];
     target->memory = made;
     target->is_missing = false;
-    entry->missing_bytes -= entry->layout->segments[index].size_bytes;
+    entry->missing_count--;
     if (target->references == 0)
         fd_close(&target->memory.fd);
     return RANKRUN_OK;
@@ -146,7 +146,15 @@ rankrun_status store_put(store_entry *entry, size_t index, segment made)
 
 uint64_t store_missing_bytes(const store_entry *entry)
 {
-    return entry->missing_bytes;
+    uint64_t missing_bytes = 0;
+    for (size_t i = 0; i < entry->segment_count; i++)
+        missing_bytes += entry->segments[i].is_missing ? entry->layout->segments[i].size_bytes : 0;
+    return missing_bytes;
+}
+
+bool store_is_whole(const store_entry *entry)
+{
+    return entry->missing_count == 0;
 }
 
 segment store_snapshot(const store_entry *entry)
@@ -157,7 +165,7 @@ segment store_snapshot(const store_entry *entry)
 
 bool store_can_send(const store_entry *entry, int local_rank)
 {
-    return entry->missing_bytes == 0 && !entry->has_released[local_rank];
+    return store_is_whole(entry) && !entry->has_released[local_rank];
 }
 
 bool store_was_released(const store_entry *entry, int local_rank)
@@ -167,18 +175,21 @@ bool store_was_released(const store_entry *entry, int local_rank)
 
 bool store_is_spent(const store_entry *entry)
 {
-    return entry->missing_bytes == 0 && entry->unreleased_count == 0;
+    return store_is_whole(entry) && entry->unreleased_count == 0;
 }
 
-/* Lists the segment in the manifest, unless it is there already, and returns its index there. */
-static int32_t list_segment(manifest *sent, segment wanted)
+/* Lists a grant's segments in the manifest, unless they are there already, and returns the first one's index there. */
+static int32_t list_segments(const store_entry *entry, layout_grant grant, manifest *sent)
 {
-    size_t slot = 0;
-    while (slot < sent->segment_count && sent->segments[slot].fd != wanted.fd)
-        slot++;
-    if (slot == sent->segment_count)
-        sent->segments[sent->segment_count++] = wanted;
-    return (int32_t)slot;
+    if (grant.segment == LAYOUT_NO_SEGMENT)
+        return GRANT_NO_SEGMENT;
+    const stored_segment *wanted = &entry->segments[grant.segment];
+    for (size_t slot = 0; slot < sent->segment_count; slot++)
+        if (sent->segments[slot].fd == wanted->memory.fd)
+            return (int32_t)slot;
+    for (int i = 0; i < grant.segment_count; i++)
+        sent->segments[sent->segment_count++] = wanted[i].memory;
+    return (int32_t)sent->segment_count - grant.segment_count;
 }
 
 bool store_send(const store_entry *entry, int local_rank, int socket_fd, message_head head)
@@ -193,9 +204,7 @@ bool store_send(const store_entry *entry, int local_rank, int socket_fd, message
     manifest sent = {entry->table_fd, holder->device, grants, laid->group_count, segments, 0};
     for (size_t group = 0; group < laid->group_count; group++) {
         layout_grant grant = layout_grant_of(laid, holder, group);
-        int32_t slot = grant.segment == LAYOUT_NO_SEGMENT ? GRANT_NO_SEGMENT
-                                                          : list_segment(&sent, entry->segments[grant.segment].memory);
-        grants[group] = (manifest_grant){grant.offset_bytes, slot, grant.policy};
+        grants[group] = (manifest_grant){grant.offset_bytes, list_segments(entry, grant, &sent), grant.policy};
     }
     bool is_sent = manifest_send(&sent, socket_fd, head);
     int saved = errno;
@@ -213,8 +222,9 @@ void store_release(store_entry *entry, int local_rank)
     if (--entry->unreleased_count == 0 && entry->lifetime == STORE_FOR_ATTEMPT)
         fd_close(&entry->table_fd);
     for (size_t group = 0; group < laid->group_count; group++) {
-        int index = layout_grant_of(laid, plan_class_of(laid->plan, local_rank), group).segment;
-        if (index != LAYOUT_NO_SEGMENT && --entry->segments[index].references == 0)
-            fd_close(&entry->segments[index].memory.fd);
+        layout_grant grant = layout_grant_of(laid, plan_class_of(laid->plan, local_rank), group);
+        for (int index = grant.segment; index < grant.segment + grant.segment_count; index++)
+            if (--entry->segments[index].references == 0)
+                fd_close(&entry->segments[index].memory.fd);
     }
 }

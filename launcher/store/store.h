@@ -41,8 +41,10 @@ void store_close(store *self);
 /* Takes over one of the layout's segments. It fails, and closes the segment, unless that one is missing. */
 rankrun_status store_put(store_entry *entry, size_t index, segment made);
 
-/* The size of the segments that have yet to be put. At 0 the bundle can be sent. */
+/* The size of the segments that have yet to be put. */
 uint64_t store_missing_bytes(const store_entry *entry);
+
+bool store_is_whole(const store_entry *entry);
 
 /* The snapshot, which stays the store's. Its descriptor is -1 if the store has none. */
 segment store_snapshot(const store_entry *entry);

@@ -62,10 +62,11 @@ static void read_messages(loading *self)
 
         if (status != RANKRUN_OK) {
             fail(self, status);
-        } else if (store_missing_bytes(self->entry) == 0) {
+        } else if (store_is_whole(self->entry)) {
             finish(self, RANKRUN_OK);
-            say(SAY_DETAIL, "loaded %s in %.0f ms", text_bytes(self->total_bytes).text,
-                (double)(clock_now_ns() - self->started_ns) / NS_PER_MS);
+            if (self->total_bytes > 0)
+                say(SAY_DETAIL, "loaded %s in %.0f ms", text_bytes(self->total_bytes).text,
+                    (double)(clock_now_ns() - self->started_ns) / NS_PER_MS);
         }
     }
 }
@@ -78,7 +79,7 @@ static void on_readable(void *context, uint32_t events)
 
 static rankrun_status fork_loader(loading *self, const checkpoint *source, const layout *laid, segment snapshot)
 {
-    rankrun_status status = laid->plan->gpu_count > 0 ? gpu_owner_start(self->gpu) : RANKRUN_OK;
+    rankrun_status status = laid->owned_gpus != GPUS_NONE ? gpu_owner_start(self->gpu) : RANKRUN_OK;
     if (status != RANKRUN_OK)
         return status;
     int ends[2];
@@ -97,8 +98,8 @@ static rankrun_status fork_loader(loading *self, const checkpoint *source, const
     return RANKRUN_OK;
 }
 
-/* Makes the source's memory the snapshot. The store closes its own descriptor at once if no rank maps that, as when
- * all are on GPUs, so `*snapshot` has the source's. */
+/* Makes the source's memory the snapshot. The store closes its own descriptor at once if no rank is granted that,
+ * so `*snapshot` has the source's. */
 static rankrun_status adopt_snapshot(store_entry *entry, const checkpoint *source, const layout *laid,
                                      segment *snapshot)
 {
@@ -119,7 +120,7 @@ static rankrun_status begin(loading *self, store_entry *entry, const checkpoint 
     if (status != RANKRUN_OK)
         return status;
     self->total_bytes = store_missing_bytes(entry);
-    if (self->total_bytes > 0)
+    if (!store_is_whole(entry))
         return fork_loader(self, source, laid, snapshot);
     finish(self, RANKRUN_OK);
     return RANKRUN_OK;

@@ -71,8 +71,10 @@ void summary_write(rank_table *ranks, const inspector *seen, pid_t failed_templa
 {
     const lifecycle *life = ranks->life;
     const attempt *ended = ranks->attempt;
-    for (int i = 0; i < ranks->count; i++)
+    for (int i = 0; i < ranks->count; i++) {
         ranks->each[i].fault = ranks->server->connections[i].fault;
+        ranks->each[i].gpu_readonly = ranks->server->connections[i].gpu_readonly;
+    }
     /* Ranks that the launcher itself stopped have not failed. */
     int failed = life->blame < BLAME_SIGNALLED ? life->failed_rank : -1;
     phrase exception = {""};

@@ -15,13 +15,17 @@ file(GLOB sources CONFIGURE_DEPENDS standin/*.c)
 add_library(cuda_standin MODULE ${sources})
 target_link_libraries(cuda_standin PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(cuda_standin PRIVATE "LINKER:-soname,libcuda.so.1" "LINKER:-Bsymbolic")
+add_library(nvml_standin MODULE standin/nvml/nvml.c standin/files.c standin/machine.c)
+set_target_properties(nvml_standin PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                                              LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nvml_standin")
+add_dependencies(cuda_standin nvml_standin)
 set(on_standin "RANKRUN_CUDART=$<TARGET_FILE:cuda_standin>")
 # The driver maps memory where AddressSanitizer would otherwise forbid it.
 set(on_gpu "RANKRUN_CUDART=${CUDA_RUNTIME}" ASAN_OPTIONS=protect_shadow_gap=0)
 
 add_library(gpu_probe STATIC probe.c)
 target_link_libraries(gpu_probe PRIVATE ${CMAKE_DL_LIBS})
-add_library(gpu_testbed STATIC testbed.c)
+add_library(gpu_testbed STATIC jobs.c testbed.c)
 target_link_libraries(gpu_testbed PUBLIC gpu_probe test_support)
 add_dependencies(gpu_testbed cuda_standin)
 
@@ -51,11 +55,12 @@ gpu_suite(handles_test.c)
 add_executable(gpu_rank rank.c)
 target_link_libraries(gpu_rank PRIVATE gpu_probe rankrun::rankrun)
 gpu_suite(job_test.c spawn fork forkserver)
-add_dependencies(gpu_job_test gpu_rank rankrun_command)
+gpu_suite(upload_test.c)
+add_dependencies(gpu_testbed gpu_rank rankrun_command)
 
 # What pack_kit.sh packs.
 add_custom_target(gpu_kit_programs)
-add_dependencies(gpu_kit_programs gpu_backend_test gpu_doctor_test gpu_handles_test gpu_job_test)
+add_dependencies(gpu_kit_programs gpu_backend_test gpu_doctor_test gpu_handles_test gpu_job_test gpu_upload_test)
 if(TARGET bytelm_cuda)
   add_dependencies(gpu_kit_programs bytelm bytelm_cuda)
 endif()

@@ -191,6 +191,7 @@ static void clone_and_drop_source(int unused)
 
 TEST(a_clone_keeps_neither_its_source_nor_a_descriptor)
 {
+    testbed_require_idle();
     run_with_owner(1, clone_and_drop_source, 0);
 }
 
@@ -217,7 +218,27 @@ static void keep_alive_in_flight_then_by_region(int policy)
 
 TEST_EACH(memory_lives_while_it_is_in_flight_or_attached_and_no_longer, 2)
 {
+    testbed_require_idle();
     run_with_owner(1, keep_alive_in_flight_then_by_region, _i == 0 ? RANKRUN_SHARED : RANKRUN_READONLY);
+}
+
+static void release_during_capture(int policy)
+{
+    segment made = testbed_publish(SMALL_BYTES, 0, (rankrun_policy)policy, 0);
+    region held = testbed_attach(&made, (rankrun_policy)policy, 0);
+    fd_close(&made.fd);
+    probe_begin_capture(0);
+    cuda_backend.detach(&held);
+    ck_assert(probe_end_capture());
+
+    probe_begin_capture(0);
+    probe_wait(0);
+    ck_assert(!probe_end_capture());
+}
+
+TEST_EACH(a_release_leaves_a_graph_capture_unspoilt, 3)
+{
+    run_with_owner(1, release_during_capture, (int[]){RANKRUN_CLONE, RANKRUN_READONLY, RANKRUN_SHARED}[_i]);
 }
 
 static void die_holding(int unused)
@@ -265,6 +286,7 @@ static void fork_a_worker(int unused)
 
 TEST(a_forked_child_neither_disturbs_nor_pins_what_it_inherited)
 {
+    testbed_require_idle();
     run_with_owner(1, fork_a_worker, 0);
 }
 
@@ -292,6 +314,7 @@ static void work_alone(int unused)
 
 TEST(with_no_owner_every_policy_works_within_the_process)
 {
+    testbed_require_idle();
     testbed_open(1);
     require_vmm();
     testbed_run(work_alone, 0);
@@ -324,7 +347,7 @@ TEST(a_file_that_ends_early_fails_the_upload)
     piece all = {.size_bytes = 6 * MIB, .file_fd = file_fd};
     contents source = {.size_bytes = 6 * MIB, .pieces = &all, .piece_count = 1};
     assert_fails(cuda_backend.publish(&source, RANKRUN_CLONE, &gpus.gpus[0].device, &given), RANKRUN_E_INVALID,
-                 "became shorter");
+                 "cut short");
     testbed_stop_owner();
 }
 
@@ -353,7 +376,6 @@ TEST(a_dead_owner_is_an_error_and_not_a_hang)
 {
     testbed_open(1);
     testbed_start_owner();
-    cuda_warm_up(&gpus.gpus[0].device);
     testbed_kill_owner();
     assert_fails(cuda_backend.publish(&(contents){.size_bytes = 1}, RANKRUN_SHARED, &gpus.gpus[0].device, &given),
                  RANKRUN_E_CUDA, "has ended");

@@ -40,6 +40,15 @@ TEST(broken_ipc_is_a_fault)
     assert_contains(report, "readonly: ok");
 }
 
+TEST(an_owner_that_does_not_end_well_is_a_fault)
+{
+    testbed_require_standin();
+    setenv("STANDIN_FREE_CRASHES", "1", 1);
+    testbed_open(1);
+    setenv("STANDIN_GPUS", "1", 1);
+    assert_contains(report_with_status(1), "CUDA IPC: FAILED: the process that owned the memory did not free it");
+}
+
 TEST(peer_access_that_is_claimed_and_does_not_work_is_a_fault)
 {
     testbed_require_standin();

@@ -51,8 +51,9 @@ CLIENT_TEST(an_allocation_received_twice_is_opened_once_and_outlives_the_first_r
     testbed_assert_pattern(&second, 0, 2);
 }
 
-CLIENT_TEST(entries_go_with_their_last_user_and_a_later_allocation_gets_its_own_size, 1)
+static void reuse_entries(int unused)
 {
+    (void)unused;
     uint64_t free_bytes = 0;
     int descriptors = 0;
     for (int round = 0; round < 12; round++) {
@@ -70,6 +71,15 @@ CLIENT_TEST(entries_go_with_their_last_user_and_a_later_allocation_gets_its_own_
     }
     ck_assert_int_eq(testbed_count_descriptors(), descriptors);
     ck_assert_uint_gt(testbed_settled_free_bytes(0), free_bytes - 8 * MIB);
+}
+
+TEST(entries_go_with_their_last_user_and_a_later_allocation_gets_its_own_size)
+{
+    testbed_require_idle();
+    testbed_open(1);
+    testbed_start_owner();
+    testbed_run(reuse_entries, 0);
+    testbed_stop_owner();
 }
 
 CLIENT_TEST(a_handle_is_closed_on_its_own_device_and_the_current_one_is_left_alone, 2)

@@ -1,70 +1,9 @@
-/* Whole jobs on GPUs, under the start method that TEST_START_METHOD names. The ranks are rank.c. */
+/* What ranks get on their GPUs, and what is refused. */
 #include <glob.h>
-#include <libgen.h>
 #include <signal.h>
 
-#include "base/scoped.h"
+#include "jobs.h"
 #include "support/models.h"
-#include "support/process.h"
-#include "testbed.h"
-
-/* Programs are found beside this one, so that the suite can be copied to another machine. */
-static char *program(const char *name)
-{
-    char *self = realpath("/proc/self/exe", NULL);
-    ck_assert_ptr_nonnull(self);
-    char *path = test_format("%s/%s", dirname(self), name);
-    free(self);
-    return path;
-}
-
-static void prepare_with_filler(int gpu_count, int64_t filler_bytes)
-{
-    testbed_open(gpu_count);
-    WRITE_MODEL("model.safetensors", {"bytes", RANKRUN_U8, .shape = {3}, .value = 7, .step = 1},
-                {"empty", .shape = {0}, .ndim = 1}, {"filler", .shape = {filler_bytes / 4}},
-                {"weight", .shape = {100}, .value = 10, .step = 1}, {"tied", .tied_to = "weight"});
-}
-
-static void prepare(int gpu_count)
-{
-    prepare_with_filler(gpu_count, 100000);
-}
-
-/* For the tests that measure GPU memory. */
-static void prepare_large(void)
-{
-    prepare_with_filler(1, 16 << 20);
-}
-
-/* Both take words that are separated by spaces. */
-static process start_job(const char *flags, const char *scenario)
-{
-    const char *arguments[32] = {program("rankrun"), "--start-method", test_start_method()};
-    size_t count = 3;
-    for (char *word = strtok(test_format("%s", flags), " "); word; word = strtok(NULL, " "))
-        arguments[count++] = word;
-    arguments[count++] = program("gpu_rank");
-    for (char *word = strtok(test_format("%s", scenario), " "); word; word = strtok(NULL, " "))
-        arguments[count++] = word;
-    return process_start(arguments, NULL);
-}
-
-/* Returns the job's stdout if it is to succeed, and otherwise its stderr. */
-static char *finish_job(process job, int expected_status)
-{
-    process_finish(&job);
-    testbed_check_rules();
-    assert_status(job, expected_status);
-    return expected_status == 0 ? job.out : job.err;
-}
-
-static char *run_job(const char *flags, const char *scenario, int expected_status)
-{
-    return finish_job(start_job(flags, scenario), expected_status);
-}
-
-#define ON_FIRST_GPU "--model model.safetensors --device cuda:0 "
 
 TEST(a_write_is_seen_only_by_ranks_that_share)
 {
@@ -115,10 +54,20 @@ TEST(a_restart_begins_from_the_files_values)
         assert_contains(output, test_format("rank %d: restarted", i));
 }
 
-TEST(a_clone_job_holds_no_spare_copy_once_each_rank_has_its_own_or_has_ended)
+TEST(no_copy_is_held_for_a_rank_that_has_ended)
 {
+    testbed_require_idle();
     prepare_large();
-    run_job(ON_FIRST_GPU "-n 2 --policy clone", "leave_no_spare_copy", 0);
+    run_job(ON_FIRST_GPU "-n 2 --policy readonly", "leave_no_spare_copy", 0);
+}
+
+TEST(a_write_to_readonly_memory_is_named_as_the_likely_cause)
+{
+    testbed_require_standin(); /* a real runtime may refuse the memset that stands for the kernel */
+    prepare(1);
+    char *errors = run_job(ON_FIRST_GPU "--policy weight=readonly", "scribble", 1);
+    assert_contains(errors, "a kernel that writes to a read-only tensor causes that error");
+    assert_contains(errors, "such as \"tied\"");
 }
 
 static const char *const held_and_sent[] = {"shared shared", "shared cow", "clone readonly", "readonly readonly",
@@ -197,7 +146,7 @@ TEST_ONCE(a_publication_that_cannot_work_on_the_gpus_is_refused)
     test_write_file("job.ini", "[rank 1]\ndevice = cuda:0\n");
     assert_contains(run_job("-c job.ini -n 2", "publish_and_look cpu cow 0 shared", 1),
                     "all on the CPU or all on GPUs");
-    setenv("STANDIN_MEMORY_MIB", "40", 1);
+    setenv("STANDIN_MEMORY_MIB", "30", 1);
     char *errors = run_job("--device cuda:0 -n 2", "publish_and_look cpu readonly 0 clone", 1);
     assert_contains(errors, "over a limit");
     assert_contains(errors, "not enough memory on cuda:0");
@@ -205,6 +154,7 @@ TEST_ONCE(a_publication_that_cannot_work_on_the_gpus_is_refused)
 
 TEST_EACH(a_ranks_forked_worker_keeps_no_gpu_memory_alive, 2)
 {
+    testbed_require_idle();
     prepare_large();
     run_job("-n 1", _i == 0 ? "fork_a_worker shared" : "fork_a_worker readonly", 0);
 }
@@ -321,9 +271,10 @@ TEST(a_gpu_in_exclusive_mode_is_refused_to_more_than_one_process)
     testbed_require_standin();
     prepare(2);
     setenv("STANDIN_EXCLUSIVE", "1", 1);
-    assert_contains(run_job(ON_FIRST_GPU, "write_and_look", 2), "nvidia-smi -i 0000:fa:00.0 -c DEFAULT");
+    assert_contains(run_job(ON_FIRST_GPU "--policy shared", "write_and_look", 2),
+                    "nvidia-smi -i 0000:fa:00.0 -c DEFAULT");
     assert_contains(run_job("--device cuda:0 -n 2", "describe", 2), "give each rank its own GPU");
-    run_job("--device cuda -n 2 --dry-run", "describe", 0);
+    run_job("--model model.safetensors --device cuda -n 2", "describe", 0);
 }
 
 TEST(only_gpus_that_get_the_model_get_a_context)

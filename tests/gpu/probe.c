@@ -69,6 +69,27 @@ void probe_start_memset(int device, void *to, int value, size_t size_bytes)
     require(CALL(cudaMemsetAsync)(to, value, size_bytes, NULL), "a memset");
 }
 
+int probe_wait(int device)
+{
+    probe_set_device(device);
+    return (int)CALL(cudaDeviceSynchronize)();
+}
+
+static cudaStream_t captured;
+
+void probe_begin_capture(int device)
+{
+    probe_set_device(device);
+    require(CALL(cudaStreamCreateWithFlags)(&captured, cudaStreamNonBlocking), "making a stream");
+    require(CALL(cudaStreamBeginCapture)(captured, cudaStreamCaptureModeGlobal), "beginning a capture");
+}
+
+bool probe_end_capture(void)
+{
+    cudaGraph_t graph;
+    return CALL(cudaStreamEndCapture)(captured, &graph) == cudaSuccess;
+}
+
 uint64_t probe_free_bytes(int device)
 {
     size_t free_bytes = 0, total_bytes = 0;

@@ -17,6 +17,13 @@ uint64_t probe_free_bytes(int device);
 /* Starts a memset and does not wait, as a program does with a kernel. */
 void probe_start_memset(int device, void *to, int value, size_t size_bytes);
 
+/* Waits for the device, and returns CUDA's result. */
+int probe_wait(int device);
+
+/* Begins to capture a graph as torch does. The end tells whether the capture is unspoilt. */
+void probe_begin_capture(int device);
+bool probe_end_capture(void);
+
 void probe_set_device(int device);
 int probe_current_device(void);
 bool probe_has_context(int device);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -132,22 +133,60 @@ static uint64_t settled_free_bytes(void)
     return probe_free_bytes(0);
 }
 
-/* The last rank ends without taking the model. If a source stayed, no memory would come back in its place. */
+/* The last rank ends without taking the model, so the other's release frees the copy that they were to share. */
 static void leave_no_spare_copy(char **arguments)
 {
     (void)arguments;
     rankrun_bundle *never = NULL;
-    if (rank == 1) {
-        EXPECT_OK(rankrun_barrier(job));
+    if (rank == 1)
         _exit(EXIT_SUCCESS);
-    }
     rankrun_bundle *model = take_model();
-    uint64_t with_source_bytes = settled_free_bytes();
-    EXPECT_OK(rankrun_barrier(job));
     EXPECT(rankrun_recv(job, 1, -1, &never) == RANKRUN_E_PEER_GONE);
-    EXPECT(settled_free_bytes() > with_source_bytes + LARGE_BYTES / 2);
-    expect_model_values(model);
+    uint64_t free_bytes = settled_free_bytes();
     rankrun_bundle_release(model);
+    EXPECT(settled_free_bytes() > free_bytes + LARGE_BYTES / 2);
+}
+
+/* Once the launcher has opened the model's file, that is removed or changed, as the argument says. */
+static void take_after(char **arguments)
+{
+    EXPECT_OK(rankrun_barrier(job));
+    rankrun_bundle *bundle = NULL;
+    EXPECT_OK(rankrun_bundle_create(NULL, 0, RANKRUN_CLONE, RANKRUN_CPU, &bundle));
+    EXPECT_OK(rankrun_publish(job, "loaded after the model", bundle, NULL, 0));
+    rankrun_bundle_release(bundle);
+    EXPECT_OK(rankrun_lookup(job, "loaded after the model", 0, -1, &bundle));
+    rankrun_bundle_release(bundle);
+    if (strcmp(arguments[0], "removal") == 0)
+        EXPECT(unlink("model.safetensors") == 0);
+    else
+        EXPECT(utimes("model.safetensors", (struct timeval[2]){{.tv_sec = 1}, {.tv_sec = 1}}) == 0);
+    write_to_and_look_at(take_model());
+}
+
+/* As a kernel would. Every later call on that GPU fails too. */
+static void scribble(char **arguments)
+{
+    (void)arguments;
+    const rankrun_tensor *weight = rankrun_bundle_find(take_model(), "weight");
+    probe_start_memset(weight->device, weight->data, 1, weight->nbytes);
+    EXPECT(probe_wait(weight->device) != 0);
+    rankrun_bundle *never = NULL;
+    EXPECT_OK(rankrun_bundle_load("model.safetensors", RANKRUN_CLONE, weight->device, &never));
+}
+
+/* Rank 0 passes on the model, which it has uploaded for itself. */
+static void pass_model_on(char **arguments)
+{
+    (void)arguments;
+    rankrun_bundle *bundle = NULL;
+    if (rank == 0) {
+        bundle = take_model();
+        EXPECT_OK(rankrun_send(job, bundle, 1, RANKRUN_READONLY, -1));
+    } else {
+        EXPECT_OK(rankrun_recv(job, 0, -1, &bundle));
+    }
+    write_to_and_look_at(bundle);
 }
 
 static rankrun_policy policy_named(const char *name)
@@ -319,6 +358,9 @@ static const struct {
     {"describe", describe},
     {"fail_once", fail_once},
     {"leave_no_spare_copy", leave_no_spare_copy},
+    {"take_after", take_after},
+    {"scribble", scribble},
+    {"pass_model_on", pass_model_on},
     {"send_and_exit", send_and_exit},
     {"create_and_share_twice", create_and_share_twice},
     {"fork_a_worker", fork_a_worker},

@@ -28,6 +28,23 @@ TEST(the_real_runtime_without_a_driver_says_so)
     ck_assert(!cuda_is_initialised());
 }
 
+static const char *const wheel_folders[] = {"lib/python3.12/site-packages/nvidia/cu13",
+                                            "lib64/python3.12/site-packages/nvidia/cu13",
+                                            "lib/python3.12/dist-packages/nvidia/cuda_runtime"};
+
+TEST_EACH(the_runtime_is_found_among_a_pythons_wheels, sizeof wheel_folders / sizeof *wheel_folders)
+{
+    if (dlopen("libcuda.so.1", RTLD_LAZY))
+        test_skip("it needs a machine with no driver");
+    testbed_open(1);
+    test_write_file(test_format("prefix/%s/lib/empty", wheel_folders[_i]), "");
+    ck_assert(symlink(getenv("RANKRUN_CUDART"), test_format("prefix/%s/lib/libcudart.so.13", wheel_folders[_i])) == 0);
+    unsetenv("RANKRUN_CUDART");
+    ck_assert_int_ne(cuda_list_gpus(GPUS_NONE, &gpus), RANKRUN_OK);
+    setenv("VIRTUAL_ENV", "prefix", 1);
+    assert_ok(cuda_list_gpus(GPUS_NONE, &gpus));
+}
+
 TEST(an_old_driver_is_reported_with_both_versions)
 {
     testbed_require_standin();

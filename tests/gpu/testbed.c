@@ -30,6 +30,12 @@ void testbed_require_standin(void)
         test_skip("it needs a machine that only the stand-in can be");
 }
 
+void testbed_require_idle(void)
+{
+    if (getenv("TEST_GPU_IS_BUSY"))
+        test_skip("it needs an idle GPU");
+}
+
 void testbed_open(int gpu_count)
 {
     if (is_standin()) {

@@ -17,6 +17,9 @@ void testbed_open(int gpu_count);
 /* Skips the test on a real GPU. It goes before testbed_open(), with any STANDIN_ variables. */
 void testbed_require_standin(void);
 
+/* For a test that measures free memory. With TEST_GPU_IS_BUSY it is skipped, and the kit then runs it alone. */
+void testbed_require_idle(void);
+
 /* Fails the test if any process broke a rule of CUDA's. */
 void testbed_check_rules(void);
 

@@ -234,8 +234,14 @@ static int print_totals(void)
     return passed == 0 && skipped > 0 ? EXIT_SKIPPED : EXIT_SUCCESS;
 }
 
-int main(void)
+/* With --list it only names its tests. CK_RUN_CASE chooses one. */
+int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--list") == 0) {
+        for (int i = 0; i < record_count; i++)
+            puts(records[i].name);
+        return EXIT_SUCCESS;
+    }
     if (!mkdtemp(root) || chmod(root, 0755) < 0) {
         perror("cannot set the tests up");
         return EXIT_FAILURE;

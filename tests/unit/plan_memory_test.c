@@ -96,21 +96,21 @@ TEST(ranks_take_gpus_in_turn_unless_their_section_names_one)
     plan_rig_free(rig);
 }
 
-TEST(a_clone_source_is_uploaded_to_each_gpu_even_among_peers)
+TEST(each_private_holder_uploads_for_itself_from_the_files_or_from_the_snapshot_if_there_is_one)
 {
     plan_rig *rig = plan_rig_create(small);
     plan_rig_add_gpus(rig, 4);
-    for (int i = 0; i < 4; i++)
-        rig->host.gpus.gpus[i].peers = i < 2 ? 0x3 : 0xc;
     assert_ok(plan_rig_plan(rig, "", "-n 4 --device cuda --policy 1:clone"));
     for (int rank = 0; rank < 4; rank++) {
-        ck_assert_int_eq(segment_of(rig, rank, "base")->ordinal, rank);
-        ck_assert_int_eq(segment_of(rig, rank, "base")->policy, RANKRUN_CLONE);
+        ck_assert_ptr_eq(segment_of(rig, rank, "base"), &rig->layout.segments[rig->layout.files_segment]);
+        ck_assert_uint_eq(rig->layout.gpu_memory[rank].needed_bytes, 2 * MIB);
     }
-    ck_assert_uint_eq(rig->layout.segment_count, 5);
-    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 4 * MIB);
-    ck_assert_uint_eq(rig->layout.gpu_memory[1].needed_bytes, 4 * MIB);
-    ck_assert_uint_eq(rig->layout.host_memory.cow_worst_bytes, 0);
+    ck_assert_uint_eq(rig->layout.owned_gpus, GPUS_NONE);
+    ck_assert_uint_eq(rig->layout.host_memory.needed_bytes + rig->layout.host_memory.cow_worst_bytes, 0);
+
+    assert_ok(plan_rig_plan(rig, ON_GPUS "[rank 1]\ndevice = cpu\n", "-n 2"));
+    ck_assert_ptr_eq(segment_of(rig, 0, "base"), segment_of(rig, 1, "base"));
+    ck_assert_int_eq(rig->layout.files_segment, LAYOUT_NO_SEGMENT);
     plan_rig_free(rig);
 }
 
@@ -129,14 +129,14 @@ TEST(readonly_has_one_copy_on_each_gpu_and_needs_the_virtual_memory_api)
     plan_rig_free(rig);
 }
 
-TEST(a_shared_group_lives_on_the_first_sharers_gpu_and_is_uploaded_from_the_snapshot)
+TEST(a_shared_group_lives_on_the_first_sharers_gpu_and_nowhere_on_the_host)
 {
     plan_rig *rig = plan_rig_create(small);
     plan_rig_add_gpus(rig, 3);
     assert_ok(plan_rig_plan(rig, ON_GPUS "[rank 0]\ndevice = cuda:2\n", "-n 2 --policy shared"));
     ck_assert_ptr_eq(segment_of(rig, 0, "head"), segment_of(rig, 1, "head"));
     ck_assert_int_eq(segment_of(rig, 1, "head")->ordinal, 2);
-    ck_assert(rig->layout.groups[0].in_snapshot);
+    ck_assert(!rig->layout.groups[0].in_snapshot);
     ck_assert_int_eq(rig->layout.live_segment, LAYOUT_NO_SEGMENT);
     plan_rig_free(rig);
 }
@@ -161,9 +161,11 @@ TEST(too_little_gpu_memory_is_refused_with_the_figures)
     plan_rig *rig = plan_rig_create(large);
     plan_rig_add_gpus(rig, 1);
     assert_fails(plan_rig_plan(rig, "", "-n 2 --device cuda"), RANKRUN_E_INVALID,
-                 "not enough memory on cuda:0 (Test GPU): the plan needs 27.0 GiB");
+                 "not enough memory on cuda:0 (Test GPU): the plan needs 18.0 GiB");
     assert_contains(plan_rig_faults(rig), "16.0 GiB of its 16.0 GiB are free");
     assert_ok(plan_rig_plan(rig, "", "-n 2 --device cuda --policy base=readonly"));
-    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 11 * GIB);
+    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 10 * GIB);
+    assert_ok(plan_rig_plan(rig, "", "--device cuda"));
+    ck_assert_uint_eq(rig->layout.gpu_memory[0].needed_bytes, 9 * GIB);
     plan_rig_free(rig);
 }

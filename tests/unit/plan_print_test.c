@@ -44,7 +44,7 @@ TEST(gpus_and_bindings_are_shown)
     assert_ok(plan_rig_plan(rig, "", "-n 2 --device cuda:1 --bind cores"));
     const char *text = printed(rig, false);
     assert_contains(text, "CPUs 2-3, node 1\n");
-    assert_contains(text, "\ncuda:1       2.0 MiB          -    4.0 MiB    6.0 MiB   16.0 GiB");
+    assert_contains(text, "\ncuda:1             -          -    4.0 MiB    4.0 MiB   16.0 GiB");
     assert_lacks(text, "cuda:0");
     plan_rig_free(rig);
 }

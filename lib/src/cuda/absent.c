@@ -82,8 +82,4 @@ bool cuda_has_allocator(void)
     return false;
 }
 
-void cuda_warm_up(UNUSED const device_id *device)
-{
-}
-
 #endif

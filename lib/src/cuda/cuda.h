@@ -7,7 +7,8 @@
 #include "memory/backend.h"
 
 enum {
-    GPU_MAX_COUNT = 64
+    GPU_MAX_COUNT = 64,
+    GPU_MAX_FILES = 64 /* that one upload reads from. They are all open at once, for each GPU */
 };
 
 /* A set of GPUs has a bit for each ordinal. */
@@ -20,10 +21,11 @@ typedef struct {
     char name[256];
     char pci_address[32]; /* as under /sys/bus/pci/devices: "0000:3b:00.0" */
     uint64_t total_bytes;
-    uint64_t free_bytes; /* 0 unless it was measured */
-    uint64_t peers;      /* bit N: this GPU can use memory of GPU N. Its own bit is set */
-    bool has_vmm;        /* it offers the virtual memory API, which readonly needs */
-    bool is_exclusive;   /* its compute mode admits one process at a time */
+    uint64_t free_bytes;    /* 0 unless it was measured */
+    uint64_t context_bytes; /* an estimate of what each process that uses it takes for CUDA's context */
+    uint64_t peers;         /* bit N: this GPU can use memory of GPU N. Its own bit is set */
+    bool has_vmm;           /* it offers the virtual memory API, which readonly needs */
+    bool is_exclusive;      /* its compute mode admits one process at a time */
 } gpu_info;
 
 typedef struct {
@@ -34,14 +36,14 @@ typedef struct {
     gpu_info gpus[GPU_MAX_COUNT];
 } gpu_list;
 
-/* Every call but detach() initialises CUDA in the caller, except publish() of pieces that all come from one file, in
+/* Every call but detach() initialises CUDA in the caller, except publish() of pieces that all come from files, in
  * a process that has an allocator socket. Each leaves the thread's current device as it was, and has finished its
  * copies when it returns. A region never needs its segment to stay open. */
 extern const backend cuda_backend;
 
 /* Lists the GPUs from a short-lived child, so that the caller can still fork processes that use CUDA. On success
  * there is at least one. Otherwise the message tells no toolkit, no runtime, no driver and no GPU apart.
- * Free memory is measured only on the set `measured_gpus`, since that takes a context, which is slow and large. */
+ * Free memory is measured only on the set `measured_gpus`, since it may take a context, which is slow. */
 rankrun_status cuda_list_gpus(uint64_t measured_gpus, gpu_list *result);
 
 /* Whether this process has initialised CUDA, through rankrun or not. Asking does not. */
@@ -58,7 +60,3 @@ int cuda_owner_serve(int allocator_fd);
  * segments are good only within it. */
 void cuda_set_allocator(rankrun_status (*open_allocator)(void *context, int *allocator_fd), void *context);
 bool cuda_has_allocator(void);
-
-/* Has the owner get ready to use a GPU, which is slow, while the caller does something else. It does not wait, does
- * not initialise CUDA in the caller, and leaves any failure for publish() to report. */
-void cuda_warm_up(const device_id *device);

@@ -1,6 +1,7 @@
 /* Opens a model on disk: finds its files, reads their headers into a catalog, and resolves ties. */
 #include "format/checkpoint.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -57,8 +58,15 @@ static rankrun_status build_checkpoint(catalog *from, checkpoint *result)
         if (tensors[i].owner == i && !size_add(data_bytes, tensors[i].nbytes, &data_bytes))
             return error_set(RANKRUN_E_LIMIT, "model %s is too large for any memory", text_quote(from->request).text);
     }
-    *result = (checkpoint){tensors, places, count, from->files.items, from->files.count, data_bytes, from->warning,
-                           -1,      from,   0};
+    *result = (checkpoint){.tensors = tensors,
+                           .places = places,
+                           .tensor_count = count,
+                           .files = from->files.items,
+                           .file_count = from->files.count,
+                           .data_bytes = data_bytes,
+                           .warning = from->warning,
+                           .failed_tie = -1,
+                           .catalog = from};
     return RANKRUN_OK;
 }
 
@@ -85,14 +93,20 @@ rankrun_status checkpoint_open(const char *path, const checkpoint_tie *ties, siz
     return status;
 }
 
+static rankrun_status reopen(const checkpoint *self, size_t index, int *fd)
+{
+    if (!self->file_fds)
+        return file_open(self->files[index].path, &(checkpoint_file){0}, fd);
+    *fd = fcntl(self->file_fds[index], F_DUPFD_CLOEXEC, 0);
+    return *fd >= 0 ? RANKRUN_OK : error_system("cannot open it");
+}
+
 rankrun_status checkpoint_open_file(const checkpoint *self, size_t index, int *fd)
 {
-    const checkpoint_file *file = &self->files[index];
-    checkpoint_file now;
     scoped_fd opened = -1;
-    rankrun_status status = file_open(file->path, &now, &opened);
+    rankrun_status status = reopen(self, index, &opened);
     if (status != RANKRUN_OK)
-        return error_wrap(status, "model %s", text_quote(file->path).text);
+        return error_wrap(status, "model %s", text_quote(self->files[index].path).text);
     status = checkpoint_verify_file(self, index, opened);
     if (status == RANKRUN_OK)
         *fd = fd_take(&opened);

@@ -31,6 +31,7 @@ typedef struct {
     size_t tensor_count;
     const checkpoint_file *files; /* the one file, or the shards */
     size_t file_count;
+    const int *file_fds;     /* of a checkpoint that was imported, whose files have no paths here; otherwise NULL */
     uint64_t data_bytes;     /* of all tensors, with tied memory counted once */
     const char *warning;     /* lines that say where the index and the shards differ, or NULL */
     long failed_tie;         /* after checkpoint_open() fails: the index of the tie at fault, or -1 */

@@ -1,4 +1,4 @@
-/* Reads a checkpoint's tensors into host memory, shard by shard. */
+/* Reads a checkpoint's tensors into host memory shard by shard, or opens the shards all at once for an upload. */
 #include "format/read.h"
 
 #include "base/array.h"
@@ -6,15 +6,19 @@
 #include "base/scoped.h"
 #include "base/text.h"
 
-/* Until its file is open, a piece has the file's index in place of a descriptor. */
-static int compare_pieces(const void *left, const void *right)
+static int compare_offsets(const void *left, const void *right)
 {
     const piece *a = left, *b = right;
-    if (a->file_fd != b->file_fd)
-        return a->file_fd < b->file_fd ? -1 : 1;
     return (a->offset_bytes > b->offset_bytes) - (a->offset_bytes < b->offset_bytes);
 }
 
+static int compare_files(const void *left, const void *right)
+{
+    const piece *a = left, *b = right;
+    return a->file_fd != b->file_fd ? a->file_fd - b->file_fd : compare_offsets(a, b);
+}
+
+/* Until its file is open, a piece has the file's index in place of a descriptor. */
 static size_t list_pieces(const checkpoint *source, const table *layout, const uint64_t *group_offsets, piece *pieces)
 {
     size_t count = 0;
@@ -29,7 +33,6 @@ static size_t list_pieces(const checkpoint *source, const table *layout, const u
             .file_fd = (int)source->places[i].file,
         };
     }
-    sort_items(pieces, count, sizeof *pieces, compare_pieces);
     return count;
 }
 
@@ -57,6 +60,7 @@ rankrun_status checkpoint_read(const checkpoint *source, const table *layout, co
     if (!pieces)
         return error_no_memory();
     size_t count = list_pieces(source, layout, group_offsets, pieces);
+    sort_items(pieces, count, sizeof *pieces, compare_files);
     rankrun_status status = RANKRUN_OK;
     for (size_t first = 0, end = 0; status == RANKRUN_OK && first < count; first = end) {
         while (end < count && pieces[end].file_fd == pieces[first].file_fd)
@@ -64,4 +68,46 @@ rankrun_status checkpoint_read(const checkpoint *source, const table *layout, co
         status = read_file(source, pieces + first, end - first, *hooks, draft);
     }
     return status;
+}
+
+rankrun_status open_pieces_list(const checkpoint *source, const table *layout, const uint64_t *group_offsets,
+                                const contents *others, open_pieces *result)
+{
+    piece *pieces = calloc(layout->tensor_count + others->piece_count + 1, sizeof *pieces);
+    *result = (open_pieces){*others, source, malloc((source->file_count + 1) * sizeof *result->fds)};
+    result->all.pieces = pieces;
+    for (size_t i = 0; result->fds && i < source->file_count; i++)
+        result->fds[i] = -1;
+    if (!pieces || !result->fds)
+        return error_no_memory();
+    size_t count = list_pieces(source, layout, group_offsets, pieces);
+    for (piece *part = pieces; part < pieces + count; part++) {
+        int *fd = &result->fds[part->file_fd];
+        rankrun_status status = *fd >= 0 ? RANKRUN_OK : checkpoint_open_file(source, (size_t)part->file_fd, fd);
+        if (status != RANKRUN_OK)
+            return status;
+        part->file_fd = *fd;
+    }
+    for (size_t i = 0; i < others->piece_count; i++)
+        pieces[count++] = others->pieces[i];
+    sort_items(pieces, count, sizeof *pieces, compare_offsets);
+    result->all.piece_count = count;
+    return RANKRUN_OK;
+}
+
+rankrun_status open_pieces_verify(const open_pieces *self)
+{
+    rankrun_status status = RANKRUN_OK;
+    for (size_t i = 0; status == RANKRUN_OK && i < self->source->file_count; i++)
+        if (self->fds[i] >= 0)
+            status = checkpoint_verify_file(self->source, i, self->fds[i]);
+    return status;
+}
+
+void open_pieces_close(open_pieces *self)
+{
+    for (size_t i = 0; self->fds && i < self->source->file_count; i++)
+        fd_close(&self->fds[i]);
+    free(self->fds);
+    free((piece *)self->all.pieces);
 }

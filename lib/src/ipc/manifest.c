@@ -82,7 +82,8 @@ rankrun_status manifest_parse(message *from, manifest *result)
     if (from->size_bytes < sizeof *wire || from->size_bytes != wire_bytes(wire->grant_count, wire->segment_count) ||
         from->fds.count != (size_t)wire->segment_count + 1)
         return manifest_damaged();
-    rankrun_status status = manifest_open(result, wire->grant_count, wire->segment_count);
+    size_t most_uploads = device_is_host(&wire->device) ? 0 : wire->grant_count; /* see job/uploads.h */
+    rankrun_status status = manifest_open(result, wire->grant_count, wire->segment_count + most_uploads);
     if (status != RANKRUN_OK)
         return status;
     const manifest_grant *grants = (const manifest_grant *)(wire + 1);

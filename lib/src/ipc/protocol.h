@@ -42,14 +42,15 @@ typedef enum {
     MESSAGE_ERROR = 5, /* an error_message. A template or the loader sends one too, when it cannot go on */
 
     /* A rank's notices to the supervisor, which need no answer. */
-    MESSAGE_MODEL_TAKEN = 6, /* it has the model, and will not ask again */
-    MESSAGE_TAKEN = 52,      /* the same, for the published bundle whose name follows */
-    MESSAGE_FINALIZED = 7,   /* it has called rankrun_finalize() */
-    MESSAGE_FAULT = 8,       /* a fault_message */
-    MESSAGE_UNBOUND = 9,     /* value: the errno with which the system refused a forked rank's memory policy */
-    MESSAGE_UNSTARTED = 20,  /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
-    MESSAGE_LIFELINE = 21,   /* from a program under a wrapper. It carries a socket that closes when the program ends */
-    MESSAGE_STALLED = 42,    /* it has waited long at the cap on descriptors in flight; see ipc/in_flight.h */
+    MESSAGE_MODEL_TAKEN = 6,   /* it has the model, and will not ask again */
+    MESSAGE_TAKEN = 52,        /* the same, for the published bundle whose name follows */
+    MESSAGE_FINALIZED = 7,     /* it has called rankrun_finalize() */
+    MESSAGE_FAULT = 8,         /* a fault_message */
+    MESSAGE_GPU_READONLY = 56, /* a fault_message that names one of the readonly GPU tensors that it has */
+    MESSAGE_UNBOUND = 9,       /* value: the errno with which the system refused a forked rank's memory policy */
+    MESSAGE_UNSTARTED = 20,    /* value: the errno with which a forked rank's wait for MESSAGE_GO failed */
+    MESSAGE_LIFELINE = 21, /* from a program under a wrapper. It carries a socket that closes when the program ends */
+    MESSAGE_STALLED = 42,  /* it has waited long at the cap on descriptors in flight; see ipc/in_flight.h */
 
     /* The supervisor's notices to a rank. */
     MESSAGE_INBOX = 10, /* carries the rank's inbox, when another rank first wants to send to it */

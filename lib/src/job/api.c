@@ -179,6 +179,16 @@ rankrun_status rankrun_borrow(const loan *from, rankrun_bundle **bundle)
     return SERVES(borrow) ? forward_error(serving->borrow(from, bundle)) : error_too_old();
 }
 
+rankrun_status rankrun_borrow_specs(const loan *from, const rankrun_spec *specs, size_t count, rankrun_bundle **bundle)
+{
+    return SERVES(borrow_specs) ? forward_error(serving->borrow_specs(from, specs, count, bundle)) : error_too_old();
+}
+
+bool rankrun_report_write(const void *address)
+{
+    return SERVES(report_write) && serving->report_write(address);
+}
+
 rankrun_status rankrun_heartbeat(rankrun_job *job)
 {
     return SERVES(heartbeat) ? forward_error(serving->heartbeat(job)) : error_too_old();

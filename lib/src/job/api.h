@@ -34,6 +34,13 @@ __attribute__((visibility("hidden"))) rankrun_status rankrun_borrow(const loan *
 
 #define LOAN_TENSOR "bytes"
 
+/* The same for the loan of a whole bundle that was created from these specs, whose tensors the result has too. */
+__attribute__((visibility("hidden"))) rankrun_status rankrun_borrow_specs(const loan *from, const rankrun_spec *specs,
+                                                                          size_t count, rankrun_bundle **bundle);
+
+/* For language bindings: if that address is in a readonly tensor, tells the launcher that this process wrote to it. */
+__attribute__((visibility("hidden"))) bool rankrun_report_write(const void *address);
+
 /* Tensors to keep, where they lie. One whose spec has no data is not in host memory as it is to be stored: for that,
  * `fetch` is called with the spec's index. */
 typedef struct {
@@ -80,7 +87,9 @@ rankrun_keep_specs(rankrun_job *job, int64_t step, const state_source *common, c
     CALL(heartbeat, job_heartbeat)                                                                                     \
     CALL(keep, job_keep)                                                                                               \
     CALL(keep_specs, job_keep_specs)                                                                                   \
-    CALL(restore, job_restore)
+    CALL(restore, job_restore)                                                                                         \
+    CALL(borrow_specs, bundle_borrow_specs)                                                                            \
+    CALL(report_write, guard_report_write)
 
 #define API_DECLARATION(name, implementation) __typeof__(rankrun_##name)(implementation);
 API_CALLS(API_DECLARATION)

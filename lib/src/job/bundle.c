@@ -9,6 +9,7 @@
 #include "job/guard.h"
 #include "job/load.h"
 #include "job/sharing.h"
+#include "job/uploads.h"
 
 /* Under process_lock(). */
 static LIST_HEAD(, rankrun_bundle) gpu_bundles;
@@ -108,7 +109,7 @@ static rankrun_status bundle_finish(rankrun_bundle *self, rankrun_status status,
         };
         has_readonly |= group->grant.policy == RANKRUN_READONLY;
     }
-    if (has_readonly && ordinal == RANKRUN_CPU)
+    if (has_readonly)
         guard_add(self);
     if (ordinal != RANKRUN_CPU) {
         process_lock();
@@ -124,7 +125,7 @@ static rankrun_status attach_group(rankrun_bundle *self, size_t index, const man
     const manifest_grant *grant = &from->grants[index];
     uint64_t size_bytes = self->table.group_bytes[index];
     self->groups[index].grant = (manifest_grant){.segment = GRANT_NO_SEGMENT, .policy = grant->policy};
-    if (size_bytes == 0)
+    if (size_bytes == 0 || self->groups[index].memory.base)
         return RANKRUN_OK;
     /* Only shared may touch live memory: any other policy would show other ranks' writes. */
     const segment *source = grant->segment == GRANT_NO_SEGMENT ? NULL : &from->segments[grant->segment];
@@ -151,20 +152,28 @@ static void keep_segments(rankrun_bundle *self, manifest *from, bool keep_readon
     }
 }
 
-rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
-                             rankrun_bundle **result)
+/* With an `activity` to show its progress in, it does the uploads that the manifest asks for. */
+static rankrun_status open_manifest(table *layout, manifest *from, const device_id *device, bool keep_readonly,
+                                    rank_activity *activity, rankrun_bundle **result)
 {
-    rankrun_bundle *self = bundle_new(layout, from->segment_count, device);
+    size_t most_uploads = activity && !device_is_host(device) ? from->grant_count : 0;
+    rankrun_bundle *self = bundle_new(layout, from->segment_count + most_uploads, device);
     if (!self)
         return error_no_memory();
-    rankrun_status status = RANKRUN_OK;
-    if (from->grant_count != self->table.group_count)
-        status = manifest_damaged();
+    rankrun_status status = from->grant_count == self->table.group_count ? RANKRUN_OK : manifest_damaged();
+    for (size_t i = 0; status == RANKRUN_OK && i < most_uploads; i++)
+        status = upload_group(&self->table, from, i, activity, &self->groups[i].memory);
     for (size_t i = 0; status == RANKRUN_OK && i < self->table.group_count; i++)
         status = attach_group(self, i, from);
     if (status == RANKRUN_OK)
         keep_segments(self, from, keep_readonly);
     return bundle_finish(self, status, result);
+}
+
+rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
+                             rankrun_bundle **result)
+{
+    return open_manifest(layout, from, device, keep_readonly, NULL, result);
 }
 
 rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
@@ -187,12 +196,16 @@ rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_
     return status == RANKRUN_OK ? bundle_attach(&layout, from, device, keep_readonly, result) : status;
 }
 
-rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result)
+rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rank_activity *activity,
+                                 rankrun_bundle **result)
 {
     scoped(manifest_close) manifest received = MANIFEST_EMPTY;
+    table layout;
     rankrun_status status = manifest_parse(answer, &received);
     if (status == RANKRUN_OK)
-        status = bundle_unpack(&received, &received.device, true, result);
+        status = table_import(received.table_fd, &layout);
+    if (status == RANKRUN_OK)
+        status = open_manifest(&layout, &received, &received.device, true, activity, result);
     if (status == RANKRUN_OK) {
         process_lock();
         (*result)->takes_job_rules = takes_job_rules;

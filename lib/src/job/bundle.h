@@ -6,6 +6,7 @@
 
 #include "format/checkpoint.h"
 #include "format/table.h"
+#include "ipc/activity.h"
 #include "ipc/manifest.h"
 #include "job/api.h"
 
@@ -52,5 +53,6 @@ rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int de
 rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_readonly, rankrun_bundle **result);
 
 /* Opens a manifest that the launcher sent, on the device that it chose. It keeps the readonly segments, so that a
- * data loader's workers can be given them. */
-rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rankrun_bundle **result);
+ * data loader's workers can be given them. An upload's progress is shown in `activity`. */
+rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rank_activity *activity,
+                                 rankrun_bundle **result);

@@ -93,15 +93,13 @@ rankrun_status bundle_load(const char *path, rankrun_policy policy, int device, 
     return status == RANKRUN_OK ? bundle_read(&file, policy, device, bundle) : status;
 }
 
-rankrun_status bundle_borrow(const loan *from, rankrun_bundle **bundle)
+rankrun_status bundle_borrow_specs(const loan *from, const rankrun_spec *specs, size_t count, rankrun_bundle **bundle)
 {
     segment lent = from->lent;
     if (from->policy == RANKRUN_COW && lent.info.is_live) {
         lent.info.is_live = false;
         lent.info.kind = lent.info.kind == SEGMENT_HOST ? SEGMENT_HOST_LEASED : lent.info.kind;
     }
-    int64_t extent = (int64_t)from->size_bytes;
-    tensor_info bytes = {LOAN_TENSOR, &extent, from->size_bytes, RANKRUN_U8, 1, 0};
     scoped(manifest_close) manifest whole;
     rankrun_status status = manifest_open(&whole, 1, 1);
     if (status != RANKRUN_OK)
@@ -110,6 +108,12 @@ rankrun_status bundle_borrow(const loan *from, rankrun_bundle **bundle)
     table layout;
     status = manifest_add_segment(&whole, &lent, &whole.grants[0].segment);
     if (status == RANKRUN_OK)
-        status = table_build(&bytes, 1, NULL, 1, &layout);
+        status = specs_lay_out(specs, count, &layout, NULL, NULL);
     return status == RANKRUN_OK ? bundle_attach(&layout, &whole, &lent.info.device, true, bundle) : status;
+}
+
+rankrun_status bundle_borrow(const loan *from, rankrun_bundle **bundle)
+{
+    rankrun_spec bytes = {LOAN_TENSOR, RANKRUN_U8, 1, (int64_t[]){(int64_t)from->size_bytes}, NULL, NULL};
+    return bundle_borrow_specs(from, &bytes, 1, bundle);
 }

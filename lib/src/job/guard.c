@@ -12,7 +12,7 @@
 /* All under process_lock(). */
 static LIST_HEAD(, rankrun_bundle) guarded_bundles;
 static int report_fd = -1;
-static bool is_installed;
+static bool is_installed, has_announced_gpu;
 static struct sigaction previous;
 
 /* A handler installed after ours, such as Python's faulthandler, passes the signal on with raise(), which has no
@@ -33,18 +33,34 @@ static uintptr_t fault_address(const siginfo_t *info, const ucontext_t *context)
 #endif
 }
 
-static bool report_if_inside(const rankrun_bundle *bundle, uintptr_t address)
+static void report(message_kind kind, const rankrun_bundle *bundle, const rankrun_tensor *tensor, uintptr_t address)
 {
-    for (size_t i = 0; i < bundle->table.tensor_count; i++) {
-        const rankrun_tensor *tensor = &bundle->tensors[i];
-        if (tensor->policy == RANKRUN_READONLY && address - (uintptr_t)tensor->data < tensor->nbytes) {
-            fault_message fault = {message_head_of(MESSAGE_FAULT, getpid()), address, bundle->takes_job_rules,
-                                   text_quote(tensor->name)};
-            send(report_fd, &fault, sizeof fault, MSG_DONTWAIT | MSG_NOSIGNAL);
-            return true;
+    fault_message fault = {message_head_of(kind, getpid()), address, bundle->takes_job_rules, text_quote(tensor->name)};
+    send(report_fd, &fault, sizeof fault, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* Returns false if the address is in no readonly tensor of that kind. */
+static bool report_if_readonly(uintptr_t address, bool is_host_only)
+{
+    for (const rankrun_bundle *bundle = LIST_FIRST(&guarded_bundles); bundle; bundle = LIST_NEXT(bundle, guarded)) {
+        for (size_t i = 0; i < bundle->table.tensor_count; i++) {
+            const rankrun_tensor *tensor = &bundle->tensors[i];
+            if (tensor->policy == RANKRUN_READONLY && address - (uintptr_t)tensor->data < tensor->nbytes &&
+                (tensor->device == RANKRUN_CPU || !is_host_only)) {
+                report(MESSAGE_FAULT, bundle, tensor, address);
+                return true;
+            }
         }
     }
     return false;
+}
+
+bool guard_report_write(const void *address)
+{
+    process_lock();
+    bool is_readonly = report_if_readonly((uintptr_t)address, false);
+    process_unlock();
+    return is_readonly;
 }
 
 static void pass_on(int number, siginfo_t *info, void *context)
@@ -72,18 +88,16 @@ static void on_segv(int number, siginfo_t *info, void *context)
     int saved = errno;
     uintptr_t address = fault_address(info, context);
     if (address != 0 && process_lock_briefly()) {
-        const rankrun_bundle *bundle = LIST_FIRST(&guarded_bundles);
-        while (bundle && !report_if_inside(bundle, address))
-            bundle = LIST_NEXT(bundle, guarded);
+        report_if_readonly(address, true); /* the CPU cannot even read a GPU's memory */
         process_unlock();
     }
     errno = saved;
     pass_on(number, info, context);
 }
 
-static void install_if_needed(void)
+static void install(void)
 {
-    if (is_installed || LIST_EMPTY(&guarded_bundles) || report_fd < 0 || sigaction(SIGSEGV, NULL, &previous) < 0)
+    if (is_installed || sigaction(SIGSEGV, NULL, &previous) < 0)
         return;
     struct sigaction ours = {
         .sa_sigaction = on_segv,
@@ -93,11 +107,29 @@ static void install_if_needed(void)
     is_installed = sigaction(SIGSEGV, &ours, NULL) == 0;
 }
 
+static void announce_gpu(const rankrun_bundle *bundle)
+{
+    for (size_t i = 0; !has_announced_gpu && i < bundle->table.tensor_count; i++) {
+        has_announced_gpu = bundle->tensors[i].policy == RANKRUN_READONLY && bundle->tensors[i].nbytes > 0;
+        if (has_announced_gpu)
+            report(MESSAGE_GPU_READONLY, bundle, &bundle->tensors[i], 0);
+    }
+}
+
+static void start_guarding(const rankrun_bundle *bundle)
+{
+    if (report_fd >= 0 && device_is_host(&bundle->device))
+        install();
+    else if (report_fd >= 0)
+        announce_gpu(bundle);
+}
+
 void guard_report_to(int control_fd)
 {
     process_lock();
     report_fd = control_fd;
-    install_if_needed();
+    for (const rankrun_bundle *bundle = LIST_FIRST(&guarded_bundles); bundle; bundle = LIST_NEXT(bundle, guarded))
+        start_guarding(bundle);
     process_unlock();
 }
 
@@ -105,7 +137,7 @@ void guard_add(rankrun_bundle *bundle)
 {
     process_lock();
     LIST_INSERT_HEAD(&guarded_bundles, bundle, guarded);
-    install_if_needed();
+    start_guarding(bundle);
     process_unlock();
 }
 

@@ -6,7 +6,6 @@
 
 static rankrun_status wait_for_load(rankrun_job *job)
 {
-    scoped_wait(&job->control_block, job->local_rank, WAIT_MODEL, RANKRUN_ANY);
     control_block_header *header = job->control_block.header;
     for (;;) {
         uint32_t seen = futex_event_read(&header->changes), state = atomic_load(&header->model);
@@ -31,7 +30,7 @@ static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
     scoped(message_close) message answer;
     rankrun_status status = request_and_wait(job, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
     if (status == RANKRUN_OK)
-        status = bundle_from_store(&answer, true, model);
+        status = bundle_from_store(&answer, true, &job->control_block.activities[job->local_rank], model);
     if (status != RANKRUN_OK)
         return error_wrap(status, "cannot get the model");
 
@@ -56,6 +55,18 @@ static rankrun_status share_model(rankrun_job *job, rankrun_bundle **model)
     return RANKRUN_OK;
 }
 
+static rankrun_status take_model(rankrun_job *job, rankrun_bundle **model)
+{
+    scoped_wait(&job->control_block, job->local_rank, WAIT_MODEL, RANKRUN_ANY);
+    rankrun_status status = wait_for_load(job);
+    if (status != RANKRUN_OK)
+        return status;
+    pthread_mutex_lock(&job->model_lock);
+    status = job->has_taken_model ? share_model(job, model) : fetch_model(job, model);
+    pthread_mutex_unlock(&job->model_lock);
+    return status;
+}
+
 rankrun_status job_model(rankrun_job *job, rankrun_bundle **model)
 {
     if (!model)
@@ -64,12 +75,7 @@ rankrun_status job_model(rankrun_job *job, rankrun_bundle **model)
     rankrun_status status = job_enter(job, "rankrun_model()");
     if (status != RANKRUN_OK)
         return status;
-    status = wait_for_load(job);
-    if (status == RANKRUN_OK) {
-        pthread_mutex_lock(&job->model_lock);
-        status = job->has_taken_model ? share_model(job, model) : fetch_model(job, model);
-        pthread_mutex_unlock(&job->model_lock);
-    }
+    status = take_model(job, model);
     job_exit(job);
     return status;
 }

@@ -135,7 +135,8 @@ static rankrun_status try_lookup(rankrun_job *job, const message *request, looku
     rankrun_status status = request_once(job, request, &answer);
     *result = status == RANKRUN_OK ? (lookup_result)answer.head->value : LOOKUP_ABSENT;
     if (*result == LOOKUP_FOUND)
-        status = bundle_from_store(&answer, answer.head->serial != 0, bundle);
+        status = bundle_from_store(&answer, answer.head->serial != 0, &job->control_block.activities[job->local_rank],
+                                   bundle);
     if (*result == LOOKUP_FOUND && status == RANKRUN_OK) {
         request->head->kind = MESSAGE_TAKEN;
         control_send(&job->control, request);

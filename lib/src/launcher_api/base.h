@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/exit.h"
 #include "base/io.h"
+#include "base/parallel.h"
 #include "base/partition.h"
 #include "base/scoped.h"
 #include "base/size.h"

@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "cuda/cuda.h"
 #include "format/checkpoint.h"
+#include "format/export.h"
 #include "format/from_bundle.h"
 #include "format/hub.h"
 #include "format/json_cursor.h"

@@ -16,10 +16,12 @@ typedef struct {
 } device_id;
 
 typedef enum {
-    SEGMENT_HOST = 1,       /* a memfd */
-    SEGMENT_GPU_IPC = 2,    /* a CUDA IPC handle, and a lease on the owner's allocation */
-    SEGMENT_GPU_VMM = 3,    /* an allocation exported through CUDA's virtual memory API */
-    SEGMENT_HOST_LEASED = 4 /* a memfd that is not sealed, but that nothing writes while this descriptor is in use */
+    SEGMENT_HOST = 1,        /* a memfd */
+    SEGMENT_GPU_IPC = 2,     /* a CUDA IPC handle, and a lease on the owner's allocation */
+    SEGMENT_GPU_VMM = 3,     /* an allocation exported through CUDA's virtual memory API */
+    SEGMENT_HOST_LEASED = 4, /* a memfd that is not sealed, but that nothing writes while this descriptor is in use */
+    SEGMENT_FILE_LIST = 5, /* a checkpoint for a rank to upload; see format/export.h. Its files are the next segments */
+    SEGMENT_FILE = 6
 } segment_kind;
 
 typedef struct {

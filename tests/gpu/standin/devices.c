@@ -3,9 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,33 +20,11 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static atomic_int initialised_pid;
 static struct CUctx_st contexts[MAX_GPUS]; /* by ordinal */
 static int visible_count;
+static bool is_poisoned[MAX_GPUS];
 
-static _Thread_local const char *current_call = "a call";
 static _Thread_local cudaError_t last_error;
 static _Thread_local CUcontext stack[8];
 static _Thread_local int depth;
-
-void violation(const char *format, ...)
-{
-    char rule[512], path[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(rule, sizeof rule, format, arguments);
-    va_end(arguments);
-    dprintf(STDERR_FILENO, "CUDA stand-in: %s: %s\n", current_call, rule);
-    const char *folder = getenv("STANDIN_DIR");
-    if (folder) {
-        snprintf(path, sizeof path, "%s/violations", folder);
-        dprintf(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "%s: %s\n", current_call, rule);
-    }
-    abort();
-}
-
-long setting(const char *name, long fallback)
-{
-    const char *text = getenv(name);
-    return text ? strtol(text, NULL, 10) : fallback;
-}
 
 static void initialise(void)
 {
@@ -111,6 +87,33 @@ int current_gpu(void)
     return stack[depth - 1]->gpu;
 }
 
+void context_poison(int gpu)
+{
+    is_poisoned[gpu] = true;
+}
+
+cudaError_t context_error(int gpu)
+{
+    return is_poisoned[gpu] ? failure(cudaErrorIllegalAddress) : cudaSuccess;
+}
+
+/* A context's memory is freed when its process ends. */
+static bool activate(int ordinal)
+{
+    int gpu = gpu_of(ordinal);
+    if (setting("STANDIN_UNTOUCHED_GPUS", 0) >> gpu & 1)
+        violation("GPU %d was to be left without a context", gpu);
+    if (atomic_exchange(&contexts[ordinal].is_active, true))
+        return true;
+    usleep(1000 * (unsigned)setting("STANDIN_CONTEXT_MS", 0));
+    EXCLUSIVELY;
+    int log_fd = machine_open("contexts", O_WRONLY | O_CREAT | O_APPEND);
+    dprintf(log_fd, "%d %d\n", gpu, getpid());
+    close(log_fd);
+    size_t size_bytes = (size_t)setting("STANDIN_CONTEXT_MIB", 0) << 20;
+    return contexts[ordinal].is_active = size_bytes == 0 || file_create(gpu, size_bytes) >= 0;
+}
+
 cudaError_t cudaGetDeviceCount(int *count)
 {
     if (setting("STANDIN_DRIVER_VERSION", CUDART_VERSION) < CUDART_VERSION)
@@ -153,6 +156,8 @@ cudaError_t cudaGetLastError(void)
 
 const char *cudaGetErrorString(cudaError_t error)
 {
+    if (error == cudaErrorIllegalAddress)
+        return "an illegal memory access was encountered";
     return error == cudaErrorMemoryAllocation ? "out of memory" : "the stand-in refused";
 }
 
@@ -208,15 +213,23 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     gpu_of(dev);
-    if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) {
+    switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
         *pi = setting("STANDIN_EXCLUSIVE", 0) ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
         return CUDA_SUCCESS;
-    }
-    if (attrib != CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED &&
-        attrib != CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        *pi = !setting("STANDIN_NO_VMM", 0);
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: /* each adds 1 MiB to a context */
+        *pi = (int)setting("STANDIN_CONTEXT_MIB", 0);
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+        *pi = 512;
+        return CUDA_SUCCESS;
+    default:
         return CUDA_ERROR_INVALID_VALUE;
-    *pi = !setting("STANDIN_NO_VMM", 0);
-    return CUDA_SUCCESS;
+    }
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
@@ -234,12 +247,8 @@ cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevi
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
-    EXCLUSIVELY;
-    if (setting("STANDIN_UNTOUCHED_GPUS", 0) >> gpu_of(dev) & 1)
-        violation("GPU %d was to be left without a context", gpu_of(dev));
-    contexts[dev].is_active = true;
     *pctx = &contexts[dev];
-    return CUDA_SUCCESS;
+    return activate(dev) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned *flags, int *active)
@@ -269,12 +278,13 @@ CUresult cuCtxPopCurrent(CUcontext *pctx)
 
 cudaError_t cudaSetDevice(int device)
 {
-    EXCLUSIVELY;
     if (device < 0 || device >= visible_count)
         return failure(cudaErrorInvalidDevice);
+    if (!activate(device))
+        return failure(cudaErrorMemoryAllocation);
+    EXCLUSIVELY;
     depth += depth == 0;
     stack[depth - 1] = &contexts[device];
-    contexts[device].is_active = true;
     return cudaSuccess;
 }
 

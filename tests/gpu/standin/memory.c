@@ -1,6 +1,7 @@
 /* The stand-in's plain allocations, and CUDA IPC. */
 #include "standin.h"
 
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     EXCLUSIVELY;
     *free = file_free_bytes(current_gpu());
     *total = file_total_bytes();
-    return cudaSuccess;
+    return context_error(current_gpu());
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
@@ -29,6 +30,8 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     EXCLUSIVELY;
     if (size == 0)
         violation("an empty tensor needs no allocation");
+    if (context_error(current_gpu()) || capture_forbid_unless_relaxed())
+        return failure(cudaGetLastError());
     int fd = file_create(current_gpu(), size);
     if (fd < 0)
         return failure(cudaErrorMemoryAllocation);
@@ -39,6 +42,11 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
 cudaError_t cudaFree(void *devPtr)
 {
     EXCLUSIVELY;
+    if (capture_forbid_unless_relaxed())
+        return failure(cudaGetLastError());
+    if (setting("STANDIN_FREE_CRASHES", 0) && range_at(devPtr, RANGE_ALLOCATED)->size_bytes >= GRANULE_BYTES)
+        raise(SIGKILL);
+    work_drain();
     range *freed = range_at(devPtr, RANGE_ALLOCATED);
     if (freed->context_gpu != current_gpu())
         violation("another device is current than the one that allocated");
@@ -46,14 +54,15 @@ cudaError_t cudaFree(void *devPtr)
     if (importer != 0)
         violation("process %d still has the allocation open", importer);
     range_remove(freed);
-    return cudaSuccess;
+    return context_error(current_gpu());
 }
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags)
 {
     EXCLUSIVELY;
     (void)flags;
-    current_gpu();
+    if (context_error(current_gpu()) || capture_forbid_unless_relaxed())
+        return failure(cudaGetLastError());
     *pHost = range_add(RANGE_PINNED, size)->address;
     return cudaSuccess;
 }
@@ -94,6 +103,8 @@ cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsig
     EXCLUSIVELY;
     if (flags != cudaIpcMemLazyEnablePeerAccess)
         violation("the flags must be cudaIpcMemLazyEnablePeerAccess");
+    if (context_error(current_gpu()))
+        return failure(cudaGetLastError());
     if (range_imported(handle.reserved, current_gpu()))
         return failure(cudaErrorAlreadyMapped); /* as old drivers do */
     int fd = file_open(handle.reserved);
@@ -118,5 +129,5 @@ cudaError_t cudaIpcCloseMemHandle(void *devPtr)
         violation("another device is current than the one that opened the handle");
     replace_importer(closed->memory, getpid(), 0);
     range_remove(closed);
-    return cudaSuccess;
+    return context_error(current_gpu());
 }

@@ -5,11 +5,14 @@
 #include "cuda/cuda.h"
 
 typedef enum {
-    ALLOCATOR_WARM_UP = 1,  /* create the GPU's context; there is no reply */
     ALLOCATOR_ALLOCATE = 2, /* an uninitialised segment, for the client to fill */
-    ALLOCATOR_UPLOAD = 3,   /* a segment from a file. Descriptors: a memfd of allocator_range, and the file */
+    ALLOCATOR_UPLOAD = 3,   /* a segment from files. Descriptors: a memfd of allocator_range, and each file */
     ALLOCATOR_COPY = 4      /* a segment from a part of another. Descriptor: that one's */
 } allocator_operation;
+
+enum {
+    ALLOCATOR_FIRST_FILE = 2 /* among an upload's descriptors */
+};
 
 /* The reply's socket is the first descriptor. */
 typedef struct {
@@ -27,7 +30,13 @@ typedef struct {
     uint64_t offset_bytes;
     uint64_t size_bytes;
     uint64_t file_offset_bytes;
+    uint64_t file; /* among the request's files */
 } allocator_range;
+
+/* Any number of these may come before the reply to an upload. */
+typedef struct {
+    uint64_t more_bytes;
+} allocator_progress;
 
 /* On success it carries the segment's descriptor. */
 typedef struct {
@@ -39,7 +48,8 @@ typedef struct {
 
 rankrun_status allocator_allocate(uint64_t size_bytes, rankrun_policy policy, const device_id *device, segment *result);
 
-/* Every piece is of one file. */
+/* Whether every piece is of a file. There may be up to GPU_MAX_FILES of those. */
+bool allocator_can_upload(const contents *source);
 rankrun_status allocator_upload(const contents *source, rankrun_policy policy, const device_id *device,
                                 segment *result);
 

@@ -53,14 +53,6 @@ static rankrun_status make_region(view *memory, uint64_t offset_bytes, uint64_t 
     return RANKRUN_OK;
 }
 
-static bool is_from_one_file(const contents *source)
-{
-    for (size_t i = 0; i < source->piece_count; i++)
-        if (source->pieces[i].memory || source->pieces[i].file_fd != source->pieces[0].file_fd)
-            return false;
-    return true;
-}
-
 static rankrun_status fill_segment(const segment *blank, const contents *source)
 {
     int ordinal;
@@ -79,10 +71,10 @@ static rankrun_status fill_segment(const segment *blank, const contents *source)
 static rankrun_status gpu_publish(const contents *source, rankrun_policy policy, const device_id *device,
                                   segment *result)
 {
-    if (!cuda_has_allocator())
+    /* Readonly memory lives as long as its descriptor, so a process that uses CUDA anyway needs no owner for it. */
+    if (!cuda_has_allocator() || (policy == RANKRUN_READONLY && runtime_is_started()))
         return exports_create(source->size_bytes, source, policy, device, result);
-    /* The owner serves one client at a time, so one that uses CUDA anyway does its own copying. */
-    if (!runtime_is_started() && is_from_one_file(source))
+    if (!runtime_is_started() && allocator_can_upload(source))
         return allocator_upload(source, policy, device, result);
 
     segment blank = {.fd = -1};
@@ -236,8 +228,9 @@ static void gpu_detach(region *self)
     LIST_REMOVE(held, link);
     process_unlock();
     if (held->generation == process_generation() && device_enter(held->ordinal) == RANKRUN_OK) {
-        /* The program's kernels may still be using the memory, and unmapping does not wait for them. */
-        runtime_ignore(cuda.cudaDeviceSynchronize());
+        /* The program's kernels may still be using the memory. Freeing waits for them, but unmapping does not. */
+        if (held->memory.handle || held->memory.memory.is_vmm)
+            device_wait();
         view_close(&held->memory);
         device_leave();
         exports_collect();

@@ -8,6 +8,16 @@
 /* Each is retained when first used, and never released: that would destroy the program's own allocations. */
 static _Atomic(CUcontext) primary_contexts[GPU_MAX_COUNT];
 
+/* While a graph is captured, CUDA by default refuses to allocate or free in any thread, and spoils the capture. None of
+ * rankrun's work is for a graph, so a thread is exempt while it is on a GPU. */
+static _Thread_local enum cudaStreamCaptureMode other_capture_mode = cudaStreamCaptureModeRelaxed;
+static _Thread_local int entered_count;
+
+static void swap_capture_mode(void)
+{
+    runtime_ignore(cuda.cudaThreadExchangeStreamCaptureMode(&other_capture_mode));
+}
+
 static CUresult read_uuid(int ordinal, device_id *device)
 {
     CUdevice handle;
@@ -55,18 +65,19 @@ rankrun_status device_locate(const device_id *device, int *ordinal)
                      start[0], start[1], start[2], start[3]);
 }
 
-static bool has_attribute(int ordinal, CUdevice_attribute attribute)
+int device_attribute(int ordinal, CUdevice_attribute attribute)
 {
     CUdevice handle;
     int value = 0;
-    return cuda.cuDeviceGet(&handle, ordinal) == CUDA_SUCCESS &&
-           cuda.cuDeviceGetAttribute(&value, attribute, handle) == CUDA_SUCCESS && value != 0;
+    bool is_known = cuda.cuDeviceGet(&handle, ordinal) == CUDA_SUCCESS &&
+                    cuda.cuDeviceGetAttribute(&value, attribute, handle) == CUDA_SUCCESS;
+    return is_known ? value : 0;
 }
 
 bool device_has_vmm(int ordinal)
 {
-    return has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
-           has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    return device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+           device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
 }
 
 bool device_reaches(int ordinal, int holder)
@@ -93,6 +104,8 @@ rankrun_status device_enter(int ordinal)
     }
     if (result == CUDA_SUCCESS)
         result = cuda.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS && entered_count++ == 0)
+        swap_capture_mode();
     if (result == CUDA_SUCCESS)
         return RANKRUN_OK;
 
@@ -105,6 +118,18 @@ rankrun_status device_enter(int ordinal)
 
 void device_leave(void)
 {
+    if (--entered_count == 0)
+        swap_capture_mode();
     CUcontext left;
     cuda.cuCtxPopCurrent(&left);
+}
+
+/* cudaFree() waits for every stream that is running, and passes over those that are being captured.
+ * cudaDeviceSynchronize() would spoil their capture, so it is for a GPU that has not one byte free. */
+void device_wait(void)
+{
+    void *byte;
+    cudaError_t result = cuda.cudaMalloc(&byte, 1);
+    runtime_ignore(result);
+    runtime_ignore(result == cudaSuccess ? cuda.cudaFree(byte) : cuda.cudaDeviceSynchronize());
 }

@@ -11,6 +11,9 @@ rankrun_status device_locate(const device_id *device, int *ordinal);
 /* The ordinal of a GPU, or -1 if this process does not see it. */
 int device_find(const device_id *device);
 
+/* 0 if the driver does not know it. */
+int device_attribute(int ordinal, CUdevice_attribute attribute);
+
 bool device_has_vmm(int ordinal);
 
 /* Whether GPU `ordinal` can use memory that lies on GPU `holder`. */
@@ -19,3 +22,6 @@ bool device_reaches(int ordinal, int holder);
 /* Makes a GPU current in this thread. After success, device_leave() puts back what was there before. */
 rankrun_status device_enter(int ordinal);
 void device_leave(void);
+
+/* Waits for the work on the current GPU, in every stream. */
+void device_wait(void);

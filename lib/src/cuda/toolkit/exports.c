@@ -24,6 +24,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, leased) allocations;
 static size_t allocation_count;
 static int epoll_fd = -1;
+static bool is_watched;
 
 static rankrun_status watch_lease(leased *entry, int *lease_fd)
 {
@@ -143,13 +144,14 @@ size_t exports_collect(void)
     while (allocation_count > 0 && epoll_wait(epoll_fd, &ended, 1, 0) == 1)
         discard(ended.data.ptr);
     size_t remaining = allocation_count;
-    if (remaining == 0)
+    if (remaining == 0 && !is_watched)
         fd_close(&epoll_fd);
     pthread_mutex_unlock(&lock);
     return remaining;
 }
 
-int exports_watch_fd(void)
+int exports_watch(void)
 {
-    return epoll_fd;
+    is_watched = true;
+    return epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 }

@@ -20,5 +20,6 @@ block exports_find(const segment_info *info);
 /* Frees what has no lease left. Returns how many allocations remain. */
 size_t exports_collect(void);
 
-/* A descriptor that is readable when there is something to collect, or -1 while nothing is exported. */
-int exports_watch_fd(void);
+/* A descriptor that is readable when there is something to collect, or -1 with errno set. Call it once, before anything
+ * is exported. */
+int exports_watch(void);

@@ -1,4 +1,4 @@
-/* Copies into GPU memory. All work goes on the default stream, and so follows the program's own work there. */
+/* Copies into GPU memory. Each copy follows the program's own work on the default stream. */
 #pragma once
 
 #include "cuda/toolkit/device.h"

@@ -1,13 +1,19 @@
 /* Lists the GPUs from a child process, since a process that has asked CUDA anything cannot fork children that use it.
  */
 #include <ctype.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "base/parallel.h"
 #include "base/scoped.h"
+#include "base/size.h"
 #include "cuda/toolkit/device.h"
+#include "cuda/toolkit/nvml.h"
+
+/* Most of a context is a stack for each thread that the GPU can run at once, and the rest grows with the GPU too. */
+#define CONTEXT_BYTES_PER_THREAD (2 * KIB)
 
 typedef struct {
     gpu_list list;
@@ -16,18 +22,36 @@ typedef struct {
     char failure[1024];
 } findings;
 
-/* This needs a context. A GPU that is too full for one, or is another process's alone, has nothing free for us. */
-static void *measure_free(void *gpu_address)
+typedef struct {
+    gpu_list *list;
+    uint64_t gpus;
+    atomic_int next_ordinal;
+} measurement;
+
+/* A GPU that is too full for a context, or is another process's alone, has nothing free for us. */
+static rankrun_status measure_in_contexts(void *context)
 {
-    gpu_info *gpu = gpu_address;
-    size_t free_bytes = 0, total_bytes = 0;
-    int ordinal = device_find(&gpu->device);
-    if (ordinal >= 0 && device_enter(ordinal) == RANKRUN_OK) {
-        runtime_ignore(cuda.cudaMemGetInfo(&free_bytes, &total_bytes));
+    measurement *self = context;
+    for (int ordinal; (ordinal = self->next_ordinal++) < self->list->count;) {
+        gpu_info *gpu = &self->list->gpus[ordinal];
+        size_t free_bytes, total_bytes;
+        if (!(self->gpus >> ordinal & 1) || device_enter(ordinal) != RANKRUN_OK)
+            continue;
+        if (cuda.cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess)
+            gpu->free_bytes = size_min(free_bytes + gpu->context_bytes, total_bytes);
         device_leave();
     }
-    gpu->free_bytes = free_bytes;
-    return NULL;
+    return RANKRUN_OK;
+}
+
+/* Contexts are slow to create, so they are a last resort, and are all created at once. */
+static rankrun_status measure_free(uint64_t gpus, gpu_list *list)
+{
+    measurement rest = {.list = list};
+    for (int i = 0; i < list->count; i++)
+        if (gpus >> i & 1 && !nvml_read_free_bytes(&list->gpus[i].device, &list->gpus[i].free_bytes))
+            rest.gpus |= (uint64_t)1 << i;
+    return parallel_run((size_t)__builtin_popcountll(rest.gpus), measure_in_contexts, &rest);
 }
 
 /* Under the Multi-Process Service, its server is the one process that exclusive mode admits, and it serves many. */
@@ -49,10 +73,12 @@ static rankrun_status describe(int ordinal, gpu_info *gpu)
     if (result == CUDA_SUCCESS)
         result = cuda.cuDeviceTotalMem(&total_bytes, handle);
     gpu->total_bytes = total_bytes;
-    int mode = CU_COMPUTEMODE_DEFAULT;
-    if (result == CUDA_SUCCESS)
-        result = cuda.cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
-    gpu->is_exclusive = mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !mps_may_be_running();
+    gpu->context_bytes = CONTEXT_BYTES_PER_THREAD *
+                         (uint64_t)device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
+                         (uint64_t)device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    gpu->is_exclusive =
+        device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
+        !mps_may_be_running();
 
     runtime_ignore(cuda.cudaDeviceGetPCIBusId(gpu->pci_address, sizeof gpu->pci_address, ordinal));
     for (char *letter = gpu->pci_address; *letter; letter++)
@@ -74,21 +100,7 @@ static rankrun_status survey(uint64_t measured_gpus, gpu_list *list)
     list->count = cuda.device_count;
     runtime_ignore(cuda.cudaRuntimeGetVersion(&list->runtime_version));
     runtime_ignore(cuda.cudaDriverGetVersion(&list->driver_version));
-
-    /* Contexts are slow to create, so all are created at once. */
-    pthread_t threads[GPU_MAX_COUNT];
-    int thread_count = 0;
-    for (int i = 0; i < list->count; i++) {
-        if (!(measured_gpus >> i & 1))
-            continue;
-        if (pthread_create(&threads[thread_count], NULL, measure_free, &list->gpus[i]) == 0)
-            thread_count++;
-        else
-            measure_free(&list->gpus[i]);
-    }
-    for (int i = 0; i < thread_count; i++)
-        pthread_join(threads[i], NULL);
-    return RANKRUN_OK;
+    return measure_free(measured_gpus, list);
 }
 
 static rankrun_status survey_in_child(uint64_t measured_gpus, findings *found)

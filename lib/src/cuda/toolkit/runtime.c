@@ -14,6 +14,9 @@
 #include "base/text.h"
 #include "cuda/cuda.h"
 
+/* Where NVIDIA's wheels lie under a Python's prefix. Debian says dist-packages, and Fedora lib64. */
+#define WHEELS "lib*/python3*/*-packages/nvidia/cu*/lib"
+
 enum {
     OLDEST_VERSION = 12000
 };
@@ -43,6 +46,14 @@ rankrun_status runtime_check(cudaError_t result, const char *action)
     runtime_ignore(result);
     return error_set(result == cudaErrorMemoryAllocation ? RANKRUN_E_LIMIT : RANKRUN_E_CUDA,
                      "cannot %s: %s (CUDA error %d)", action, cuda.cudaGetErrorString(result), (int)result);
+}
+
+rankrun_status runtime_check_after(rankrun_status status, cudaError_t result, const char *action)
+{
+    if (status == RANKRUN_OK)
+        return runtime_check(result, action);
+    runtime_ignore(result);
+    return status;
 }
 
 rankrun_status driver_check(CUresult result, const char *action)
@@ -188,7 +199,7 @@ static void try_wheels(void)
     *strrchr(folder, '/') = '\0';
     try_pattern(folder, "../nvidia/cu*/lib");
     try_pattern(folder, "../../nvidia/cu*/lib");
-    try_pattern(folder, "../lib/python3*/site-packages/nvidia/cu*/lib");
+    try_pattern(folder, "../" WHEELS);
 }
 
 /* Wheels come before the system's runtime: a framework that is imported later gets whichever copy of that name is
@@ -203,11 +214,14 @@ static void search(void)
     try_wheels();
     try_library("libcudart.so.13", 0);
     try_library("libcudart.so.12", 0);
-    try_pattern(secure_getenv("VIRTUAL_ENV"), "lib/python3*/site-packages/nvidia/cu*/lib");
-    try_pattern(secure_getenv("CONDA_PREFIX"), "lib/python3*/site-packages/nvidia/cu*/lib");
+    try_pattern(secure_getenv("VIRTUAL_ENV"), WHEELS);
+    try_pattern(secure_getenv("CONDA_PREFIX"), WHEELS);
     try_pattern(secure_getenv("CONDA_PREFIX"), "lib");
     try_pattern(secure_getenv("CUDA_HOME"), "lib64");
     try_pattern("/usr/local", "cuda*/lib64");
+    try_pattern(secure_getenv("HOME"), ".local/" WHEELS);
+    try_pattern("/usr/local", WHEELS);
+    try_pattern("/usr", WHEELS);
 }
 
 static rankrun_status adopt_chosen(const char *path)

@@ -33,7 +33,10 @@
     X(cudaMemsetAsync)                                                                                                 \
     X(cudaPointerGetAttributes)                                                                                        \
     X(cudaRuntimeGetVersion)                                                                                           \
-    X(cudaStreamSynchronize)
+    X(cudaStreamCreateWithFlags)                                                                                       \
+    X(cudaStreamDestroy)                                                                                               \
+    X(cudaStreamSynchronize)                                                                                           \
+    X(cudaThreadExchangeStreamCaptureMode)
 
 /* These are reached through the runtime, in the form that they have in CUDA 12.0. */
 #define DRIVER_CALLS(X)                                                                                                \
@@ -80,6 +83,9 @@ bool runtime_found_no_gpu(void);
 /* Turn the result of a call into a status, with the message "cannot ACTION: ...". */
 rankrun_status runtime_check(cudaError_t result, const char *action);
 rankrun_status driver_check(CUresult result, const char *action);
+
+/* For a call that is made after a failure too: that earlier `status` wins. */
+rankrun_status runtime_check_after(rankrun_status status, cudaError_t result, const char *action);
 
 /* For a result that nothing can be done about. It keeps a failure from showing in the program's cudaGetLastError(). */
 void runtime_ignore(cudaError_t result);
