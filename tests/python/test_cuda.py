@@ -1,6 +1,7 @@
-"""Views of GPU tensors: through DLPack on the stand-in runtime of tests/gpu, and through torch on a real GPU."""
+"""GPU tensors without a GPU: on the stand-in runtime of tests/gpu, through DLPack."""
 
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -71,10 +72,23 @@ def test_gpu_memory_reaches_a_ranks_child_after_the_rank_has_dropped_it(two_gpus
         assert report["seen"] == [[device, "cow", [0, 7]], [device, "readonly", [1, 7]], [device, "shared", [2, 7]]]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
-@pytest.mark.parametrize("method", START_METHODS)
-def test_torch_computes_on_views_of_a_real_gpu(method, tmp_path):
-    rankrun.Bundle({"weight": torch.zeros(2, 2), "bias": torch.zeros(2)}).save(tmp_path / "model.safetensors")
-    options = ["-n", 2, "--start-method", method, "--model", tmp_path / "model.safetensors", "--device", "cuda:0"]
-    seen = reports(run(RANKRUN, *options, "--policy", "weight=shared", PROGRAMS / "gpu_torch.py"))
-    assert [report["output"] for report in seen] == [[12, 4], [2, 14]]
+@pytest.mark.parametrize(
+    ("policies", "frozen", "trained", "written"),
+    [
+        (["cow"], "cow", ["cow", "cow"], [0, 0, 0]),
+        (["shared"], "shared", ["shared", "shared"], [9, 9, 5]),
+        (["readonly", "args.1=clone", "1:args.1=shared"], "readonly", ["clone", "shared"], [3, 9, 5]),
+    ],
+)
+def test_spawn_takes_gpu_arguments_to_the_ranks_without_the_host(policies, frozen, trained, written, two_gpus):
+    (report,) = reports(run(sys.executable, PROGRAMS / "gpu_spawn.py", *policies, env=two_gpus))
+    assert report["results"] == [[[["cuda:1", frozen], ["cuda:1", policy]], [1, 2], [5]] for policy in trained]
+    assert report["trained"] == written
+
+
+@pytest.mark.parametrize("context", ["broken", "sound"])
+def test_the_tensor_that_torch_wrote_to_is_named_if_the_context_is_broken(context, tmp_path):
+    rankrun.Bundle(torch.nn.Linear(2, 2).state_dict()).save(tmp_path / "model.safetensors")
+    options = ["--model", tmp_path / "model.safetensors", "--policy", "readonly"]
+    errors = run(RANKRUN, *options, PROGRAMS / "gpu_write.py", context, status=1).stderr
+    assert ('wrote to read-only tensor "weight" and exited' in errors) == (context == "broken")

@@ -101,6 +101,12 @@ static PyObject *native_create(PyObject *Py_UNUSED(module), PyObject *args)
                : NULL;
 }
 
+static PyObject *native_report_write(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    void *address;
+    return convert_address(number, &address) ? PyBool_FromLong(rankrun_report_write(address)) : NULL;
+}
+
 static PyObject *offsets_describe(const table *layout)
 {
     PyObject *offsets = PyDict_New();
@@ -212,5 +218,6 @@ PyMethodDef bundle_functions[] = {
     {"downgrade", native_downgrade, METH_O, NULL},
     {"upgrade", native_upgrade, METH_O, NULL},
     {"make_table", native_make_table, METH_VARARGS, NULL},
+    {"report_write", native_report_write, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,6 +1,7 @@
 /* Lending a bundle's memory to any other process, and borrowing it there. */
 #include "native.h"
 
+#include "base/scoped.h"
 #include "job/api.h"
 
 static PyObject *native_lend(PyObject *Py_UNUSED(module), PyObject *number)
@@ -23,8 +24,11 @@ static PyObject *native_borrow(PyObject *Py_UNUSED(module), PyObject *args)
     const char *info;
     Py_ssize_t info_bytes;
     unsigned long long offset_bytes, size_bytes;
-    if (!PyArg_ParseTuple(args, "i(y#KKO&)", &from.lent.fd, &info, &info_bytes, &offset_bytes, &size_bytes,
-                          convert_policy, &from.policy))
+    PyObject *entries = NULL;
+    scoped(spec_list_free) spec_list specs = {0};
+    if (!PyArg_ParseTuple(args, "i(y#KKO&)|O!", &from.lent.fd, &info, &info_bytes, &offset_bytes, &size_bytes,
+                          convert_policy, &from.policy, &PyList_Type, &entries) ||
+        (entries && !spec_list_parse(entries, &specs)))
         return NULL;
     if ((size_t)info_bytes != sizeof from.lent.info)
         return PyErr_Format(PyExc_ValueError, "that is not the description of a segment");
@@ -34,7 +38,9 @@ static PyObject *native_borrow(PyObject *Py_UNUSED(module), PyObject *args)
     rankrun_bundle *bundle = NULL;
     blocking_call call;
     call_begin(&call);
-    return call_end(&call, rankrun_borrow(&from, &bundle)) ? bundle_handle_wrap(bundle) : NULL;
+    rankrun_status status =
+        entries ? rankrun_borrow_specs(&from, specs.items, specs.count, &bundle) : rankrun_borrow(&from, &bundle);
+    return call_end(&call, status) ? bundle_handle_wrap(bundle) : NULL;
 }
 
 PyMethodDef loan_functions[] = {

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from rankrun import _native
+from rankrun import _gpu_writes, _native
 from rankrun._dtypes import TORCH_DLPACK_CODES
 from rankrun._errors import InvalidError, UnsupportedError
 from rankrun._memory import Memory, identity_of, memory_of, plain_torch_memory
@@ -100,7 +100,10 @@ class Bundle(Mapping[str, Tensor]):
 
         guard_torch_sharing()
         capsules = _native.export_all(self._handle, TORCH_DLPACK_CODES)
-        return {name: from_dlpack(capsule) if capsule else self[name].torch() for name, capsule in capsules}
+        views = {name: from_dlpack(capsule) if capsule else self[name].torch() for name, capsule in capsules}
+        if views and next(iter(views.values())).is_cuda:
+            _gpu_writes.watch(view for name, view in views.items() if self[name].policy == "readonly")
+        return views
 
     def load_into(self, module: ModuleT, strict: bool = True, ignore: Iterable[str] = ()) -> ModuleT:
         """Makes the module's parameters and buffers views of this bundle, and returns the module.

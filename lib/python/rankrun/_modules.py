@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from rankrun import _gpu_writes
 from rankrun._errors import InvalidError
 from rankrun._memory import is_lazy
 from rankrun._tensor import Tensor
@@ -69,6 +70,7 @@ def load_into(bundle: Mapping[str, Tensor], module: torch.nn.Module, strict: boo
 
     for name, source in chosen.values():
         _replace_memory(targets[name], views[name], frozen=source.policy == "readonly")
+    _gpu_writes.watch(targets[name] for name, source in chosen.values() if source.policy == "readonly")
 
 
 def _saved_names(module: torch.nn.Module, all_names: Iterable[str]) -> set[str]:

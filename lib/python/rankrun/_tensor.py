@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from rankrun import _native
+from rankrun import _gpu_writes, _native
 from rankrun._dtypes import DTYPES
 from rankrun._errors import UnsupportedError
 from rankrun._torch_sharing import guard_torch_sharing
@@ -45,7 +45,7 @@ class Tensor:
         return numpy.asarray(self)
 
     def torch(self) -> torch.Tensor:
-        """A view. torch has no read-only tensors, so a write to a readonly one kills the process."""
+        """A view. torch has no read-only tensors, so a write to a readonly one is fatal."""
         import torch
 
         dtype = getattr(torch, DTYPES[self.dtype].torch or "", None)
@@ -61,7 +61,10 @@ class Tensor:
         guard_torch_sharing()
         # Taken as bytes, since torch has dtypes some releases before its DLPack importer knows them.
         capsule = _native.export(self._bundle, self.name, _AS_BYTES, False)
-        return torch.from_dlpack(capsule).view(dtype).view(shape).detach()  # type: ignore[attr-defined]
+        view: torch.Tensor = torch.from_dlpack(capsule).view(dtype).view(shape).detach()  # type: ignore[attr-defined]
+        if self.policy == "readonly" and self._ordinal != CPU:
+            _gpu_writes.watch([view])
+        return view
 
     def _storage(self) -> Any:
         return self.torch().untyped_storage()

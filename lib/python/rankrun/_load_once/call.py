@@ -30,9 +30,10 @@ def load_once(
     # Imported late, to keep the packer out of the start-up of ranks that do not need it.
     from traceback import walk_stack
 
-    from rankrun._load_once.policies import freeze_by_rules, parse_rules
+    from rankrun._load_once.freezing import freeze_by_rules
     from rankrun._load_once.sharing import Arguments, share
     from rankrun._packer.paths import is_module
+    from rankrun._rules import parse_rules
 
     if not callable(build) or is_module(build):
         raise InvalidError(f"build is a {type(build).__name__}; pass a function that makes it: load_once(lambda: ...)")

@@ -11,10 +11,11 @@ from rankrun import _registry
 from rankrun._bundle import Bundle
 from rankrun._job import Job
 from rankrun._load_once import generators, store
-from rankrun._load_once.policies import Rule, check_patterns, freeze
+from rankrun._load_once.freezing import check_patterns, freeze
 from rankrun._load_once.store import Flag
 from rankrun._packer import SameProgram, pack, tensor_names, unpack
 from rankrun._packer.spans import span_of_storage
+from rankrun._rules import Rule
 from rankrun._workarounds.heap import give_back
 
 # A result is two bundles, since NumPy's arrays cannot follow a rank to its GPU.

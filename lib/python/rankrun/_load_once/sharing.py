@@ -26,10 +26,10 @@ from rankrun import _errors, _native
 from rankrun._errors import Error, InvalidError, PeerGoneError
 from rankrun._job import Job
 from rankrun._load_once import early_imports, generators, result, store
-from rankrun._load_once.policies import Rule
 from rankrun._load_once.result import Receipt
 from rankrun._load_once.store import Flag
 from rankrun._packer import SameProgram
+from rankrun._rules import Rule
 
 # How long after its own call the builder still waits to hear the others' arguments. It must not wait for ever: in a
 # block such as accelerate's main_process_first(), they come only once it is through.

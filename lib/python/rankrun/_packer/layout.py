@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,6 +40,12 @@ class Block:
     nbytes: int
     names: list[str]
     host_only: bool = False
+
+    def specs(self, address: int = 0, nbytes: int | None = None) -> list[_native.Spec]:
+        """Its tensor in a bundle, and that one's ties."""
+        first, *others = self.names
+        shape = (self.nbytes if nbytes is None else nbytes,)
+        return [(first, "U8", shape, address, None), *((name, "U8", shape, 0, first) for name in others)]
 
 
 class BundleFiles(NamedTuple):
@@ -88,12 +94,13 @@ class Layout:
         devices = {block.device for block in self.blocks}
         return devices.pop() if len(devices) == 1 else "cpu"
 
-    def write_bundle(self) -> BundleFiles:
+    def write_bundle(self, left_out: Container[str] = ()) -> BundleFiles:
         """Copies the memory, as it is now, into a bundle for other processes. The caller closes its descriptors.
 
         It is written and never mapped, so it takes none of this process's address space, which `ulimit -v` may limit.
+        Blocks on the devices in `left_out` are there as empty tensors.
         """
-        specs = [spec for block in self.blocks for spec in _specs(block, 0)]
+        specs = [spec for block in self.blocks for spec in block.specs(0, 0 if block.device in left_out else None)]
         with contextlib.ExitStack() as on_failure:
             table_fd, nbytes, offsets = _native.make_table(specs)
             on_failure.callback(os.close, table_fd)
@@ -101,6 +108,8 @@ class Layout:
             on_failure.callback(os.close, data_fd)
             os.ftruncate(data_fd, nbytes)
             for span, source in self.sources.items():
+                if self.blocks[source.block].device in left_out:
+                    continue
                 host = None if span.device == "cpu" else source.owner.cpu()
                 memory = memory_at(span.address if host is None else host.data_ptr(), span.nbytes)
                 write_at(data_fd, offsets[self.blocks[source.block].names[0]] + source.offset_bytes, memory)
@@ -114,7 +123,7 @@ class Layout:
         host_only: list[_native.Spec] = []
         for index, block in enumerate(self.blocks):
             address = downloads[index].data_ptr() if index in downloads else block.address
-            (host_only if block.host_only else movable).extend(_specs(block, address))
+            (host_only if block.host_only else movable).extend(block.specs(address))
         first, second = (Bundle._wrap(_native.create(specs, "readonly", CPU)) for specs in (movable, host_only))
         return first, second
 
@@ -128,9 +137,3 @@ class Layout:
                     copy = copies[source.block] = type(source.owner)(block.nbytes, device=device or block.device)
                 copy[source.offset_bytes : source.offset_bytes + span.nbytes].copy_(source.owner)
         return copies
-
-
-def _specs(block: Block, address: int) -> list[_native.Spec]:
-    first, *others = block.names
-    shape = (block.nbytes,)
-    return [(first, "U8", shape, address, None), *((name, "U8", shape, 0, first) for name in others)]

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from rankrun import _gpu_writes
 from rankrun._errors import UnsupportedError
 from rankrun._packer import collector, imports
 from rankrun._packer.same_program import SameProgram
@@ -74,7 +75,10 @@ def unpack(
     next_hook_id, class_states = unpickler.load()
     skip_hook_ids(next_hook_id)
     restore_class_states(class_states)
-    return Unpacked(value, blocks, list(unpickler.storages.values()), unpickler.memo.copy().values())
+    objects = unpickler.memo.copy().values()
+    if any(block.policy == "readonly" and block.device != "cpu" for block in blocks):
+        _gpu_writes.watch(objects)
+    return Unpacked(value, blocks, list(unpickler.storages.values()), objects)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import context, spawn
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from rankrun._errors import InvalidError
 from rankrun._packer import has_cloudpickle, pack, paths
 from rankrun._packer.layout import Layout
 from rankrun._spawn import error_files
+from rankrun._spawn.gpu_arguments import Offer
 from rankrun._workarounds import cpython, startup
 from rankrun._workarounds.modules import named_tensors
 
@@ -28,9 +29,10 @@ class Call:
     pickled: bytes  # from the packer: {"fn": ..., "args": ...}
     by_value: bool  # pickled with cloudpickle, as results must then be
     has_model: bool  # the packer's bundle is the job's model, unless it would be empty
-    fd_count: int  # how many descriptors each rank gets through fd_passing
+    fd_count: int  # how many descriptors the arguments have; those of the offers follow them through fd_passing
     error_folder: str
     processes: bytes = b""  # the pickled RankProcess of each rank
+    offers: list[Offer] = field(default_factory=list)
 
 
 class PassedFd(NamedTuple):

@@ -25,6 +25,7 @@ from rankrun._packer.spans import is_array
 from rankrun._spawn import controller, error_files, fd_passing, files, write_back
 from rankrun._spawn.call import make_call, pickle_for_child
 from rankrun._spawn.files import Descriptors, ExitRecord
+from rankrun._spawn.gpu_arguments import Staged
 from rankrun._spawn.outcome import first_failure
 from rankrun._spawn.process import PROCESS_CLASSES
 from rankrun._workarounds.cpython import interpreter_flags
@@ -71,14 +72,17 @@ class Launch:
             self._open_files(resources, until_started)
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
-            model_fds = _make_model(self._layout, until_started) if call.has_model else []
+            self._staged = Staged(self._layout, policies)
+            call.offers = self._staged.offers
+            model_fds = _make_model(self._layout, self._staged, until_started) if call.has_model else []
             if model_fds:  # the launcher takes the bundle through the controller, and this path only names it
                 options += [f"--model=/proc/self/fd/{model_fds[-1]}", f"--device={self._layout.device()}"]
 
             self.processes = [PROCESS_CLASSES[start_method](daemon) for _ in range(nprocs)]
             call.processes = pickle_for_child(self.processes)
             write_at(self._fds.call, 0, pickle.dumps(call))
-            fd_passing.put(self._fds, passed_fds, nprocs)
+            fd_passing.put(self._fds, [*passed_fds, *self._staged.fds], nprocs)
+            self._staged.end_offers()
             self._start(options, _rank_command(start_method, call.imports), model_fds, resources)
             if refusal := self.controller.wait_for_refusal():
                 for handle in self.controller.ranks:
@@ -156,7 +160,7 @@ class Launch:
             # A success is not read again, since its results can be large.
             records = self._records() if self._has_failed() else []
             self._last_records = [record for record in records if record.failure]
-        del self._layout  # which holds the caller's tensors
+        del self._layout, self._staged  # which hold the caller's tensors
 
     def _has_failed(self) -> bool:
         """The launcher's status reads as 0 if the caller ignores SIGCHLD, or has reaped it itself."""
@@ -184,7 +188,7 @@ class Launch:
             message = f"rank {silent[0]} left through os._exit(), so its writes to shared tensors may be lost"
             raise RankError(message, silent[0], 0)
         shared_blocks = {block for record in records for block in record.shared_blocks}
-        write_back.apply(self._layout, self._fds.shared, shared_blocks)
+        write_back.apply(self._layout, self._fds.shared, shared_blocks, self._staged.shared)
         return [pickle.loads(values[rank]) if rank in values else None for rank in range(self._nprocs)]
 
 
@@ -198,10 +202,10 @@ def _own_fd(fd: int, resources: contextlib.ExitStack) -> int:
     return moved
 
 
-def _make_model(layout: Layout, resources: contextlib.ExitStack) -> list[int]:
+def _make_model(layout: Layout, staged: Staged, resources: contextlib.ExitStack) -> list[int]:
     """The descriptors of a bundle of the arguments' memory. The memory is freed once the launcher has loaded it."""
     with contextlib.ExitStack() as originals:
-        fds = layout.write_bundle()[:2]
+        fds = layout.write_bundle(staged.devices)[:2]
         for fd in fds:
             originals.callback(os.close, fd)
         return [_own_fd(os.dup(fd), resources) for fd in fds]

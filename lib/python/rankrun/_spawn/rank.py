@@ -18,7 +18,7 @@ from rankrun import _native
 from rankrun._errors import InvalidError
 from rankrun._job import init
 from rankrun._packer import pickle_with_tensors, unpack
-from rankrun._spawn import error_files, fd_passing, files, write_back
+from rankrun._spawn import error_files, fd_passing, files, gpu_arguments, write_back
 from rankrun._spawn.call import Call, PassedFd
 from rankrun._spawn.files import Descriptors, ExitRecord
 from rankrun._spawn.process import RankProcess
@@ -45,7 +45,9 @@ def main() -> None:
             use_resource_tracker(fds.tracker)  # again, since a fork makes newer Pythons drop it
             os.environ.update(call.environment)
             model = init().model() if call.has_model else {}
-            arguments = unpack(call.pickled, model, [*map(PassedFd, fd_passing.take(fds, call.fd_count))])
+            passed = fd_passing.take(fds, call.fd_count + len(call.offers))
+            staged = gpu_arguments.take(call.offers, passed[call.fd_count :], model)
+            arguments = unpack(call.pickled, {**model, **staged}, [*map(PassedFd, passed[: call.fd_count])])
 
     result = b""
 
@@ -62,7 +64,7 @@ def main() -> None:
 
     # The rank that gets the lock last does so after all have finished, so its copy has every write.
     with _failure_recorded(call, fds, rank), files.locked(fds.shared):
-        write_back.save(arguments, fds.shared)
+        write_back.save(arguments, fds.shared, staged)
     files.append_record(fds.exit_log, ExitRecord(rank, result, None, shared_blocks))
 
 
