@@ -58,6 +58,10 @@ case " $* " in
 *)
     install_packages mpich:mpich:mpiexec.hydra openmpi-bin:openmpi libopenmpi-dev:openmpi-devel
     build_programs
+    if [[ " $* " == *" upload "* ]]; then
+        quietly cmake -S "$project_root" -B "$release" -DRANKRUN_TESTS=ON -DRANKRUN_CUDA=ON
+        quietly cmake --build "$release" --target cuda_standin
+    fi
     install_python_packages
     ;;
 esac

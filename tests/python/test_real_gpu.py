@@ -1,5 +1,6 @@
 """torch's kernels on the job's memory. They need a real GPU; TEST_DEVICE=cpu checks these tests without one."""
 
+import importlib.util
 import os
 import sys
 
@@ -31,6 +32,7 @@ def matrices(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
+    pytest.importorskip("transformers")
     from transformers import GPT2Config, GPT2LMHeadModel
 
     folder = tmp_path_factory.mktemp("gpt2")
@@ -59,9 +61,25 @@ def test_another_rank_sees_a_write_only_if_both_share(policy, seen, matrices):
     assert results(launch("write", matrices, policy)) == seen
 
 
-@needs_cuda
-def test_a_write_to_readonly_memory_fails_the_rank(matrices):
-    assert "illegal memory access" in launch("write", matrices, "readonly", status=1).stderr
+def test_a_write_to_readonly_memory_fails_the_rank_and_is_named(matrices):
+    errors = launch("write", matrices, "readonly", status=139 if DEVICE == "cpu" else 1).stderr
+    assert 'wrote to read-only tensor "left"' in errors
+
+
+@pytest.mark.parametrize(("backend", "ranks"), [("gloo", 2), ("nccl", 1)])
+def test_ddp_averages_the_gradients_of_the_jobs_weights(backend, ranks, matrices):
+    assert results(launch(f"step_{backend}", matrices, "clone", ranks)) == [1 - (ranks + 1) / 2] * ranks
+
+
+@pytest.mark.parametrize(("policy", "seen"), [("cow", [7, 1]), ("readonly", [1, 1]), ("shared", [7, 7])])
+def test_load_once_puts_a_module_on_the_device_under_its_policy(policy, seen):
+    job = run(RANKRUN, "-n", 2, "--device", DEVICE, PROGRAMS / "on_gpu.py", "build_once", DEVICE, policy)
+    assert results(job) == [[DEVICE, 4 * value] for value in seen]
+
+
+def test_what_a_kernel_wrote_is_kept_through_a_crash():
+    job = run(RANKRUN, "-n", 2, "--max-restarts", 1, PROGRAMS / "on_gpu.py", "keep", DEVICE)
+    assert results(job) == [[5, [0, 3, 6], rank] for rank in range(2)]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +95,9 @@ def test_a_write_to_readonly_memory_fails_the_rank(matrices):
     ],
 )
 def test_training_has_the_losses_that_it_has_under_torchrun(case, policy, ranks, method, gpt2):
+    for package in ("accelerate", *{"lora": ["peft"], "once": ["peft"], "lightning_fit": ["lightning"]}.get(case, [])):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
     theirs = results(
         run(*TORCHRUN, "--nproc-per-node", ranks, PROGRAMS / "on_gpu.py", case, DEVICE, gpt2, "--own-copy")
     )
@@ -96,7 +117,7 @@ def test_a_saved_file_has_what_a_kernel_wrote(matrices):
 
 @needs_cuda
 @pytest.mark.parametrize("policy", ["clone", "readonly", "shared"])
-def test_a_graph_captures_the_models_memory(policy, matrices):
+def test_a_graph_captures_the_models_memory_while_another_bundle_is_released(policy, matrices):
     assert results(launch("graph", matrices, policy)) == [2 * PRODUCT] * 2
 
 
@@ -105,6 +126,13 @@ def test_a_graph_captures_the_models_memory(policy, matrices):
 def test_spawn_takes_a_module_from_a_caller_that_has_used_the_gpu(policy, bias, method):
     (report,) = reports(run(sys.executable, PROGRAMS / "spawn_on_gpu.py", DEVICE, method, policy))
     assert report == {"rank": 0, "results": [[DEVICE, 1], [DEVICE, 2]], "bias": bias}
+
+
+def test_spawn_gives_each_argument_its_own_policy():
+    (report,) = reports(
+        run(sys.executable, PROGRAMS / "spawn_on_gpu.py", DEVICE, "spawn", "readonly", "bias=cow", "1:bias=shared")
+    )
+    assert report == {"rank": 0, "results": [[DEVICE, 1], [DEVICE, 2]], "bias": [0, 2]}
 
 
 @pytest.mark.parametrize("launcher", [[RANKRUN], [sys.executable]], ids=["in a job", "by torch's path"])

@@ -7,7 +7,7 @@ from . import process
 from .arguments import DEFAULT_SECTIONS, parse
 from .measure import Options, Section
 from .results import TABLE_HEAD, Results, describe_machine
-from .sections import collectives, ddp, growth, inspect, keep, load_once, loader, model, send, start
+from .sections import collectives, ddp, growth, inspect, keep, load_once, loader, model, send, start, upload
 
 SECTIONS: dict[str, Section] = {
     "start": start.run,
@@ -20,6 +20,7 @@ SECTIONS: dict[str, Section] = {
     "collectives": collectives.run,
     "inspect": inspect.run,
     "keep": keep.run,
+    "upload": upload.run,
     "growth": growth.run,
 }
 

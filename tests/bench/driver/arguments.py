@@ -14,9 +14,10 @@ SECTION_NAMES = [
     "collectives",
     "inspect",
     "keep",
+    "upload",
     "growth",
 ]
-DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name != "growth"]
+DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name not in ("upload", "growth")]
 
 
 def parse() -> argparse.Namespace:
@@ -27,7 +28,7 @@ def parse() -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTION_NAMES)}; by default all but growth")
+    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTION_NAMES)}; by default all but the last two")
     add("--repeats", type=int, metavar="N", help="rounds after the warm-up; each section has its own default")
     add("--smoke", action="store_true", help="the smallest work, once: shows that it runs, and measures nothing")
     add("--merge", nargs="+", type=Path, default=[], metavar="JSON", help="starts from those results, and runs only "

@@ -62,6 +62,51 @@ def write():
     return left[0, 0].item()
 
 
+def step(backend):
+    """Each weight is 1, and its gradient is the rank's number plus 1."""
+    dist.init_process_group(backend)
+    layer = torch.nn.Linear(1024, 1024, bias=False, device="meta")
+    layer.weight = torch.nn.Parameter(job.model()["left"].torch())
+    ddp = DistributedDataParallel(layer)
+    ddp(torch.full((1024,), job.rank + 1.0, device=DEVICE)).sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    (value,) = layer.weight.unique().tolist()
+    del ddp
+    dist.destroy_process_group()
+    return value
+
+
+def step_gloo():
+    return step("gloo")
+
+
+def step_nccl():
+    return step("nccl" if DEVICE.type == "cuda" else "gloo")
+
+
+def build_once():
+    def build():
+        layer = torch.nn.Linear(4, 1, bias=False)
+        torch.nn.init.ones_(layer.weight)
+        return layer
+
+    layer = rankrun.load_once(build, policy=sys.argv[3])
+    if job.rank == 0 and layer.weight.requires_grad:
+        torch.nn.init.constant_(layer.weight, 7)
+    meet()
+    return [str(layer.weight.device), layer(torch.ones(4, device=DEVICE)).item()]
+
+
+def keep():
+    if kept := job.restore():
+        return [kept.step, kept.common["weight"].tolist(), kept.own["rank"].item()]
+    job.keep(
+        5, common={"weight": torch.arange(3, device=DEVICE) * 3}, own={"rank": torch.tensor(job.rank, device=DEVICE)}
+    )
+    job.barrier()
+    sys.exit(1)
+
+
 def ddp_gloo():
     return train(gpt2(), "gloo")
 
@@ -152,12 +197,15 @@ def save():
 
 def graph():
     """Replays a captured product after its input has changed."""
-    views, captured = job.model().torch(), torch.cuda.CUDAGraph()
+    model, captured = job.model(), torch.cuda.CUDAGraph()
+    views = model.torch()
     scale = torch.ones((), device=DEVICE)
     with torch.cuda.stream(torch.cuda.Stream()):
         views["left"] @ views["right"]
+    other = rankrun.load(sys.argv[3], model["left"].policy, DEVICE)
     torch.cuda.synchronize()
     with torch.cuda.graph(captured):
+        del other
         total = (views["left"] @ views["right"]).sum() * scale
     scale.fill_(2)
     captured.replay()

@@ -1,4 +1,4 @@
-"""Passes a module on a device to rankrun.spawn. The arguments are the device, the start method and the policy."""
+"""Passes a module on a device to rankrun.spawn. The arguments are the device, the start method and the policies."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ def step(rank, module):
 
 
 if __name__ == "__main__":
-    device, method, policy = sys.argv[1:]
+    device, method, *policy = sys.argv[1:]
     module = torch.nn.Linear(2, 2, device=device)
     torch.nn.init.zeros_(module.bias)
     results = rankrun.spawn(step, (module,), nprocs=2, start_method=method, policy=policy)
