@@ -24,5 +24,7 @@ def await_idle_threads():
     """Older versions of torch do not name their threads, so this waits for all."""
     if "torch.distributed" not in sys.modules:
         return
-    while any(is_running(thread) for thread in os.listdir("/proc/self/task") if int(thread) != os.getpid()):
+    others = [thread for thread in os.listdir("/proc/self/task") if int(thread) != os.getpid()]
+    deadline = time.monotonic() + 10  # one of NCCL's may spin for ever
+    while any(map(is_running, others)) and time.monotonic() < deadline:
         time.sleep(0.001)

@@ -86,6 +86,12 @@ def test_spawn_takes_gpu_arguments_to_the_ranks_without_the_host(policies, froze
     assert report["trained"] == written
 
 
+def test_spawn_goes_through_the_host_if_the_gpu_has_room_only_for_the_ranks_copies(two_gpus):
+    free = {"FREE_BYTES": str(2 * ((600 << 20) + 5))}
+    (report,) = reports(run(sys.executable, PROGRAMS / "gpu_spawn.py", "cow", env=two_gpus | free))
+    assert report["results"] == [[[["cuda:1", "cow"]] * 2, [0, 0], [0]]] * 2  # the program has zeroed the host's
+
+
 @pytest.mark.parametrize("context", ["broken", "sound"])
 def test_the_tensor_that_torch_wrote_to_is_named_if_the_context_is_broken(context, tmp_path):
     rankrun.Bundle(torch.nn.Linear(2, 2).state_dict()).save(tmp_path / "model.safetensors")

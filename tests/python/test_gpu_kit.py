@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 sys.path.insert(0, str(ROOT / "tests/gpu/kit"))
-from cases import Case, table
+from cases import Case, report
 
 
 @pytest.mark.parametrize(
@@ -23,8 +23,8 @@ from cases import Case, table
 def test_a_case_is_counted_as_it_ended(script, outcome, reason, tmp_path):
     case = Case("suite", "name", ["sh", "-c", script])
     case.run(tmp_path, time.monotonic() + 600)
-    assert (case.outcome, case.reason.partition(";")[0]) == (outcome, reason)
-    assert table([case]).split()[-3:] == [str(int(outcome == each)) for each in ("passed", "FAILED", "skipped")]
+    assert (case.outcome, case.reason) == (outcome, reason)
+    assert report([case]).split()[-3:] == [str(int(outcome == each)) for each in ("passed", "FAILED", "skipped")]
 
 
 def test_a_case_that_hangs_or_finds_no_time_left_has_failed(tmp_path):

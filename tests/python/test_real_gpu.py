@@ -15,7 +15,6 @@ SIDE = 1024
 PRODUCT = 2 * SIDE**3
 
 pytestmark = pytest.mark.skipif(DEVICE != "cpu" and not torch.cuda.is_available(), reason="torch has no GPU")
-needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="it is about CUDA alone")
 
 
 @pytest.fixture(autouse=True)
@@ -115,7 +114,11 @@ def test_a_saved_file_has_what_a_kernel_wrote(matrices):
     assert results(launch("save", matrices, "clone", ranks=1)) == [[2]]
 
 
-@needs_cuda
+@pytest.mark.parametrize("policy", ["clone", "readonly", "shared"])
+def test_a_release_waits_for_a_kernel_in_another_stream(policy, matrices):
+    assert results(launch("release_early", matrices, policy)) == [[True, SIDE**2]] * 2
+
+
 @pytest.mark.parametrize("policy", ["clone", "readonly", "shared"])
 def test_a_graph_captures_the_models_memory_while_another_bundle_is_released(policy, matrices):
     assert results(launch("graph", matrices, policy)) == [2 * PRODUCT] * 2

@@ -66,7 +66,8 @@ const char *shm_find_leftover(void)
     scoped(globfree) glob_t entries = list_entries();
     for (size_t i = 0; i < entries.gl_pathc; i++) {
         const char *path = entries.gl_pathv[i];
-        if (is_new(path) && (is_private || is_ours_and_stays(path)))
+        bool is_drivers = strstr(path, "/cuda.shm.") != NULL; /* NVIDIA's leaves these */
+        if (!is_drivers && is_new(path) && (is_private || is_ours_and_stays(path)))
             return test_format("%s", path);
     }
     return NULL;

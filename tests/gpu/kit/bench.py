@@ -67,7 +67,8 @@ def upload_rank(options):
     """The context exists already, and the file is in the page cache."""
     job = rankrun.init()
     print(f"in use with one process's context alone: {used_mib(options)} MiB")
-    print(f"job.model(), once: {time_upload(lambda: job.model().torch(), options):.1f} GB/s", flush=True)
+    print(f"job.model(), once: {time_upload(lambda: job.model().torch(), options):.1f} GB/s")
+    print(f"in use with the model too: {used_mib(options)} MiB", flush=True)
     loaders = {
         "rankrun.load": lambda: rankrun.load(options.model, "clone", options.device).torch(),
         "load_file": lambda: load_file(options),
@@ -75,6 +76,7 @@ def upload_rank(options):
     turns = [[time_upload(load, options) for load in loaders.values()] for _ in range(UPLOAD_RUNS)]
     for name, speeds in zip(loaders, zip(*turns, strict=True), strict=True):
         print(f"{name}: {statistics.median(speeds):.1f} GB/s ({min(speeds):.1f}-{max(speeds):.1f})")
+    print(f"rankrun's speed over load_file's: {statistics.median(ours / theirs for ours, theirs in turns):.2f}")
 
 
 def report_ready(options, tensors, barrier):
@@ -122,11 +124,18 @@ def handover(options):
     contenders["torch.multiprocessing"] = command_for("torch_ipc", options)
     contenders["load_file in each rank"] = command_for("torch_load", options)
     print(f"{options.gib / 4} GiB to {RANKS} ranks on {options.device}, one run each, with their imports")
+    failed = []
     for name, command in contenders.items():
         start = time.monotonic()
-        reports = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+        done = subprocess.run(command, stdout=subprocess.PIPE)
+        if done.returncode != 0:
+            failed.append(name)
+            continue
+        reports = [json.loads(line) for line in done.stdout.splitlines()]
         seconds, used = max(each["ready"] for each in reports) - start, max(each["used"] for each in reports)
         print(f"{name}: {seconds:.2f} s, {used} MiB of the GPU in use", flush=True)
+    if failed:
+        sys.exit(f"these failed: {'; '.join(failed)}")
 
 
 ROLES = {

@@ -32,14 +32,12 @@ class Case:
         log = logs / (re.sub(r"[^\w.-]+", "_", f"{self.suite}.{self.name}")[:200] + ".log")
         try:
             status = self._execute(log, min(self.limit_s, deadline - start))
-            self.output = log.read_text(errors="replace")
-            self.outcome, self.reason = read_outcome(status, self.output)
+            self.outcome, self.reason = read_outcome(status, log.read_text(errors="replace"))
         except (OSError, subprocess.TimeoutExpired) as error:
             is_late = isinstance(error, subprocess.TimeoutExpired)
             self.outcome, self.reason = FAILED, f"stopped after {error.timeout:.0f} s" if is_late else str(error)
-        self.seconds = time.monotonic() - start
+        self.seconds, self.output = time.monotonic() - start, log.read_text(errors="replace")
         if self.outcome == FAILED:
-            self.reason += f"; see {log}"
             print(f"FAILED {self.suite}: {self.name}", flush=True)
 
     def _execute(self, log, limit_s):
@@ -67,11 +65,24 @@ def read_outcome(status, output):
     return PASSED, ""
 
 
-def table(cases):
-    """A row for each case, and then the totals of each suite."""
-    rows = [f"{c.outcome:8}{c.seconds:5.0f} s  {c.suite}: {c.name}  {c.reason}".rstrip() for c in cases]
-    rows += ["", f"{'':44}{PASSED:>8}{'failed':>8}{SKIPPED:>8}"]
-    for suite in [*dict.fromkeys(case.suite for case in cases), "all"]:
+def row(case):
+    return f"{case.outcome:8}{case.seconds:5.0f} s  {case.suite}: {case.name}  {case.reason}".rstrip()
+
+
+def totals(cases):
+    rows = [f"{'':48}{PASSED:>8}{'failed':>8}{SKIPPED:>8}"]
+    for suite in [*sorted({case.suite for case in cases}), "all"]:
         outcomes = [case.outcome for case in cases if suite in (case.suite, "all")]
-        rows.append(f"{suite:44}" + "".join(f"{outcomes.count(each):8}" for each in (PASSED, FAILED, SKIPPED)))
+        rows.append(f"{suite:48}" + "".join(f"{outcomes.count(each):8}" for each in (PASSED, FAILED, SKIPPED)))
     return "\n".join(rows)
+
+
+def report(cases):
+    """What matters most comes last, for a reader who sees only the end."""
+    ended = sorted((case for case in cases if case.outcome), key=lambda case: case.suite)
+    failed = [case for case in ended if case.outcome == FAILED]
+    parts = ["\n".join(map(row, ended))]
+    parts += [f"{row(case)}\n{case.output[-3000:]}" for case in failed if case.output]
+    parts += ["\n".join(map(row, failed))] if failed else []
+    parts += dict.fromkeys(case.output.strip() for case in ended if case.suite in ("doctor", "benchmark"))
+    return "\n\n".join([*parts, totals(ended)])

@@ -6,7 +6,9 @@ It exits with 1 if a case failed, and otherwise with 77 if there is no GPU.
 
 import argparse
 import os
+import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +17,7 @@ import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cases import EXIT_SKIPPED, FAILED, PASSED, SKIPPED, Case, table
+from cases import EXIT_SKIPPED, FAILED, PASSED, SKIPPED, Case, report
 
 KIT = Path(__file__).resolve().parent
 TORCH_TESTS = KIT / "tests/python/test_real_gpu.py"
@@ -74,7 +76,7 @@ def torch_cases(python, device, scratch):
     ]
     for number, (label, runtime, name) in enumerate(runs):
         command = [*pytest, "--basetemp", scratch / f"pytest-{number}", f"{TORCH_TESTS}::{name}"]
-        yield Case(f"torch on {device}, {label} runtime", name, command, env | runtime, limit_s=240)
+        yield Case(f"torch on {device}, {label} runtime", name, command, env | runtime, limit_s=200)
 
 
 def list_cases(options, scratch):
@@ -92,20 +94,21 @@ def list_cases(options, scratch):
         cases.append(Case("C, torch's runtime", "all", [], outcome=SKIPPED, reason="torch loads no libcudart"))
     command = [python, KIT / "bench.py", "--device", options.device, "--folder", scratch, "--gib", str(options.gib)]
     benchmark = [Case("benchmark", part, [*command, part], limit_s=600) for part in ("upload", "handover")]
+    random.Random(0).shuffle(cases)  # so that a hang in one suite does not use up another's time
     return sorted(cases, key=lambda case: case.suite != "doctor"), benchmark, about_torch
 
 
-def run_tests(cases, options, deadline):
+def run_tests(cases, jobs, logs, deadline):
     """Several at a time, and then one at a time those that measure the GPU's memory."""
     waiting = [case for case in cases if not case.outcome]
     for case in waiting:
         case.env["TEST_GPU_IS_BUSY"] = "1"
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda case: case.run(options.out / "logs", deadline), waiting))
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(lambda case: case.run(logs, deadline), waiting))
     for case in waiting:
         if case.reason == "it needs an idle GPU":
             del case.env["TEST_GPU_IS_BUSY"]
-            case.run(options.out / "logs", deadline)
+            case.run(logs, deadline)
         elif case.suite == "doctor" and case.outcome == PASSED and "GPUs: none" in case.output:
             case.outcome, case.reason = SKIPPED, case.output.partition("GPUs: none: ")[2].strip()
 
@@ -121,29 +124,33 @@ def parse_options():
     return parser.parse_args()
 
 
+def save(text, logs, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.txt").write_text(text + "\n")
+    shutil.make_archive(folder / "logs", "gztar", logs.parent, logs.name)
+
+
 def main():
     start, options = time.monotonic(), parse_options()
-    (options.out / "logs").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="rankrun-kit-") as scratch:
+        logs = Path(scratch, "logs")
+        logs.mkdir()
         *lists, about_torch = list_cases(options, Path(scratch))
         tests, benchmark = (
             [c for c in each if c.suite == "doctor" or c.outcome or re.search(options.only, f"{c.suite}: {c.name}")]
             for each in lists
         )
         print(f"{about_torch}; running {len(tests) + len(benchmark)} cases", flush=True)
-        run_tests(tests, options, start + 60 * options.minutes * (1 - BENCHMARK_SHARE))
+        run_tests(tests, options.jobs, logs, start + 60 * options.minutes * (1 - BENCHMARK_SHARE))
+        save(report(tests), logs, options.out)
         for case in benchmark:
-            case.run(options.out / "logs", start + 60 * options.minutes)
+            case.run(logs, start + 60 * options.minutes)
 
-    doctors = [case for case in tests if case.suite == "doctor"]
-    has_gpu = any("\nGPU 0: " in case.output for case in doctors)
-    findings = [case.output.strip() for case in (doctors[0], *benchmark) if case.output]
-    ending = f"{about_torch}. {time.monotonic() - start:.0f} s." + (
-        "" if has_gpu else " There is no GPU: nothing is proved."
-    )
-    report = "\n\n".join([*findings, table(tests + benchmark), ending])
-    (options.out / "results.txt").write_text(report + "\n")
-    print(f"{report}\nThis is saved in {options.out / 'results.txt'}")
+        has_gpu = any(case.suite == "doctor" and "\nGPU 0: " in case.output for case in tests)
+        text = f"{report(tests + benchmark)}\n\n{about_torch}. It took {time.monotonic() - start:.0f} s."
+        text += "" if has_gpu else " There is no GPU, so nothing is proved of one."
+        save(text, logs, options.out)
+    print(f"{text}\nThis is saved in {options.out}, with the logs.")
     return 1 if any(case.outcome == FAILED for case in tests + benchmark) else 0 if has_gpu else EXIT_SKIPPED
 
 

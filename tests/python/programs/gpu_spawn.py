@@ -45,6 +45,7 @@ def step(rank, frozen, trained):
 
 launch.make_call, rankrun.Tensor.torch = make_call_on_gpu, download
 torch.cuda.synchronize = lambda device: None
+torch.cuda.mem_get_info = lambda device: (int(os.environ.get("FREE_BYTES", 1 << 40)), 1 << 40)
 unpacking._on_original_device = lambda storage, block, device: storage
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Ranks that run torch's kernels on the job's model. The arguments are the function to run and a device."""
 
+import contextlib
 import json
 import os
 import sys
+import types
 
 import torch
 import torch.distributed as dist
@@ -195,11 +197,30 @@ def save():
     return rankrun.load("saved.safetensors")["left"].torch().unique().tolist()
 
 
+def pretend_to_have_streams():
+    """On the CPU, work is done at once, and a graph replays nothing."""
+    stream = types.SimpleNamespace(query=lambda: True)
+    torch.cuda.Stream, torch.cuda.CUDAGraph = lambda: stream, lambda: types.SimpleNamespace(replay=lambda: None)
+    torch.cuda.stream = torch.cuda.graph = contextlib.nullcontext
+    torch.cuda.synchronize = torch.cuda._sleep = lambda *_: None
+
+
+def release_early():
+    left, stream = job.model()["left"].torch(), torch.cuda.Stream()
+    job.release_model()
+    with torch.cuda.stream(stream):
+        left.sum()  # loading a kernel and allocating would wait for the stream themselves
+        torch.cuda._sleep(10**9)
+        total = left.sum()
+    del left
+    return [stream.query(), total.item()]
+
+
 def graph():
     """Replays a captured product after its input has changed."""
     model, captured = job.model(), torch.cuda.CUDAGraph()
     views = model.torch()
-    scale = torch.ones((), device=DEVICE)
+    scale = torch.full((), 2.0 if DEVICE.type == "cpu" else 1.0, device=DEVICE)
     with torch.cuda.stream(torch.cuda.Stream()):
         views["left"] @ views["right"]
     other = rankrun.load(sys.argv[3], model["left"].policy, DEVICE)
@@ -212,6 +233,8 @@ def graph():
     return total.item()
 
 
+if DEVICE.type == "cpu" and sys.argv[1] in ("graph", "release_early"):
+    pretend_to_have_streams()
 OWN_COPY = "--own-copy" in sys.argv
 if not OWN_COPY:
     job = rankrun.init()

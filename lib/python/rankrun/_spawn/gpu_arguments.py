@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 from rankrun import _native
 from rankrun._bundle import Bundle
-from rankrun._errors import Error
+from rankrun._errors import Error, LimitError
 from rankrun._loans import Terms, loan_at
 from rankrun._packer.layout import Block, Layout
 from rankrun._registry import register
 from rankrun._rules import Rule, parse_rules
 from rankrun._tensor import Tensor
+
+_CONTEXT_BYTES = 600 << 20  # of each rank, at most
 
 
 class Offer(NamedTuple):
@@ -31,9 +33,10 @@ class Offer(NamedTuple):
 
 
 class Staged:
-    """The caller's side. If a GPU has no room for the copies, or cannot share them, this is empty."""
+    """The caller's side. If a GPU has no room for the copies beside the ranks' own, or cannot share, this is empty."""
 
-    def __init__(self, layout: Layout, policies: Sequence[str]) -> None:
+    def __init__(self, layout: Layout, policies: Sequence[str], nprocs: int) -> None:
+        self._nprocs = nprocs
         self.offers: list[Offer] = []
         self.fds: list[int] = []  # one for each offer, open until end_offers()
         self.shared: dict[str, Tensor] = {}  # by each block's names
@@ -46,8 +49,7 @@ class Staged:
         self.devices = {offer.blocks[0].device for offer in self.offers}
 
     def _stage(self, device: str, blocks: list[Block], rules: Sequence[Rule]) -> None:
-        sys.modules["torch"].cuda.synchronize(device)
-        shared, unshared = [], []
+        shared, unshared, needed_bytes = [], [], self._nprocs * _CONTEXT_BYTES
         for block in blocks:
             own = [rule for rule in rules if rule.matches(block.names)]
             policies = {rule.policy for rule in own} | ({"cow"} if all(rule.ranks for rule in own) else set())
@@ -55,6 +57,11 @@ class Staged:
                 shared.append(block)
             if policies != {"shared"}:
                 unshared.append(block)
+            needed_bytes += self._nprocs * block.nbytes if policies & {"cow", "clone"} else 0
+        cuda = sys.modules["torch"].cuda
+        cuda.synchronize(device)
+        if needed_bytes + sum(block.nbytes for block in shared + unshared) > cuda.mem_get_info(device)[0]:
+            raise LimitError(f"{device} has no room for another copy")
         if unshared:
             self._offer(unshared, "readonly")
         if shared:

@@ -72,7 +72,7 @@ class Launch:
             self._open_files(resources, until_started)
             options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
             options += [f"--policy={policy}" for policy in policies]
-            self._staged = Staged(self._layout, policies)
+            self._staged = Staged(self._layout, policies, nprocs)
             call.offers = self._staged.offers
             model_fds = _make_model(self._layout, self._staged, until_started) if call.has_model else []
             if model_fds:  # the launcher takes the bundle through the controller, and this path only names it
