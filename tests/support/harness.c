@@ -56,7 +56,7 @@ static void before_test(void)
 {
     char *folder = test_format("%s/XXXXXX", root);
     ck_assert(mkdtemp(folder) && chmod(folder, 0777) == 0 && chdir(folder) == 0);
-    ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    ck_assert(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 || errno == EINVAL); /* older gVisors lack it */
     fds_before = count_entries("/proc/self/fd");
     shm_note_entries();
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,8 +39,7 @@ int file_open(const char *name)
         return -1;
     /* A file is locked before it grows, so an empty one may be about to be. */
     bool has_grown = lseek(fd, 0, SEEK_END) > 0;
-    struct flock holder = {.l_type = F_WRLCK};
-    if (has_grown && fcntl(fd, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK)
+    if (has_grown && flock(fd, LOCK_SH | LOCK_NB) < 0)
         return fd;
     if (has_grown)
         unlink(path);
@@ -97,7 +97,7 @@ int file_create(int gpu, size_t size_bytes)
     int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (fd < 0)
         return -1;
-    if (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) < 0 ||
+    if (flock(fd, LOCK_EX) < 0 ||
         ftruncate(fd, (off_t)(HEADER_BYTES + size_bytes)) < 0)
         violation("STANDIN_DIR cannot hold an allocation");
     allocation *made = file_map(fd);
