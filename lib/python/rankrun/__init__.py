@@ -1,4 +1,7 @@
-"""Load a model once per node, and hand it to each rank of a training job under a policy."""
+"""Load a model once per node, and hand it to each rank of a training job under a policy.
+
+PYTEST_DONT_REWRITE: this is a part of a pytest plug-in, and may be imported before pytest starts.
+"""
 
 from rankrun import multiprocessing
 from rankrun._bundle import Bundle, load

@@ -7,7 +7,7 @@ import fcntl
 import os
 import pickle
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rankrun._packer.file_io import write_at
 
@@ -50,12 +50,12 @@ def locked(fd: int) -> Iterator[None]:
         fcntl.lockf(fd, fcntl.LOCK_UN)
 
 
-def append_record(exit_log: int, record: ExitRecord) -> None:
+def append_record(exit_log: int, record: object) -> None:
     with locked(exit_log):
         write_at(exit_log, os.fstat(exit_log).st_size, pickle.dumps(record))
 
 
-def read_records(exit_log: int) -> list[ExitRecord]:
+def read_records(exit_log: int) -> list[Any]:
     records = []
     # A rank that was killed may have left part of an entry.
     with open(f"/proc/self/fd/{exit_log}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):

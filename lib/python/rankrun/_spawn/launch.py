@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import io
 import os
 import pickle
 import resource
-import signal
 import socket
 import subprocess
 import sys
-import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker
 from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError, RankError
+from rankrun._launcher import LAUNCHER, Lifeline, environment, own_fd
 from rankrun._packer.file_io import write_at
 from rankrun._packer.layout import Layout
 from rankrun._packer.spans import is_array
@@ -30,21 +27,8 @@ from rankrun._spawn.outcome import first_failure
 from rankrun._spawn.process import PROCESS_CLASSES
 from rankrun._workarounds.cpython import interpreter_flags
 
-_LAUNCHER = os.path.join(os.path.dirname(_native.__file__), "rankrun")
 _RANK_PROGRAM = "rankrun._spawn.rank"
 _MANY_RANKS = 1024
-
-# For each running job, the write end of a pipe. When it closes, the kernel kills the job's launcher.
-_lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
-
-
-def _close_lifelines() -> None:
-    for lifeline in _lifelines:
-        lifeline.close()
-
-
-# Otherwise a forked child of the caller, such as a data loader's worker, would keep the job alive after it.
-os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class Launch:
@@ -93,14 +77,12 @@ class Launch:
             self._resources = resources.pop_all()
 
     def _open_files(self, resources: contextlib.ExitStack, until_started: contextlib.ExitStack) -> None:
-        read_end, write_end = os.pipe()
-        _lifelines.add(resources.enter_context(io.FileIO(write_end, "wb")))
-        lifeline = _own_fd(read_end, resources)
+        self._lifeline = Lifeline(resources)
         # Closed here once the job has started, or the caller would never see the tracker exit, or a passed pipe end.
-        tracker = _own_fd(os.dup(resource_tracker.getfd() or 0), until_started)
-        fd_sockets = [_own_fd(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
-        call, shared, exit_log, self._report = (_own_fd(_native.anonymous_file(), resources) for _ in range(4))
-        self._fds = Descriptors(call, shared, exit_log, lifeline, tracker, *fd_sockets)
+        tracker = own_fd(os.dup(resource_tracker.getfd() or 0), until_started)
+        fd_sockets = [own_fd(end.detach(), until_started) for end in socket.socketpair(type=socket.SOCK_SEQPACKET)]
+        call, shared, exit_log, self._report = (own_fd(_native.anonymous_file(), resources) for _ in range(4))
+        self._fds = Descriptors(call, shared, exit_log, self._lifeline.fd, tracker, *fd_sockets)
 
     def _start(
         self, options: list[str], command: list[str], model_fds: list[int], resources: contextlib.ExitStack
@@ -116,21 +98,16 @@ class Launch:
             for _ in range(1 + len(self.processes)):
                 one, other = socket.socketpair()
                 ours.append(until_started.enter_context(one))
-                theirs.append(_own_fd(other.detach(), until_started))
+                theirs.append(own_fd(other.detach(), until_started))
             listing = ";".join(" ".join(map(str, part)) for part in (theirs, model_fds) if part)
-            environment = _environment() | {controller.VARIABLE: listing}
+            variables = environment() | {controller.VARIABLE: listing}
             fds = [*self._fds, self._report, *theirs, *model_fds]
-            self._process = subprocess.Popen([_LAUNCHER, *options, *program], env=environment, pass_fds=fds)
+            self._process = subprocess.Popen([LAUNCHER, *options, *program], env=variables, pass_fds=fds)
             self.controller = controller.Controller(ours[0].detach(), [end.detach() for end in ours[1:]])
             resources.callback(self.controller.close)
             resources.callback(self._process.wait)
             resources.callback(self._process.kill)
-
-        # When the last write end closes, however the caller ends, the kernel kills the launcher, which ends the job.
-        with contextlib.suppress(ProcessLookupError):  # it has refused the job, and the caller ignores SIGCHLD
-            fcntl.fcntl(self._fds.lifeline, fcntl.F_SETOWN, self._process.pid)
-        fcntl.fcntl(self._fds.lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(self._fds.lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        self._lifeline.tie(self._process.pid)
 
     def wait(self, timeout: float | None, grace_s: float | None) -> bool:
         """Whether the job has ended. If a rank fails within the time, this stops the others and waits for them."""
@@ -192,40 +169,26 @@ class Launch:
         return [pickle.loads(values[rank]) if rank in values else None for rank in range(self._nprocs)]
 
 
-def _own_fd(fd: int, resources: contextlib.ExitStack) -> int:
-    """Moves a descriptor above the standard streams, so that the launcher can inherit it, and closes it later."""
-    try:
-        moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
-    finally:
-        os.close(fd)
-    resources.callback(os.close, moved)
-    return moved
-
-
 def _make_model(layout: Layout, staged: Staged, resources: contextlib.ExitStack) -> list[int]:
     """The descriptors of a bundle of the arguments' memory. The memory is freed once the launcher has loaded it."""
     with contextlib.ExitStack() as originals:
         fds = layout.write_bundle(staged.devices)[:2]
         for fd in fds:
             originals.callback(os.close, fd)
-        return [_own_fd(os.dup(fd), resources) for fd in fds]
+        return [own_fd(os.dup(fd), resources) for fd in fds]
 
 
 def _check_large_rank_count(nprocs: int) -> None:
     """Starting the launcher takes sockets for every rank. If they might run out, it first checks the count alone."""
     if nprocs > min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MANY_RANKS):
-        command = [_LAUNCHER, "--check", "--standalone", f"--ranks={nprocs}"]
-        check = subprocess.run(command, env=_environment(), capture_output=True)
+        command = [LAUNCHER, "--check", "--standalone", f"--ranks={nprocs}"]
+        check = subprocess.run(command, env=environment(), capture_output=True)
         if check.returncode != 0:
             raise _invalid_error(check.stderr.decode(errors="replace"))
 
 
 def _invalid_error(refusal: str) -> InvalidError:
     return InvalidError(refusal.replace("rankrun: ", "").strip())
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("PET_")}
 
 
 def _rank_command(start_method: str, imports: list[str]) -> list[str]:
