@@ -120,7 +120,6 @@ signal_state procfs_read_signal(pid_t pid, pid_t thread, int signal_number)
         return (signal_state){0};
     return (signal_state){
         .is_known = strstr(status, "\nSigCgt:") != NULL,
-        .is_pending = set_has(status, "\nSigPnd:", signal_number),
         .is_blocked = set_has(status, "\nSigBlk:", signal_number),
         .is_ignored = set_has(status, "\nSigIgn:", signal_number),
         .is_caught = set_has(status, "\nSigCgt:", signal_number),

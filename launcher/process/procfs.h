@@ -49,7 +49,6 @@ process_memory procfs_read_memory(pid_t pid);
 /* How one thread stands to one signal. All false if the system does not tell. */
 typedef struct {
     bool is_known;
-    bool is_pending;
     bool is_blocked;
     bool is_ignored;
     bool is_caught;

@@ -5,7 +5,7 @@
 
 #include "base/scoped.h"
 
-rankrun_status message_peek(int socket_fd, int flags, message *result)
+static rankrun_status peek(int socket_fd, int flags, message *result)
 {
     result->head = NULL;
     result->size_bytes = 0;
@@ -28,7 +28,7 @@ rankrun_status message_peek(int socket_fd, int flags, message *result)
 
 rankrun_status message_take(int socket_fd, int flags, message *result)
 {
-    rankrun_status status = message_peek(socket_fd, flags, result);
+    rankrun_status status = peek(socket_fd, flags, result);
     if (status == RANKRUN_OK && result->head && !socket_discard(socket_fd))
         return error_system("cannot receive a message");
     return status;

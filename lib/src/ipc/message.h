@@ -15,12 +15,9 @@ typedef struct {
     (&(const message){                                                                                                 \
         &(message_head){PROTOCOL_VERSION, (uint16_t)(kind_), (value_), 0}, sizeof(message_head), {.count = 0}})
 
-/* Copies the next message and its descriptors, and leaves it queued for socket_discard(). With MSG_DONTWAIT in
- * `flags`, an empty queue gives a message with no head. The end of the stream is RANKRUN_E_PEER_GONE. The message must
- * be closed whatever the result. */
-rankrun_status message_peek(int socket_fd, int flags, message *result);
-
-/* The same, and it takes the message off the queue if it succeeds. */
+/* Receives the next message and its descriptors; after a failure it is still queued. With MSG_DONTWAIT in `flags`, an
+ * empty queue gives a message with no head. The end of the stream is RANKRUN_E_PEER_GONE. The message must be closed
+ * whatever the result. */
 rankrun_status message_take(int socket_fd, int flags, message *result);
 
 /* Takes the one descriptor that the message should have. */

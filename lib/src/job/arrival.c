@@ -34,7 +34,7 @@ rankrun_status arrival_open(arrival *self, const device_id *own_device)
     }
     const device_id *theirs = &self->parsed.device;
     bool moves = !device_is_host(theirs) && !device_is_host(own_device);
-    rankrun_status status = bundle_unpack(&self->parsed, moves ? own_device : theirs, false, &self->bundle);
+    rankrun_status status = bundle_unpack(&self->parsed, moves ? own_device : theirs, &self->bundle);
     if (status == RANKRUN_OK)
         manifest_close(&self->parsed);
     return status;

@@ -170,10 +170,9 @@ static rankrun_status open_manifest(table *layout, manifest *from, const device_
     return bundle_finish(self, status, result);
 }
 
-rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
-                             rankrun_bundle **result)
+rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, rankrun_bundle **result)
 {
-    return open_manifest(layout, from, device, keep_readonly, NULL, result);
+    return open_manifest(layout, from, device, true, NULL, result);
 }
 
 rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
@@ -189,11 +188,11 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
     return bundle_finish(self, RANKRUN_OK, result);
 }
 
-rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_readonly, rankrun_bundle **result)
+rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result)
 {
     table layout;
     rankrun_status status = table_import(from->table_fd, &layout);
-    return status == RANKRUN_OK ? bundle_attach(&layout, from, device, keep_readonly, result) : status;
+    return status == RANKRUN_OK ? open_manifest(&layout, from, device, false, NULL, result) : status;
 }
 
 rankrun_status bundle_from_store(message *answer, bool takes_job_rules, rank_activity *activity,

@@ -38,9 +38,8 @@ struct rankrun_bundle {
 
 /* Both take the table, whatever the result. */
 
-/* Attaches each group as granted. It takes the manifest's live segments, and with `keep_readonly` the readonly ones. */
-rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, bool keep_readonly,
-                             rankrun_bundle **result);
+/* Attaches each group as granted. It takes the manifest's shared and readonly segments. */
+rankrun_status bundle_attach(table *layout, manifest *from, const device_id *device, rankrun_bundle **result);
 
 /* Makes a bundle of one group from private memory, which it takes too. */
 rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy, const device_id *device,
@@ -49,8 +48,8 @@ rankrun_status bundle_adopt(table *layout, region memory, rankrun_policy policy,
 /* rankrun_bundle_load(), for a checkpoint that the caller has opened. */
 rankrun_status bundle_read(const checkpoint *file, rankrun_policy policy, int device, rankrun_bundle **bundle);
 
-/* Opens a manifest from another process on `device`. */
-rankrun_status bundle_unpack(manifest *from, const device_id *device, bool keep_readonly, rankrun_bundle **result);
+/* Opens a manifest from another rank on `device`. It takes only the shared segments. */
+rankrun_status bundle_unpack(manifest *from, const device_id *device, rankrun_bundle **result);
 
 /* Opens a manifest that the launcher sent, on the device that it chose. It keeps the readonly segments, so that a
  * data loader's workers can be given them. An upload's progress is shown in `activity`. */

@@ -41,7 +41,7 @@ static rankrun_status make_bundle(table *layout, load_source source, rankrun_pol
         return status;
     manifest_grant whole = {.segment = 0, .policy = policy};
     manifest own = {.grants = &whole, .grant_count = 1, .segments = &made, .segment_count = 1};
-    status = bundle_attach(layout, &own, device, true, result);
+    status = bundle_attach(layout, &own, device, result);
     fd_close(&made.fd);
     if (status == RANKRUN_OK)
         (*result)->owns_segment = true;
@@ -109,7 +109,7 @@ rankrun_status bundle_borrow_specs(const loan *from, const rankrun_spec *specs, 
     status = manifest_add_segment(&whole, &lent, &whole.grants[0].segment);
     if (status == RANKRUN_OK)
         status = specs_lay_out(specs, count, &layout, NULL, NULL);
-    return status == RANKRUN_OK ? bundle_attach(&layout, &whole, &lent.info.device, true, bundle) : status;
+    return status == RANKRUN_OK ? bundle_attach(&layout, &whole, &lent.info.device, bundle) : status;
 }
 
 rankrun_status bundle_borrow(const loan *from, rankrun_bundle **bundle)

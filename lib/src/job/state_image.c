@@ -116,5 +116,5 @@ rankrun_status state_image_open(int fd, uint64_t size_bytes, rankrun_bundle **bu
     segment image = {fd, {.size_bytes = size_bytes, .kind = SEGMENT_HOST_LEASED}};
     manifest_grant whole = {.segment = 0, .policy = RANKRUN_COW};
     manifest own = {.grants = &whole, .grant_count = 1, .segments = &image, .segment_count = 1};
-    return bundle_attach(&layout, &own, &(device_id){0}, false, bundle);
+    return bundle_attach(&layout, &own, &(device_id){0}, bundle);
 }

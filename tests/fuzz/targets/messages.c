@@ -216,8 +216,11 @@ static rankrun_status fetch_model(control *line, rankrun_bundle **model)
         rankrun_status status = control_ask(line, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
         if (status != RANKRUN_OK)
             return status;
-        if (manifest_parse(&answer, &received) == RANKRUN_OK)
-            return bundle_unpack(&received, &(device_id){0}, true, model);
+        if (manifest_parse(&answer, &received) != RANKRUN_OK)
+            continue;
+        table tensors;
+        status = table_import(received.table_fd, &tensors);
+        return status == RANKRUN_OK ? bundle_attach(&tensors, &received, &(device_id){0}, model) : status;
     }
 }
 
