@@ -71,7 +71,7 @@ static bool repair_ends(suggestion *self, const char *pattern, const char *name,
 {
     const char *dot = strchr(pattern, '.');
     const char *repairs[][2] = {{pattern, ".*"}, {"*.", pattern}, {"", dot ? dot + 1 : pattern}};
-    for (size_t i = 0; i < sizeof repairs / sizeof repairs[0]; i++) {
+    for (size_t i = 0; i < COUNT_OF(repairs); i++) {
         int length = snprintf(result, SUGGESTION_BYTES, "%s%s", repairs[i][0], repairs[i][1]);
         /* Without its first part a pattern may be wildcards or a layer's number alone, which match by chance. */
         bool is_vague = i == 2 && rules_literal_bytes(result) < 3;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "io/safe_text.h"
 #include "launcher_api/base.h"
 
 #define NAME_CHARACTERS "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -25,11 +26,10 @@ static size_t match_placeholder(const char *text, const char *name)
 
 char *prefix_expand(const char *template, const char *role_name, int rank, int local_rank)
 {
-    char *text = NULL;
-    size_t size_bytes;
-    FILE *out = open_memstream(&text, &size_bytes);
-    if (!out)
+    text_stream prefix;
+    if (!text_stream_open(&prefix))
         return NULL;
+    FILE *out = prefix.file;
     for (size_t length; *template; template += length) {
         if ((length = match_placeholder(template, "role_name"))) {
             fputs(role_name, out);
@@ -46,8 +46,5 @@ char *prefix_expand(const char *template, const char *role_name, int rank, int l
             length = template[0] == '$' && template[1] == '$' ? 2 : 1;
         }
     }
-    bool has_failed = ferror(out);
-    if (fclose(out) != 0 || has_failed)
-        free(memory_take(&text));
-    return text;
+    return text_stream_finish(&prefix);
 }

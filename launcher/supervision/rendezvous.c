@@ -2,7 +2,6 @@
 #include "supervision/rendezvous.h"
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -267,7 +266,7 @@ static int supervise(rendezvous *self)
     sigaddset(&link.stop_signals, SIGTERM);
     link.socket_fd = self->supervisor_fd;
     link.signal_fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-    prctl(PR_SET_CHILD_SUBREAPER, 1); /* where that is refused, the guardian has dealt with it */
+    sweep_become_subreaper(); /* where that is refused, the guardian has dealt with it */
 
     config *settings = &self->setup->settings;
     settings->max_restarts.value = 0;

@@ -9,6 +9,7 @@
 #include "io/say.h"
 #include "launcher_api/ipc.h"
 #include "process/child.h"
+#include "process/procfs.h"
 
 enum {
     RETRY_MS = 5
@@ -128,11 +129,10 @@ static void find_redirections(template_process *self)
 {
     self->redirected = 0;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-        char path[64];
         struct stat found;
         const struct stat *given = &self->streams[fd];
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", self->inner_pid, fd);
-        if (stat(path, &found) == 0 && (found.st_dev != given->st_dev || found.st_ino != given->st_ino))
+        phrase path = procfs_descriptor_path(self->inner_pid, fd);
+        if (stat(path.text, &found) == 0 && (found.st_dev != given->st_dev || found.st_ino != given->st_ino))
             self->redirected |= 1U << fd;
     }
 }

@@ -5,9 +5,8 @@
 
 void watchdog_arm(watchdog *self, int64_t after_ms)
 {
-    int64_t deadline_ns = deadline_after_ms(after_ms);
-    if (!self->has_asked && deadline_ns < self->deadline_ns)
-        self->deadline_ns = deadline_ns;
+    if (!self->has_asked)
+        self->deadline_ns = clock_earlier(self->deadline_ns, deadline_after_ms(after_ms));
 }
 
 bool watchdog_has_expired(watchdog *self)

@@ -57,7 +57,7 @@ rankrun_status futex_event_wait(futex_event *self, uint32_t seen, int64_t deadli
     if (deadline_ns != NO_DEADLINE && clock_now_ns() >= deadline_ns)
         return RANKRUN_E_TIMEOUT;
     int64_t check_ns = interrupt.should_stop ? deadline_after_ms(INTERRUPT_CHECK_MS) : NO_DEADLINE;
-    int64_t wake_ns = check_ns < deadline_ns ? check_ns : deadline_ns;
+    int64_t wake_ns = clock_earlier(check_ns, deadline_ns);
     struct timespec wake = {.tv_sec = wake_ns / NS_PER_S, .tv_nsec = wake_ns % NS_PER_S};
 
     atomic_fetch_add(&self->sleepers, 1);

@@ -73,7 +73,7 @@ static rankrun_status pause_polling(futex_event *event, uint32_t seen, int64_t s
     int64_t now_ns = clock_now_ns(), pause_ns = (now_ns - since_ns) / POLL_PAUSE_DIVISOR;
     if (now_ns - since_ns < POLL_BUSY_NS)
         return RANKRUN_OK;
-    return futex_event_wait(event, seen, now_ns + (pause_ns < POLL_MAX_PAUSE_NS ? pause_ns : POLL_MAX_PAUSE_NS));
+    return futex_event_wait(event, seen, now_ns + clock_earlier(pause_ns, POLL_MAX_PAUSE_NS));
 }
 
 /* ---- Leave notices ---- */

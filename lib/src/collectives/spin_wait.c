@@ -83,6 +83,6 @@ bool spin_wait_once(spin_wait *self)
     int64_t after_ns = clock_now_ns();
     int64_t penalty_ns = (after_ns - before_ns) * SLOW_YIELD_PENALTY;
     if (after_ns - before_ns > SLOW_YIELD_NS)
-        self->no_yield_until_ns = after_ns + (penalty_ns < MAX_PENALTY_NS ? penalty_ns : MAX_PENALTY_NS);
+        self->no_yield_until_ns = after_ns + clock_earlier(penalty_ns, MAX_PENALTY_NS);
     return true;
 }

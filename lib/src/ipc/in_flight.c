@@ -56,7 +56,7 @@ rankrun_status in_flight_sleep(in_flight_wait *self, int64_t deadline_ns)
         self->pause_ms = self->pause_ms * 2 + 1;
     int64_t retry_ns = deadline_after_ms(self->pause_ms);
     futex_event never_notified = {0};
-    status = futex_event_wait(&never_notified, 0, deadline_ns < retry_ns ? deadline_ns : retry_ns);
+    status = futex_event_wait(&never_notified, 0, clock_earlier(deadline_ns, retry_ns));
     return status == RANKRUN_E_TIMEOUT ? error_set(status, "timed out: " IN_FLIGHT_ADVICE) : status;
 }
 

@@ -169,8 +169,8 @@ static rankrun_status send_until(rankrun_job *job, int local_peer, manifest *pac
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     int rank = control_block_global_rank(&job->control_block, local_peer);
     int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
-    int64_t wait_until_ns = grace_ns < deadline_ns ? grace_ns : deadline_ns;
-    int64_t overdue_ns = grace_ns > deadline_ns ? grace_ns : deadline_ns;
+    int64_t wait_until_ns = clock_earlier(grace_ns, deadline_ns);
+    int64_t overdue_ns = clock_later(grace_ns, deadline_ns);
     for (in_flight_wait stall = {0};;) {
         uint32_t seen = futex_event_read(own);
         if (control_block_is_gone(&job->control_block, local_peer))

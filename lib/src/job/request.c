@@ -17,8 +17,7 @@ rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64
 
 rankrun_status request_and_wait(rankrun_job *job, const message *request, message *answer)
 {
-    int64_t grace_ns = deadline_after_ms(LAUNCHER_GRACE_MS);
-    int64_t deadline_ns = own_deadline_ns > grace_ns ? own_deadline_ns : grace_ns;
+    int64_t deadline_ns = clock_later(own_deadline_ns, deadline_after_ms(LAUNCHER_GRACE_MS));
     futex_event *own = &job->control_block.slots[job->local_rank].mail;
     for (in_flight_wait stall = {0};; message_close(answer)) {
         uint32_t seen = futex_event_read(own);
