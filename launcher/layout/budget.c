@@ -1,9 +1,6 @@
 /* Adds up the memory that a layout takes, and refuses one that cannot fit. */
 #include "layout/stages.h"
 
-/* CUDA hands out memory that can be shared in blocks of this size. */
-#define GPU_BLOCK_BYTES (2 * MIB)
-
 /* Sums stop at INT64_MAX, which no memory reaches and JSON can hold. */
 static uint64_t bytes_add_times(uint64_t sum, uint64_t bytes, uint64_t times)
 {
@@ -20,7 +17,7 @@ static memory_use *memory_of(layout *result, int ordinal)
 
 static uint64_t allocated_bytes(int ordinal, uint64_t size_bytes)
 {
-    return ordinal == RANKRUN_CPU ? size_bytes : size_round_up(size_bytes, GPU_BLOCK_BYTES);
+    return ordinal == RANKRUN_CPU ? size_bytes : size_round_up(size_bytes, GPU_PAGE_BYTES);
 }
 
 static void count_segment(layout *result, const layout_segment *counted)

@@ -11,6 +11,9 @@ enum {
     GPU_MAX_FILES = 64 /* that one upload reads from. They are all open at once, for each GPU */
 };
 
+/* Each allocation is rounded up to this. Smaller ones would share a page, all of which an IPC handle exposes. */
+#define GPU_PAGE_BYTES (2 * MIB)
+
 /* A set of GPUs has a bit for each ordinal. */
 #define GPUS_NONE ((uint64_t)0)
 #define GPUS_ALL UINT64_MAX

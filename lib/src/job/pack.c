@@ -8,10 +8,6 @@
 #include "base/partition.h"
 #include "base/rules.h"
 
-enum {
-    LENT_ALIGNMENT = 1 << 16 /* a multiple of every page size */
-};
-
 /* A group of the manifest: the tensors with one policy that are lent from one of the bundle's groups, or copied. */
 typedef struct {
     const bundle_group *lender; /* or NULL */
@@ -109,7 +105,7 @@ static rankrun_status lay_out(packing *self, const char *rules, table *layout)
         if (self->group_of[i] == met_count) /* its first tensor */
             self->groups[met_count++] = (packed_group){lender_of(self, i), self->policies[i], UINT64_MAX};
         group->skip_bytes =
-            size_min(group->skip_bytes, held->entries[i].offset_bytes / LENT_ALIGNMENT * LENT_ALIGNMENT);
+            size_min(group->skip_bytes, held->entries[i].offset_bytes / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES);
     }
     for (size_t i = 0; i < held->tensor_count; i++) {
         const packed_group *group = &self->groups[self->group_of[i]];

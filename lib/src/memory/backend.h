@@ -8,7 +8,11 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "rankrun.h"
+
+#define LARGEST_PAGE_BYTES (64 * KIB) /* a multiple of every page size */
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 /* A device, named the same in every process: a GPU's UUID, or all zeros for the host. */
 typedef struct {
@@ -95,7 +99,5 @@ static inline bool device_is_host(const device_id *device)
  * large one starts on a huge page. Pure. */
 static inline uint64_t segment_place_group(uint64_t end_bytes, uint64_t group_bytes)
 {
-    const uint64_t largest_page = (uint64_t)64 << 10, huge_page = (uint64_t)2 << 20;
-    uint64_t alignment = group_bytes >= 16 * huge_page ? huge_page : largest_page;
-    return (end_bytes + alignment - 1) / alignment * alignment;
+    return size_round_up(end_bytes, group_bytes >= 16 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : LARGEST_PAGE_BYTES);
 }

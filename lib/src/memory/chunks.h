@@ -5,7 +5,7 @@
 
 #include "memory/backend.h"
 
-#define CHUNK_BYTES ((uint64_t)2 << 20) /* a huge page */
+#define CHUNK_BYTES HUGE_PAGE_BYTES
 
 typedef struct {
     const contents *source; /* none of its pieces is in a GPU's memory */

@@ -9,8 +9,6 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
 
-#define HUGE_PAGE_BYTES ((uint64_t)2 << 20)
-
 typedef struct {
     char *base; /* on a huge page's boundary, if it is large enough for one */
     uint64_t size_bytes;

@@ -7,9 +7,6 @@
 #include "base/size.h"
 #include "base/text.h"
 
-/* Smaller allocations share a page of this size, all of which an IPC handle would expose. */
-#define GPU_PAGE_BYTES (2 * MIB)
-
 static rankrun_status report_full(int ordinal, uint64_t size_bytes)
 {
     size_t free_bytes = 0, total_bytes = 0;
