@@ -45,16 +45,15 @@ static int compare_groups(const void *left, const void *right)
 static json_t *describe_group(const stack_group *group)
 {
     json_t *ranks = json_array(), *pids = json_array();
-    bool is_whole = true;
     int last_rank = -1;
     for (const stack_sample *each = group->first; each < group->first + group->count; each++) {
         if (each->rank != last_rank)
-            is_whole &= json_array_append_new(ranks, json_integer(each->rank)) == 0;
-        is_whole &= json_array_append_new(pids, json_integer(each->pid)) == 0;
+            ranks = json_append(ranks, json_integer(each->rank));
+        pids = json_append(pids, json_integer(each->pid));
         last_rank = each->rank;
     }
     return json_pack("{ss so so so}", "kind", kind_names[group->first->kind], "ranks", ranks, "pids", pids, "stack",
-                     is_whole ? json_text(group->first->text) : NULL);
+                     json_text(group->first->text));
 }
 
 json_t *stacks_group(stack_sample *samples, size_t count)
@@ -71,10 +70,8 @@ json_t *stacks_group(stack_sample *samples, size_t count)
     }
     sort_items(groups, group_count, sizeof *groups, compare_groups);
     json_t *stacks = json_array();
-    for (size_t i = 0; stacks && i < group_count; i++) {
-        if (json_array_append_new(stacks, describe_group(&groups[i])) < 0)
-            json_decref(memory_take(&stacks));
-    }
+    for (size_t i = 0; i < group_count; i++)
+        stacks = json_append(stacks, describe_group(&groups[i]));
     return stacks;
 }
 

@@ -13,11 +13,6 @@ enum {
 
 static const phrase unknown = {"-"};
 
-static int integer_at(const json_t *object, const char *key)
-{
-    return (int)json_integer_value(json_object_get(object, key));
-}
-
 /* "4.2s", "3m07s", "5h02m" */
 static phrase time_at(const json_t *object, const char *key)
 {
@@ -97,8 +92,8 @@ static void print_kept(const json_t *kept, FILE *out)
 
 static void print_job_line(const json_t *job, int columns, FILE *out)
 {
-    int used = fprintf(out, "job %d, attempt %s, up %s, ", integer_at(job, "pid"), number_at(job, "attempt", "").text,
-                       time_at(job, "uptime_s").text);
+    int used = fprintf(out, "job %d, attempt %s, up %s, ", (int)json_integer_at(job, "pid"),
+                       number_at(job, "attempt", "").text, time_at(job, "uptime_s").text);
     const char *state = word_at(job, "state");
     safe_text_print(state, strlen(state), out);
     used += (int)strlen(state) + fprintf(out, ": ");
@@ -117,7 +112,7 @@ void table_print_ranks(const json_t *job, int columns, FILE *out)
             "PRIVATE", "SHARED", "IDLE", wait_width, "WAITS IN");
     for (size_t i = 0; i < json_array_size(ranks); i++) {
         const json_t *rank = json_array_get(ranks, i);
-        int used = fprintf(out, "%4d %7s  ", integer_at(rank, "rank"), number_at(rank, "pid", "").text);
+        int used = fprintf(out, "%4d %7s  ", (int)json_integer_at(rank, "rank"), number_at(rank, "pid", "").text);
         used += print_padded(word_at(rank, "state"), state_width, out);
         used += fprintf(out, "%4s %10s %10s %6s  ", number_at(rank, "cpu_percent", "%").text,
                         bytes_at(rank, "private_bytes").text, bytes_at(rank, "shared_bytes").text,
@@ -133,7 +128,7 @@ void table_print_jobs(const json_t *jobs, int columns, FILE *out)
     fprintf(out, "%7s %5s %7s  %-*s  COMMAND\n", "PID", "RANKS", "UP", state_width, "STATE");
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         const json_t *job = json_array_get(jobs, i);
-        int used = fprintf(out, "%7d %5zu %7s  ", integer_at(job, "pid"),
+        int used = fprintf(out, "%7d %5zu %7s  ", (int)json_integer_at(job, "pid"),
                            json_array_size(json_object_get(job, "ranks")), time_at(job, "uptime_s").text);
         used += print_padded(word_at(job, "state"), state_width, out);
         print_last(command_of(job).text, used, columns, out);

@@ -42,10 +42,8 @@ json_t *json_utc_time(time_t when)
 json_t *json_words(char *const *words)
 {
     json_t *list = json_array();
-    for (; list && *words; words++) {
-        if (json_array_append_new(list, json_text(*words)) < 0)
-            json_decref(memory_take(&list));
-    }
+    for (; *words; words++)
+        list = json_append(list, json_text(*words));
     return list;
 }
 
@@ -68,10 +66,22 @@ json_t *json_merge(json_t *object, json_t *more)
     return object;
 }
 
+json_t *json_append(json_t *list, json_t *value)
+{
+    if (json_array_append_new(list, value) < 0)
+        json_decref(memory_take(&list));
+    return list;
+}
+
 const char *json_text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
+}
+
+json_int_t json_integer_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
 }
 
 /* json_dumps() is no use: if its buffer cannot grow while it writes a key, it goes on without that part. */

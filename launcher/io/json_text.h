@@ -25,8 +25,12 @@ phrase json_words_text(const json_t *words);
  */
 json_t *json_merge(json_t *object, json_t *more);
 
-/* The string under that key, or "" if there is none. */
+/* The same for a list and one more value at its end. */
+json_t *json_append(json_t *list, json_t *value);
+
+/* The string or the integer under that key; "" or 0 if there is none. */
 const char *json_text_at(const json_t *object, const char *key);
+json_int_t json_integer_at(const json_t *object, const char *key);
 
 /* The text, for free(). It ends in a newline, and has no NUL. `value` may be NULL, which is the result then. */
 char *json_dump_line(const json_t *value, size_t *size_bytes);

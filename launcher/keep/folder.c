@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "io/files.h"
+#include "io/json_text.h"
 #include "io/say.h"
 #include "io/writable.h"
 
@@ -105,7 +106,7 @@ rankrun_status folder_read_manifest(const keep_folder *self, int64_t step, int n
     if (fd < 0)
         return error_system("cannot open " NODE_NAME "/" KEEP_MANIFEST, node);
     json_auto_t *read = json_loadfd(fd, 0, NULL);
-    json_int_t version = json_integer_value(json_object_get(read, "version")), own_step;
+    json_int_t version = json_integer_at(read, "version"), own_step;
     int own_node_rank, node_count, world_size;
     if (version > KEEP_FORMAT_VERSION)
         return error_set(RANKRUN_E_UNSUPPORTED, "a newer rankrun wrote it, in format %" JSON_INTEGER_FORMAT, version);
@@ -141,7 +142,7 @@ static bool agree_on(const json_t *a, const json_t *b, const char *key)
 static step_state judge_step(const keep_folder *self, int64_t step)
 {
     json_auto_t *first = NULL;
-    for (int node = 0; node == 0 || node < json_integer_value(json_object_get(first, "node_count")); node++) {
+    for (int node = 0; node == 0 || node < json_integer_at(first, "node_count"); node++) {
         json_auto_t *fields = NULL;
         if (!has_part(self, step, node))
             return STEP_UNFINISHED;
@@ -313,7 +314,7 @@ static rankrun_status set_aside(const keep_folder *self, int64_t step)
 {
     json_auto_t *fields = NULL;
     if (folder_read_manifest(self, step, own_node(self), &fields) != RANKRUN_OK ||
-        json_integer_value(json_object_get(fields, "node_count")) != self->plan->place->node_count)
+        json_integer_at(fields, "node_count") != self->plan->place->node_count)
         return RANKRUN_OK;
     file_path aside = part_path(self, step, own_node(self), UNFINISHED);
     remove_part(aside.text);

@@ -115,17 +115,12 @@ static rankrun_status read_buffer(const char *part, const char *name, json_t *en
                                         : error_set(RANKRUN_E_INVALID, "%s has changed since it was written", name);
 }
 
-static int integer_at(const json_t *fields, const char *key)
-{
-    return (int)json_integer_value(json_object_get(fields, key));
-}
-
 /* The ranks may have been spread over the nodes in another way, so each manifest is searched for each of ours. */
 static rankrun_status read_part(const keep_folder *folder, const kept_step *step, const json_t *fields,
                                 step_findings *found)
 {
     json_t *files = json_object_get(fields, "files");
-    int node = integer_at(fields, "node_rank"), world_size = integer_at(fields, "world_size");
+    int node = (int)json_integer_at(fields, "node_rank"), world_size = (int)json_integer_at(fields, "world_size");
     bool has_own = json_object_size(files) > (json_object_get(files, KEEP_COMMON_FILE) ? 1U : 0U);
     bool is_same_size = world_size == folder->plan->world_size;
     if (has_own && !is_same_size)
@@ -158,8 +153,8 @@ rankrun_status step_files_read(const keep_folder *folder, const kept_step *step,
         json_auto_t *fields = NULL;
         status = folder_read_manifest(folder, step->number, node, &fields);
         if (status == RANKRUN_OK && node == 0) {
-            node_count = integer_at(fields, "node_count");
-            found->repeat = json_integer_value(json_object_get(fields, "repeat"));
+            node_count = (int)json_integer_at(fields, "node_count");
+            found->repeat = json_integer_at(fields, "repeat");
             found->origin = origin_of(fields);
         }
         if (status == RANKRUN_OK)

@@ -6,20 +6,11 @@ enum {
     PLAN_JSON_VERSION = 1
 };
 
-/* Takes both, and returns the array, or NULL if either is missing. */
-static json_t *appended(json_t *list, json_t *value)
-{
-    if (json_array_append_new(list, value) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
 static json_t *mask_json(const id_mask *mask)
 {
     json_t *ids = json_array();
     for (int id = mask_next(mask, 0); id >= 0; id = mask_next(mask, id + 1))
-        ids = appended(ids, json_integer(id));
+        ids = json_append(ids, json_integer(id));
     return ids;
 }
 
@@ -43,7 +34,7 @@ static json_t *group_json(const layout *self, size_t group, json_t *policy_names
     json_t *policies = json_array();
     for (size_t i = 0; i < self->plan->class_count; i++) {
         size_t index = (size_t)layout_policy(self, &self->plan->classes[i], group) - RANKRUN_COW;
-        policies = appended(policies, json_incref(json_array_get(policy_names, index)));
+        policies = json_append(policies, json_incref(json_array_get(policy_names, index)));
     }
     return json_pack("{sI so s[]}", "bytes", (json_int_t)self->table.group_bytes[group], "policy_by_class", policies,
                      "tensors");
@@ -54,9 +45,9 @@ static json_t *groups_json(const layout *self)
     /* One string for each policy, however many classes and groups there are. */
     json_t *policy_names = json_array(), *groups = json_array();
     for (int policy = RANKRUN_COW; policy < POLICY_SLOTS; policy++)
-        policy_names = appended(policy_names, json_string(rankrun_policy_name((rankrun_policy)policy)));
+        policy_names = json_append(policy_names, json_string(rankrun_policy_name((rankrun_policy)policy)));
     for (size_t group = 0; group < self->group_count; group++)
-        groups = appended(groups, group_json(self, group, policy_names));
+        groups = json_append(groups, group_json(self, group, policy_names));
     json_decref(policy_names);
 
     for (size_t i = 0; i < self->table.tensor_count; i++) {
@@ -98,12 +89,12 @@ static json_t *rendezvous_json(const cluster *place)
 
 static json_t *plan_json(const layout *self)
 {
-    json_t *ranks = json_array(), *memory = appended(json_array(), memory_json(RANKRUN_CPU, &self->host_memory));
+    json_t *ranks = json_array(), *memory = json_append(json_array(), memory_json(RANKRUN_CPU, &self->host_memory));
     for (int local_rank = 0; local_rank < self->plan->local_size; local_rank++)
-        ranks = appended(ranks, rank_json(self, local_rank));
+        ranks = json_append(ranks, rank_json(self, local_rank));
     for (int ordinal = 0; ordinal < self->plan->gpu_count; ordinal++) {
         if (self->gpu_memory[ordinal].rank_count > 0)
-            memory = appended(memory, memory_json(ordinal, &self->gpu_memory[ordinal]));
+            memory = json_append(memory, memory_json(ordinal, &self->gpu_memory[ordinal]));
     }
     const char *method = start_method_name((start_method)self->plan->settings->start_method.value);
     return json_pack("{si ss si si si si so so so so}", "version", PLAN_JSON_VERSION, "start_method", method,

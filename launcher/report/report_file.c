@@ -83,11 +83,6 @@ static json_t *signal_or_null(int signal_number)
     return signal_number != 0 ? json_string(child_signal_name(signal_number).text) : json_null();
 }
 
-static double seconds_of(int64_t duration_ns)
-{
-    return (double)duration_ns / 1e9;
-}
-
 static json_t *describe_rank(const report_file *self, const attempt_outcome *outcome, int local_rank)
 {
     const rank_outcome *rank = &outcome->ranks[local_rank];
@@ -96,12 +91,12 @@ static json_t *describe_rank(const report_file *self, const attempt_outcome *out
     if (rank->pid == 0)
         return object;
     json_t *ending = json_pack(
-        "{si si so so so sb sf sf sI}", "pid", rank->pid, "exit_status", child_exit_status(rank->wait_status), "signal",
+        "{si si so so so sb so so sI}", "pid", rank->pid, "exit_status", child_exit_status(rank->wait_status), "signal",
         signal_or_null(WIFSIGNALED(rank->wait_status) ? WTERMSIG(rank->wait_status) : 0), "signal_sent",
         signal_or_null(rank->signal_sent), "missed_peer",
         rank->missed_peer >= 0 ? json_integer(rank->missed_peer) : json_null(), "out_of_memory",
-        rank->was_out_of_memory, "start_s", seconds_of(rank->started_ns - self->started_ns), "duration_s",
-        seconds_of(rank->ended_ns - rank->started_ns), "peak_memory_bytes", (json_int_t)rank->peak_memory_bytes);
+        rank->was_out_of_memory, "start_s", json_seconds(rank->started_ns - self->started_ns), "duration_s",
+        json_seconds(rank->ended_ns - rank->started_ns), "peak_memory_bytes", (json_int_t)rank->peak_memory_bytes);
     return json_merge(object, ending);
 }
 
@@ -121,8 +116,8 @@ static json_t *describe_stall(const report_file *self, const stall_record *stall
 {
     if (stall->count == 0)
         return json_null();
-    return json_pack("{si sf sf}", "count", stall->count, "start_s", seconds_of(stall->began_ns - self->started_ns),
-                     "duration_s", seconds_of(stall->found_ns - stall->began_ns));
+    return json_pack("{si so so}", "count", stall->count, "start_s", json_seconds(stall->began_ns - self->started_ns),
+                     "duration_s", json_seconds(stall->found_ns - stall->began_ns));
 }
 
 void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
@@ -131,11 +126,11 @@ void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
         return;
     json_t *ranks = json_array();
     for (int i = 0; i < outcome->rank_count; i++)
-        self->is_incomplete |= json_array_append_new(ranks, describe_rank(self, outcome, i)) < 0;
+        ranks = json_append(ranks, describe_rank(self, outcome, i));
     json_t *attempt =
-        json_pack("{si sf sf si so so so sO? so}", "attempt", outcome->attempt, "start_s",
-                  seconds_of(outcome->started_ns - self->started_ns), "duration_s",
-                  seconds_of(outcome->ended_ns - outcome->started_ns), "master_port", outcome->master_port,
+        json_pack("{si so so si so so so sO? so}", "attempt", outcome->attempt, "start_s",
+                  json_seconds(outcome->started_ns - self->started_ns), "duration_s",
+                  json_seconds(outcome->ended_ns - outcome->started_ns), "master_port", outcome->master_port,
                   "first_failure", describe_failure(self, outcome), "template_exception",
                   json_text_or_null(outcome->failed < 0 ? outcome->exception : ""), "stall",
                   describe_stall(self, &outcome->stall), "stacks", outcome->stacks, "ranks", ranks);
@@ -145,10 +140,8 @@ void report_file_add_attempt(report_file *self, const attempt_outcome *outcome)
 static json_t *describe_losses(void)
 {
     json_t *losses = json_array();
-    for (size_t i = 0; losses && say_loss_at(i); i++) {
-        if (json_array_append_new(losses, json_text(say_loss_at(i))) < 0)
-            json_decref(memory_take(&losses));
-    }
+    for (size_t i = 0; say_loss_at(i); i++)
+        losses = json_append(losses, json_text(say_loss_at(i)));
     return losses;
 }
 
@@ -180,12 +173,12 @@ bool report_file_write(report_file *self, const job_ending *ending)
     int64_t elapsed_ns = clock_now_ns() - self->started_ns;
     json_t *last = json_array_get(self->attempts, json_array_size(self->attempts) - 1);
     json_t *report =
-        json_pack("{si ss si so so so so si si so sf sO? sO? sO? sO? sO}", "version", REPORT_VERSION, "outcome",
+        json_pack("{si ss si so so so so si si so so sO? sO? sO? sO? sO}", "version", REPORT_VERSION, "outcome",
                   outcomes[ending->outcome], "exit_status", ending->exit_status, "error",
                   json_text_or_null(*ending->error ? ending->error : say_loss_at(0)), "write_errors", describe_losses(),
                   "run_id", json_text_or_null(ending->run_id), "host", json_text_or_null(failure_host_name().text),
                   "node_rank", ending->node_rank, "world_size", ending->world_size, "started_at",
-                  json_utc_time(time(NULL) - elapsed_ns / NS_PER_S), "duration_s", seconds_of(elapsed_ns),
+                  json_utc_time(time(NULL) - elapsed_ns / NS_PER_S), "duration_s", json_seconds(elapsed_ns),
                   "first_failure", json_object_get(last, "first_failure"), "stall", json_object_get(last, "stall"),
                   "stacks", json_object_get(last, "stacks"), "kept", ending->kept, "attempts", self->attempts);
     size_t size_bytes = 0;

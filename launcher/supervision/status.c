@@ -67,10 +67,8 @@ json_t *status_describe_ranks(const rank_table *ranks, cpu_sample *samples)
 {
     process_info *programs = calloc((size_t)ranks->count, sizeof *programs);
     json_t *list = programs && find_programs(ranks, programs) == RANKRUN_OK ? json_array() : NULL;
-    for (int i = 0; list && i < ranks->count; i++) {
-        if (json_array_append_new(list, describe_rank(ranks, i, &programs[i], &samples[i])) < 0)
-            json_decref(memory_take(&list));
-    }
+    for (int i = 0; list && i < ranks->count; i++)
+        list = json_append(list, describe_rank(ranks, i, &programs[i], &samples[i]));
     free(programs);
     return list;
 }
