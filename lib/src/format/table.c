@@ -1,13 +1,13 @@
 /* Builds a bundle's table, and carries it between processes. */
 #include "format/table.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/io.h"
-#include "base/scoped.h"
 
 enum {
     TABLE_MAGIC = 0x62547252, /* "RrTb" */

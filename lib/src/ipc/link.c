@@ -3,9 +3,9 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/scoped.h"
 #include "ipc/protocol.h"
 
 /* The value is these numbers, with colons between. The inode tells our socket from another file with its number. */

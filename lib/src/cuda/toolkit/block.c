@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 
-#include "base/scoped.h"
 #include "base/size.h"
 #include "base/text.h"
 

@@ -3,11 +3,12 @@
 #include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/parallel.h"
-#include "base/scoped.h"
 #include "base/size.h"
 #include "cuda/toolkit/device.h"
 #include "cuda/toolkit/nvml.h"

@@ -7,10 +7,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/forks.h"
-#include "base/scoped.h"
 #include "base/text.h"
 #include "cuda/cuda.h"
 

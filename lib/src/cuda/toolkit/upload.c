@@ -2,8 +2,9 @@
  * several readers. Each has a stream and two small pinned slots, and fills one while the other is uploaded. */
 #include "cuda/toolkit/upload.h"
 
+#include <stdlib.h>
+
 #include "base/parallel.h"
-#include "base/scoped.h"
 #include "base/size.h"
 #include "memory/chunks.h"
 
