@@ -17,7 +17,7 @@ typedef struct {
     int other_world_size; /* if its `own` parts were kept by another number of ranks, that number */
 
     bool is_whole;
-    bool is_restored; /* ranks may have mapped the buffers, which so can never be written again */
+    bool is_restored; /* ranks may have mapped the buffers, so they must never be written again */
     bool is_on_disk;
     bool is_given_up; /* the last write of the job failed */
 } kept_step;

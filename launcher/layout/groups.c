@@ -7,7 +7,7 @@
 #include "launcher_api/base.h"
 #include "layout/patterns.h"
 
-/* For both of the times that a list is resolved. */
+/* The cost of resolving a list twice: once to split the kinds, and once to record the policies. */
 enum {
     STEPS_PER_RULE = 10,
     STEPS_PER_MATCHED_KIND = 3,

@@ -1,5 +1,5 @@
-/* Makes each segment from the snapshot if that is there, and otherwise from the model's files. Each device has a
- * thread. */
+/* Makes each segment from the snapshot if that is there, and otherwise from the model's files. The devices are
+ * filled in parallel. */
 #include "load/loader.h"
 
 #include <fcntl.h>
@@ -29,11 +29,11 @@ typedef struct {
     loader *loader;
     int snapshot_fd;
     const id_mask *nodes; /* of the segment that is being made */
-} lane;
+} worker;
 
 static void count_progress(uint64_t more_bytes, void *context)
 {
-    loader *self = ((lane *)context)->loader;
+    loader *self = ((worker *)context)->loader;
     message_head report = message_head_of(MESSAGE_PROGRESS, 0);
     report.serial = atomic_fetch_add(&self->done_bytes, more_bytes) + more_bytes;
     if (report.serial % PROGRESS_STEP_BYTES < more_bytes)
@@ -43,7 +43,7 @@ static void count_progress(uint64_t more_bytes, void *context)
 /* A refusal needs no warning here: the ranks meet the same one, and theirs is reported. */
 static void interleave(void *base, uint64_t size_bytes, void *context)
 {
-    binding_interleave(base, size_bytes, ((lane *)context)->nodes);
+    binding_interleave(base, size_bytes, ((worker *)context)->nodes);
 }
 
 static rankrun_status open_allocator(void *context, int *allocator_fd)
@@ -54,7 +54,7 @@ static rankrun_status open_allocator(void *context, int *allocator_fd)
 
 /* Says where each of a segment's groups comes from: a piece of the snapshot if that has it, and otherwise the files, to
  * be read to its place in `group_offsets`. Returns the number of pieces. */
-static size_t find_sources(const lane *self, int index, piece *pieces, uint64_t *group_offsets)
+static size_t find_sources(const worker *self, int index, piece *pieces, uint64_t *group_offsets)
 {
     const layout *planned = self->loader->layout;
     const layout_segment *target = &planned->segments[index];
@@ -73,7 +73,7 @@ static size_t find_sources(const lane *self, int index, piece *pieces, uint64_t 
     return count;
 }
 
-static rankrun_status make_segment(lane *self, int index, segment *made)
+static rankrun_status make_segment(worker *self, int index, segment *made)
 {
     const layout *planned = self->loader->layout;
     const layout_segment *target = &planned->segments[index];
@@ -113,7 +113,7 @@ static rankrun_status send_segment(const loader *self, int index, const segment 
     return RANKRUN_OK;
 }
 
-static rankrun_status deliver(lane *self, int index)
+static rankrun_status deliver(worker *self, int index)
 {
     const layout *planned = self->loader->layout;
     int part = index - planned->files_segment;
@@ -134,7 +134,7 @@ static rankrun_status deliver(lane *self, int index)
 static rankrun_status deliver_to_device(loader *self, int ordinal)
 {
     const layout *planned = self->layout;
-    lane own = {self, self->snapshot_fd, NULL};
+    worker own = {self, self->snapshot_fd, NULL};
     int snapshot = planned->snapshot_segment;
     bool makes_snapshot = ordinal == RANKRUN_CPU && snapshot != LAYOUT_NO_SEGMENT && own.snapshot_fd < 0;
     rankrun_status status = makes_snapshot ? deliver(&own, snapshot) : RANKRUN_OK;
@@ -160,7 +160,7 @@ int loader_run(const checkpoint *model, const layout *memory, segment snapshot, 
     cuda_set_allocator(open_allocator, &self);
     rankrun_status status = RANKRUN_OK;
     if (!memory->streams_files && memory->snapshot_segment != LAYOUT_NO_SEGMENT && snapshot.fd < 0) {
-        lane first = {&self, -1, NULL};
+        worker first = {&self, -1, NULL};
         status = deliver(&first, memory->snapshot_segment);
         self.snapshot_fd = first.snapshot_fd;
     }

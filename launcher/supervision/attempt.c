@@ -69,7 +69,7 @@ static rankrun_status open_log(int *fd, const char *name, const char *variable, 
     return env_list_settle(common_env);
 }
 
-/* The last attempt's port is given up only afterwards, so that this one's is another. */
+/* The last attempt's claim is held until the new one is made, so that the two ports differ. */
 static rankrun_status choose_port(attempt *self)
 {
     scoped_fd last_claim = fd_take(&self->port_claim_fd);

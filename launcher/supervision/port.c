@@ -29,7 +29,7 @@ void run_id_make(char *text, size_t capacity_bytes)
     snprintf(text, capacity_bytes, "%016llx", (unsigned long long)random_number());
 }
 
-/* Where sockets of a family are not to be had, nothing can be in the way. */
+/* If the system has no sockets of that family, none can be using the port. */
 static bool is_in_use(int family, const void *address, socklen_t size_bytes)
 {
     scoped_fd probe = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);

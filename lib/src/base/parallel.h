@@ -1,4 +1,4 @@
-/* Shares one task among several threads for as long as it takes. */
+/* Runs one task on several threads, which end when it is done. */
 #pragma once
 
 #include <stddef.h>
@@ -10,7 +10,7 @@ enum {
     PARALLEL_MAX_THREADS = 128
 };
 
-/* That many threads, or as many as this process has CPUs, and at least 1. */
+/* `thread_count`, but no more than the CPUs that this process may use, and at least 1. */
 size_t parallel_limit_to_cpus(uint64_t thread_count);
 
 /* Calls `work` on that many threads, of which the caller's is one, and waits for them. Fewer run if no more can be

@@ -5,7 +5,7 @@
 #include "job/job.h"
 
 enum {
-    /* The launcher gets this long to answer, however short the call's timeout. One that takes longer may be stopped. */
+    /* The launcher gets this long to answer, however short the call's timeout. After that it is taken to be stuck. */
     LAUNCHER_GRACE_MS = 500
 };
 
@@ -20,8 +20,8 @@ void request_set_deadline(int64_t deadline_ns);
  * has the launcher tell the user. */
 rankrun_status request_wait_at_cap(rankrun_job *job, in_flight_wait *wait, int64_t deadline_ns);
 
-/* request_and_wait(), for a kind of request that one thread makes at a time. If this fails, a late answer is not taken
- * for that to the next. */
+/* request_and_wait(), for a kind of request that one thread makes at a time. If this fails, a late answer is dropped,
+ * so that the next request does not take it for its own. */
 rankrun_status request_once(rankrun_job *job, const message *request, message *answer);
 
 /* For a request that the launcher may answer with "not yet". Read the count before asking, and then wait for it to

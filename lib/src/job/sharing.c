@@ -8,7 +8,7 @@
 #include "base/forks.h"
 #include "job/bundle.h"
 
-/* Both change under process_lock(). The count spares the collectives of a rank that shares nothing the lock. */
+/* Both change under process_lock(). While the count is 0, collectives need not take the lock. */
 static LIST_HEAD(, rankrun_bundle) lenders;
 static atomic_size_t shared_group_count;
 

@@ -15,7 +15,8 @@ typedef struct {
     int fd; /* -1 for private memory */
 } host_draft;
 
-/* The memory starts as zeros. Only a draft that `is_shareable` can be published; only another can be kept. */
+/* The memory starts as zeros. A draft that `is_shareable` is for host_draft_publish(), any other for
+ * host_draft_keep(). */
 rankrun_status host_draft_open(uint64_t size_bytes, bool is_shareable, host_draft *result);
 
 /* Maps a memfd that exists, and may be shorter than that, for filling. The descriptor stays the caller's. */

@@ -1,5 +1,6 @@
-/* The link is several times as fast as one thread can read, and pinning memory is slower than either. So there are
- * several readers. Each has a stream and two small pinned slots, and fills one while the other is uploaded. */
+/* Uploads to a GPU on several reader threads, since its link is several times as fast as one thread can read. Pinning
+ * memory is slower than either, so each reader has a stream and only two small pinned slots. It fills one while the
+ * other is uploaded. */
 #include "cuda/toolkit/upload.h"
 
 #include <stdlib.h>
