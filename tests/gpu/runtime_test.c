@@ -38,7 +38,8 @@ TEST_EACH(the_runtime_is_found_among_a_pythons_wheels, sizeof wheel_folders / si
         test_skip("it needs a machine with no driver");
     testbed_open(1);
     test_write_file(test_format("prefix/%s/lib/empty", wheel_folders[_i]), "");
-    ck_assert(symlink(getenv("RANKRUN_CUDART"), test_format("prefix/%s/lib/libcudart.so.13", wheel_folders[_i])) == 0);
+    const char *runtime = getenv("RANKRUN_CUDART");
+    ck_assert(runtime && symlink(runtime, test_format("prefix/%s/lib/libcudart.so.13", wheel_folders[_i])) == 0);
     unsetenv("RANKRUN_CUDART");
     ck_assert_int_ne(cuda_list_gpus(GPUS_NONE, &gpus), RANKRUN_OK);
     setenv("VIRTUAL_ENV", "prefix", 1);

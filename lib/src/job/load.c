@@ -58,7 +58,7 @@ static rankrun_status read_through_host(target to, const load_source *source)
     if (!stays)
         return fill(to, &(contents){draft.size_bytes, &(piece){.size_bytes = draft.size_bytes, .memory = draft.base},
                                     .piece_count = 1});
-    if (to.segment)
+    if (!to.region)
         return host_draft_publish(&draft, to.policy, to.segment);
     *to.region = host_draft_keep(&draft);
     return RANKRUN_OK;

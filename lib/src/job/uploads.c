@@ -31,7 +31,7 @@ static rankrun_status make_memory(const load_source *source, manifest *from, siz
 
 static rankrun_status upload_from_files(load_source source, manifest *from, size_t group, region *own)
 {
-    scoped_free uint64_t *group_offsets = calloc(from->grant_count, sizeof *group_offsets);
+    uint64_t *group_offsets = calloc(from->grant_count, sizeof *group_offsets);
     if (!group_offsets)
         return error_no_memory();
     for (size_t other = 0; other < from->grant_count; other++)
@@ -42,7 +42,10 @@ static rankrun_status upload_from_files(load_source source, manifest *from, size
         checkpoint_import(&from->segments[list], from->segment_count - list, source.table->tensor_count, &files);
     source.files = &files;
     source.group_offsets = group_offsets;
-    return status == RANKRUN_OK ? make_memory(&source, from, group, own) : status;
+    if (status == RANKRUN_OK)
+        status = make_memory(&source, from, group, own);
+    free(group_offsets);
+    return status;
 }
 
 rankrun_status upload_group(const table *layout, manifest *from, size_t group, rank_activity *activity, region *own)

@@ -111,7 +111,9 @@ static bool activate(int ordinal)
     dprintf(log_fd, "%d %d\n", gpu, getpid());
     close(log_fd);
     size_t size_bytes = (size_t)setting("STANDIN_CONTEXT_MIB", 0) << 20;
-    return contexts[ordinal].is_active = size_bytes == 0 || file_create(gpu, size_bytes) >= 0;
+    bool is_active = size_bytes == 0 || file_create(gpu, size_bytes) >= 0;
+    contexts[ordinal].is_active = is_active;
+    return is_active;
 }
 
 cudaError_t cudaGetDeviceCount(int *count)

@@ -107,7 +107,7 @@ bool allocator_can_upload(const contents *source)
 /* Adds each piece's file to `fds`, once. */
 static int write_ranges(const contents *source, fd_list *fds)
 {
-    scoped_free allocator_range *ranges = calloc(source->piece_count, sizeof *ranges);
+    allocator_range *ranges = calloc(source->piece_count, sizeof *ranges);
     if (!ranges)
         return -1;
     for (size_t i = 0; i < source->piece_count; i++) {
@@ -120,7 +120,9 @@ static int write_ranges(const contents *source, fd_list *fds)
         ranges[i] = (allocator_range){part->offset_bytes, part->size_bytes, part->file_offset_bytes,
                                       slot - ALLOCATOR_FIRST_FILE};
     }
-    return io_memfd_sealed("rankrun-ranges", ranges, source->piece_count * sizeof *ranges);
+    int fd = io_memfd_sealed("rankrun-ranges", ranges, source->piece_count * sizeof *ranges);
+    free(ranges);
+    return fd;
 }
 
 rankrun_status allocator_upload(const contents *source, rankrun_policy policy, const device_id *device, segment *result)

@@ -1,7 +1,8 @@
 /* Fills GPU memory: with zeros, then with what comes from files and the host, then with what is on a GPU already. */
 #include "cuda/toolkit/fill.h"
 
-#include "base/scoped.h"
+#include <stdlib.h>
+
 #include "cuda/toolkit/upload.h"
 
 /* The structure grew in CUDA 13, and the runtime may be newer than the headers. */
@@ -55,7 +56,7 @@ static rankrun_status sort_by_origin(const contents *source, piece *sorted, size
 
 rankrun_status fill_memory(char *base, int ordinal, const contents *source)
 {
-    scoped_free piece *sorted = calloc(source->piece_count + 1, sizeof *sorted);
+    piece *sorted = calloc(source->piece_count + 1, sizeof *sorted);
     if (!sorted)
         return error_no_memory();
     contents uploaded = {source->size_bytes, sorted, 0, source->progress, source->context};
@@ -67,6 +68,7 @@ rankrun_status fill_memory(char *base, int ordinal, const contents *source)
         status = upload_pieces(base, ordinal, &uploaded);
     for (size_t i = 1; status == RANKRUN_OK && i <= gpu_count; i++)
         status = copy_from_gpu(base, ordinal, &sorted[source->piece_count - i]);
+    free(sorted);
     return finish(status);
 }
 

@@ -60,13 +60,15 @@ static rankrun_status read_pieces(const allocator_request *request, const fd_lis
 static rankrun_status upload(order *self, segment *result)
 {
     const allocator_request *request = &self->request;
-    scoped_free piece *pieces = calloc((size_t)request->range_count + 1, sizeof *pieces);
+    piece *pieces = calloc((size_t)request->range_count + 1, sizeof *pieces);
     if (!pieces)
         return error_no_memory();
     contents source = {request->size_bytes, pieces, request->range_count, report_progress, self};
     rankrun_status status = read_pieces(request, &self->fds, pieces);
-    return status == RANKRUN_OK ? exports_create(source.size_bytes, &source, request->policy, &request->device, result)
-                                : status;
+    if (status == RANKRUN_OK)
+        status = exports_create(source.size_bytes, &source, request->policy, &request->device, result);
+    free(pieces);
+    return status;
 }
 
 static rankrun_status fulfil(order *self, segment *result)

@@ -45,13 +45,12 @@ static rankrun_status reader_open(reader *self, const upload *task)
 /* Waits for the reader's uploads, and returns how they went. */
 static cudaError_t reader_close(reader *self, const upload *task)
 {
-    if (!self->stream)
-        return cudaSuccess;
-    cudaError_t result = cuda.cudaStreamSynchronize(self->stream);
+    cudaError_t result = self->stream ? cuda.cudaStreamSynchronize(self->stream) : cudaSuccess;
     for (int i = 0; i < SLOT_COUNT; i++)
         if (self->uploaded[i])
             runtime_ignore(cuda.cudaEventDestroy(self->uploaded[i]));
-    runtime_ignore(cuda.cudaStreamDestroy(self->stream));
+    if (self->stream)
+        runtime_ignore(cuda.cudaStreamDestroy(self->stream));
     if (!task->is_pinned)
         free(self->slots);
     else if (self->slots)
