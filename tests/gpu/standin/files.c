@@ -97,8 +97,7 @@ int file_create(int gpu, size_t size_bytes)
     int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (fd < 0)
         return -1;
-    if (flock(fd, LOCK_EX) < 0 ||
-        ftruncate(fd, (off_t)(HEADER_BYTES + size_bytes)) < 0)
+    if (flock(fd, LOCK_EX) < 0 || ftruncate(fd, (off_t)(HEADER_BYTES + size_bytes)) < 0)
         violation("STANDIN_DIR cannot hold an allocation");
     allocation *made = file_map(fd);
     memcpy(made->name, name, strlen(name));
