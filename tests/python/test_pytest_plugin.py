@@ -67,6 +67,8 @@ def test_an_outcome_is_the_same_under_each_method(name, outcome, parts, method, 
         ("test_uses_conftests_explanation[fork]", "failure", "the shapes differ"),
         ("test_raises_as_expected[fork]", "xfail", ""),
         ("test_raises_something_else[fork]", "failure", "KeyError"),
+        ("test_raises_what_cannot_be_unpickled[fork]", "xfail", ""),
+        ("test_is_explained_while_a_peer_exits[fork-argument0]", "failure", ">       assert [job.rank] == [2]"),
         ("test_gives_up[fork]", "xfail", "known"),
         ("test_leaves_early[fork]", "failure", "exited with status 0 before the test had ended"),
         ("test_has_a_warning_as_an_error[fork]", "failure", "UserWarning: careful"),
@@ -79,6 +81,9 @@ def test_an_outcome_is_the_same_under_each_method(name, outcome, parts, method, 
         ("test_has_a_mark_on_one_parameter[3]", "passed", ""),
         ("test_wants_a_lock[fork]", "failure", 'fixture "lock" (lock) cannot travel'),
         ("test_wants_recwarn[fork]", "failure", 'fixture "recwarn" (WarningsRecorder) cannot travel'),
+        ("test_wants_what_cannot_be_unpickled[fork-value0]", "failure", '"value" (Unloadable) cannot be unpickled'),
+        ("test_keeps_a_default[fork]", "passed", ""),
+        ("test_is_async[fork-asyncio]", "failure", "cannot run an async test"),
         ("test_in_unittest", "failure", "not unittest's"),
     ],
 )
@@ -113,9 +118,11 @@ def test_the_first_failure_can_end_the_run(tmp_path):
 @pytest.mark.parametrize(("command", "status", "sessions"), [("c", 1, 3), ("q", 2, 1)])
 def test_the_debugger_opens_once_in_the_rank_that_failed(command, status, sessions):
     with started(*PYTEST, SUITE / "check_outcomes.py", "-k", "asserts", "--pdb", stdin=subprocess.PIPE) as process:
-        answers = []
+        answers, explanations = [], 0
         for line in process.stdout:
+            explanations += "entering PDB" in line
             if "PDB post_mortem" in line:
+                assert explanations == len(answers) + 1  # the traceback has come first
                 process.stdin.write(f"p 'rank', job.rank\n{command}\n")
                 process.stdin.flush()
             answers += re.findall(r"\('rank', \d\)", line)
@@ -148,6 +155,16 @@ def test_no_process_outlives_pytest(signal_number):
 def test_a_bad_mark_is_refused(settings, message, tmp_path):
     (tmp_path / "test_bad.py").write_text(f"import pytest\n@pytest.mark.rankrun({settings})\ndef test_bad(): pass\n")
     assert f"test_bad: {message}" in run(*PYTEST, tmp_path, status=2).stdout
+
+
+def test_an_old_pytest_runs_all_but_the_marked_tests(tmp_path):
+    (tmp_path / "age.py").write_text("import pytest\ndel pytest.version_tuple, pytest.StashKey  # as before 7.0\n")
+    (tmp_path / "test_both.py").write_text(
+        "import pytest\ndef test_plain(): pass\n@pytest.mark.rankrun\ndef test_marked(): pass\n"
+    )
+    only_ours = ["--disable-plugin-autoload", "-p", "age", "-p", "rankrun"]
+    output = run(*PYTEST, *only_ours, tmp_path, status=1, cwd=tmp_path).stdout
+    assert "needs pytest 8 or later" in output and "1 passed, 1 error" in output
 
 
 @pytest.mark.parametrize("launcher", [[sys.executable], [RANKRUN]], ids=["alone", "as a rank"])

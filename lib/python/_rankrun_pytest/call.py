@@ -23,6 +23,21 @@ _INI_KEYS = (
     *("consider_namespace_packages", "filterwarnings", "log_format", "log_level"),
     *("verbosity_assertions", "truncation_limit_chars", "truncation_limit_lines"),
 )
+_ADVICE = "pass what it can be made from, such as a path, and make it in the test"
+
+
+class Value(NamedTuple):
+    """An argument of the test, or an attribute of its instance or class."""
+
+    label: str  # for errors
+    pickled: bytes
+
+    def load(self) -> object:
+        try:
+            return pickle.loads(self.pickled)
+        except Exception as error:
+            message = f"{self.label} cannot be unpickled in the ranks: {type(error).__name__}: {error}; {_ADVICE}"
+        pytest.fail(message, pytrace=False)
 
 
 class Call(NamedTuple):
@@ -34,9 +49,9 @@ class Call(NamedTuple):
     function: str
     name: str  # with its parameters
     warning_filters: list[str]  # from its marks
-    arguments: dict[str, bytes]  # each value here and below is pickled
-    instance_attributes: dict[str, bytes]
-    class_attributes: dict[str, bytes]  # those that fixtures have set
+    arguments: dict[str, Value]
+    instance_attributes: dict[str, Value]
+    class_attributes: dict[str, Value]  # those that fixtures have set
 
 
 class Descriptors(NamedTuple):
@@ -52,6 +67,7 @@ class Answer(NamedTuple):
     rank: int
     report: dict[str, Any]  # pytest's, serialised
     error: bytes  # the pickled exception, if there was one and it can travel
+    error_class: bytes  # pickled too, since a class with a constructor of its own travels and its instances do not
     is_assertion: bool
     warnings: list[tuple[str, bytes, str, int]]  # each one's text, pickled class, file and line
 
@@ -59,7 +75,8 @@ class Answer(NamedTuple):
 def describe(test: pytest.Function, classes_as_imported: Mapping[type, Mapping[str, Any]]) -> Call:
     """Fails the test if one of its arguments cannot travel."""
     parameters = getattr(getattr(test, "callspec", None), "params", {})
-    names = [name for name in inspect.signature(test.function).parameters if name in test.funcargs]
+    signature = inspect.signature(test.function).parameters  # pytest fills in none that has a default
+    names = [name for name, each in signature.items() if name in test.funcargs and each.default is each.empty]
     class_attributes = {
         name: value
         for base in reversed(test.cls.__mro__ if test.cls else ())
@@ -81,20 +98,21 @@ def describe(test: pytest.Function, classes_as_imported: Mapping[type, Mapping[s
     )
 
 
-def _pack(value: object, kind: str, name: str) -> bytes:
+def _pack(value: object, kind: str, name: str) -> Value:
+    label = f'{kind} "{name}" ({type(value).__name__})'
     if isinstance(value, pytest.MonkeyPatch):
         value = pytest.MonkeyPatch()  # what it has patched so far is this process's to undo
     try:
         if _is_tied_to_this_process(value):
             raise TypeError("it works only in pytest's own process")
         with contextlib.suppress(Exception):
-            return pickle_with_tensors(value, by_value=False)
-        return pickle_with_tensors(value, by_value=has_cloudpickle())
+            return Value(label, pickle_with_tensors(value, by_value=False))
+        return Value(label, pickle_with_tensors(value, by_value=has_cloudpickle()))
     except Exception as error:
-        advice = "pass what it can be made from, such as a path, and make it in the test"
+        advice = _ADVICE
         if callable(value) and not has_cloudpickle():
             advice = "closures and lambdas need cloudpickle installed"
-        message = f'{kind} "{name}" ({type(value).__name__}) cannot travel to the ranks: {error}; {advice}'
+        message = f"{label} cannot travel to the ranks: {error}; {advice}"
     pytest.fail(message, pytrace=False)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import pickle
 import warnings
 from typing import Any, NamedTuple
 
@@ -85,4 +87,14 @@ def _explained_failure(first: Answer, reports: dict[int, Any], ending: Ending) -
     ]
     summary = f"rank {first.rank} of {ending.report['world_size']} failed first, under {ending.method}"
     longrepr.addsection("rankrun", "\n".join([summary, *others]))
-    return Failure(try_to_unpickle(first.error) or pytest.fail.Exception(summary, pytrace=False), longrepr)
+    return Failure(_exception_of(first, summary), longrepr)
+
+
+def _exception_of(answer: Answer, summary: str) -> BaseException:
+    if isinstance(error := try_to_unpickle(answer.error), BaseException):
+        return error
+    with contextlib.suppress(Exception):
+        kind: type[BaseException] = pickle.loads(answer.error_class)
+        if issubclass(kind, Exception):
+            return kind.__new__(kind, summary)
+    return pytest.fail.Exception(summary, pytrace=False)

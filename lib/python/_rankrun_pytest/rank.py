@@ -11,6 +11,7 @@ import functools
 import inspect
 import os
 import pickle
+import signal
 import sys
 import traceback
 import types
@@ -61,22 +62,25 @@ class _OneTest:
         module = pytest.Module.from_parent(session, path=self._call.path)
         owner = functools.reduce(getattr, self._call.classes, module.obj)
         rankrun.init()  # under fork, the ranks begin here
-        test = pytest.Function.from_parent(module, name=self._call.name, callobj=self._bind(owner))
+        try:
+            body: Any = self._bind(owner)
+        except pytest.fail.Exception as refusal:
+            body = functools.partial(pytest.fail, str(refusal), pytrace=False)
+        body.__signature__ = inspect.Signature()  # so that pytest looks for no fixtures
+        test = pytest.Function.from_parent(module, name=self._call.name, callobj=body)
         test.add_marker(pytest.mark.filterwarnings(*self._call.warning_filters))
         session.items, session.testscollected = [test], 1
         return True
 
     def _bind(self, owner: Any) -> Callable[[], object]:
-        for name, pickled in self._call.class_attributes.items():
-            setattr(owner, name, pickle.loads(pickled))
+        for name, value in self._call.class_attributes.items():
+            setattr(owner, name, value.load())
         if self._call.classes:
             owner = owner()
-        for name, pickled in self._call.instance_attributes.items():
-            setattr(owner, name, pickle.loads(pickled))
-        arguments = {name: pickle.loads(pickled) for name, pickled in self._call.arguments.items()}
-        body: Any = functools.partial(getattr(owner, self._call.function), **arguments)
-        body.__signature__ = inspect.Signature()  # so that pytest looks for no fixtures
-        return body  # type: ignore[no-any-return]
+        for name, value in self._call.instance_attributes.items():
+            setattr(owner, name, value.load())
+        arguments = {name: value.load() for name, value in self._call.arguments.items()}
+        return functools.partial(getattr(owner, self._call.function), **arguments)
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         exceptions.record(excinfo.value)
@@ -92,6 +96,8 @@ class _OneTest:
             return (yield)
         except BaseException as error:
             self._error = error
+            # Explaining it takes time, in which a peer may fail and exit. The launcher kills after its grace period.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             exceptions.record(error)  # for the launcher, which decides whom to blame
             raise
         finally:
@@ -125,8 +131,11 @@ class _OneTest:
         if self.report:
             report = self._config.hook.pytest_report_to_serializable(config=self._config, report=self.report)
             is_assertion = isinstance(self._error, AssertionError | pytest.fail.Exception)
-            answer = Answer(rankrun.init().rank, report, try_to_pickle(self._error), is_assertion, self._warnings)
+            error, error_class = try_to_pickle(self._error), try_to_pickle(type(self._error))
+            answer = Answer(rankrun.init().rank, report, error, error_class, is_assertion, self._warnings)
             files.append_record(self._fds.answers, answer)
+        if self._error is not None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self._error = None
         self._terminal.flush()
         with open(os.devnull, "w") as nowhere:
@@ -140,7 +149,7 @@ def main() -> int:
         os.set_inheritable(fd, False)
     call: Call = pickle.loads(files.read_all(fds.call))
     sys.path[:] = call.sys_path
-    with open(os.devnull, "w") as terminal:
+    with open(os.devnull, "w", buffering=1) as terminal:  # by line, or the debugger would come before the traceback
         test = _OneTest(call, fds, terminal)
         status = pytest.main([*_OPTIONS, *(f"-pno:{name}" for name in _LEFT_OUT), *call.options], plugins=[test])
     # A skip stops the job too: the other ranks may be waiting for this one.

@@ -85,6 +85,25 @@ def test_wants_recwarn(recwarn):
     assert not recwarn
 
 
+def test_keeps_a_default(rankrun_start_method="its own"):
+    assert rankrun_start_method == "its own"
+
+
+class Unloadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@pytest.mark.parametrize("value", [Unloadable()])
+def test_wants_what_cannot_be_unpickled(value):
+    assert value
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])  # for which anyio's plug-in would run it, in pytest's process
+async def test_is_async(anyio_backend):
+    assert rankrun.init()
+
+
 class Case(unittest.TestCase):
     def test_in_unittest(self):
         assert rankrun.init()

@@ -1,6 +1,7 @@
 import ctypes
 import logging
 import os
+import signal
 import time
 import warnings
 
@@ -66,6 +67,44 @@ def test_raises_as_expected():
 @pytest.mark.xfail(raises=ValueError)
 def test_raises_something_else():
     raise KeyError
+
+
+class TwoPartError(Exception):
+    def __init__(self, text, _):
+        super().__init__(text)
+
+
+@under_fork
+@pytest.mark.xfail(raises=TwoPartError)
+def test_raises_what_cannot_be_unpickled():
+    raise TwoPartError("one", "two")
+
+
+class SlowToShow:
+    """The first time that pytest shows it in rank 0, rank 1 fails and exits, and the launcher stops the job."""
+
+    is_waiting = False
+
+    def __repr__(self):
+        if self.is_waiting:
+            self.is_waiting = False
+            rankrun.init().barrier()
+            signal.sigwait([signal.SIGTERM])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+            signal.raise_signal(signal.SIGTERM)
+        return "slow"
+
+
+@under_fork
+@pytest.mark.parametrize("argument", [SlowToShow()])
+def test_is_explained_while_a_peer_exits(argument):
+    job = rankrun.init()
+    if job.rank == 0:
+        argument.is_waiting = True
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    else:
+        job.barrier()
+    assert [job.rank] == [2]
 
 
 @under_fork
