@@ -20,7 +20,7 @@ import pytest
 from _rankrun_pytest.call import Answer, Call, Descriptors
 from _rankrun_pytest.marker import Settings, as_list
 from rankrun import _native
-from rankrun._launcher import LAUNCHER, Lifeline, environment, own_fd
+from rankrun._launcher import LAUNCHER, Lifeline, environment, job_flags, own_fd
 from rankrun._packer.file_io import write_at
 from rankrun._scan import Import, scan_script
 from rankrun._spawn import files
@@ -65,8 +65,7 @@ def run(test: pytest.Function, call: Call, settings: Settings, method: str) -> E
 
 
 def _flags(test: pytest.Function, settings: Settings, method: str) -> list[str]:
-    flags = ["--standalone", "--nnodes=1", "-q", "--grace=3s", f"--ranks={settings.nprocs}", f"--start-method={method}"]
-    flags += [f"--policy={policy}" for policy in as_list(settings.policy)]
+    flags = [*job_flags(settings.nprocs, method, as_list(settings.policy)), "--grace=3s"]
     if settings.model is not None:
         flags.append(f"--model={test.funcargs.get(str(settings.model), settings.model)}")
     if settings.device is not None:

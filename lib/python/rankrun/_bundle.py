@@ -40,7 +40,7 @@ class Bundle(Mapping[str, Tensor]):
             kind = type(tensors).__name__
             raise InvalidError(f'a bundle is made from names and tensors, not a {kind}; pass {{"name": tensor}}')
         memories: dict[str, Memory] = {}
-        specs: list[tuple[str, str, tuple[int, ...], int, str | None]] = []
+        specs: list[_native.Spec] = []
         first_names: dict[object, str] = {}
         # A lazy mapping makes its values on demand. If one were freed, the next could reuse its address and seem tied.
         items = list(tensors.items())

@@ -37,6 +37,8 @@ DTYPES = {
 FROM_NUMPY = {dtype.numpy: name for name, dtype in DTYPES.items() if dtype.numpy}
 FROM_TORCH = {f"torch.{dtype.torch}": name for name, dtype in DTYPES.items() if dtype.torch}
 
+AS_BYTES = -1  # in place of a DLPack code: export the tensor as a row of bytes
+
 # The dtypes that every release of torch imports through DLPack.
 TORCH_DLPACK_CODES = {
     name: DTYPES[name].dlpack_code for name in ("U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "C64")

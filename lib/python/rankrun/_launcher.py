@@ -8,6 +8,7 @@ import io
 import os
 import signal
 import weakref
+from collections.abc import Iterable
 
 from rankrun import _native
 
@@ -49,6 +50,12 @@ def own_fd(fd: int, resources: contextlib.ExitStack) -> int:
         os.close(fd)
     resources.callback(os.close, moved)
     return moved
+
+
+def job_flags(nprocs: int, start_method: str, policies: Iterable[str]) -> list[str]:
+    """For a quiet job on this node alone."""
+    flags = ["--standalone", "--nnodes=1", "-q", f"--ranks={nprocs}", f"--start-method={start_method}"]
+    return flags + [f"--policy={policy}" for policy in policies]
 
 
 def environment() -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rankrun import _gpu_writes, _native
-from rankrun._dtypes import DTYPES
+from rankrun._dtypes import AS_BYTES, DTYPES
 from rankrun._errors import UnsupportedError
 from rankrun._torch_sharing import guard_torch_sharing
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 CPU = -1
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_AS_BYTES = -1
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -60,7 +59,7 @@ class Tensor:
             return torch.empty(shape, dtype=dtype, device=self.device)
         guard_torch_sharing()
         # Taken as bytes, since torch has dtypes some releases before its DLPack importer knows them.
-        capsule = _native.export(self._bundle, self.name, _AS_BYTES, False)
+        capsule = _native.export(self._bundle, self.name, AS_BYTES, False)
         view: torch.Tensor = torch.from_dlpack(capsule).view(dtype).view(shape).detach()  # type: ignore[attr-defined]
         if self.policy == "readonly" and self._ordinal != CPU:
             _gpu_writes.watch([view])

@@ -15,10 +15,9 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._address_map import region_at
+from rankrun._dtypes import AS_BYTES
 from rankrun._loans import TENSOR_NAME, Loan, Terms, borrow, is_shared, loan_at
 from rankrun._workarounds.patches import wrap_method, wrap_storage_reducer
-
-_AS_BYTES = -1
 
 # For each process that is being started, by address. Its pickle then has each loan once.
 _loans_for_child: weakref.WeakKeyDictionary[object, dict[int, _PickledLoan]] = weakref.WeakKeyDictionary()
@@ -98,5 +97,5 @@ def _rebuild_storage(bundle: _native.Handle, offset_bytes: int, nbytes: int) -> 
     from torch.utils.dlpack import from_dlpack
 
     guard_torch_sharing()
-    whole = from_dlpack(_native.export(bundle, TENSOR_NAME, _AS_BYTES, False)).untyped_storage()
+    whole = from_dlpack(_native.export(bundle, TENSOR_NAME, AS_BYTES, False)).untyped_storage()
     return whole[offset_bytes : offset_bytes + nbytes]

@@ -21,7 +21,7 @@ _KINDS = "tensors, arrays, numbers, strings, bytes and None, in dicts, lists and
 
 
 class Flattened:
-    """It holds the state's tensors for as long as it lives."""
+    """A state as specs. It keeps the state's tensors alive, since the specs have only their addresses."""
 
     def __init__(self, label: str, state: object) -> None:
         self._label = label

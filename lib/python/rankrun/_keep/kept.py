@@ -59,7 +59,7 @@ def keep(step: int, common: object, own: object) -> None:
 def restore() -> Kept | None:
     try:
         step, common, own = _native.restore(True)
-    except UnsupportedError as refusal:  # of `own` alone, unless it comes again
+    except UnsupportedError as refusal:  # if it is not only about `own`, the second call raises it too
         return Kept(*_native.restore(False), str(refusal))
     return Kept(step, common, own) if step >= 0 else None
 

@@ -39,7 +39,8 @@ class Built(NamedTuple):
     def publish(self, rules: Sequence[Rule], flags: Flag, on_published: Callable[[str], None]) -> None:
         check_patterns(rules, [name for bundle in self.bundles for name in bundle])
         for (part, own_flags), bundle in zip(_PARTS.items(), self.bundles, strict=True):
-            policies = [rule.text for rule in rules if bundle and rule.matches(bundle)]  # any other is refused
+            # The launcher refuses a rule that matches nothing in the bundle.
+            policies = [rule.text for rule in rules if bundle and rule.matches(bundle)]
             key = f"{self.receipt.key}/{part}"
             store.publish(key, bundle, policies, flags | own_flags)
             on_published(key)

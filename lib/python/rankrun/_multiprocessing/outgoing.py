@@ -22,7 +22,7 @@ from rankrun._workarounds.pickling import next_hook_id
 
 # More would soon fill the socket, and a sender cannot exit until all that it has put is in there.
 _MOST_INLINE_BYTES = 4 << 10
-# Each is a descriptor. The copies of a longer backlog wait on the heap.
+# Each lease holds a descriptor, so the copies of a longer backlog wait on the heap.
 _MOST_UNSENT_LEASES = 16
 
 
@@ -66,7 +66,7 @@ class Outgoing:
         return [*self.fds, self.lease.fd] if self.lease else self.fds
 
     def move_to_buffer(self) -> None:
-        """If the copies are many, and waited on the heap. Where no buffer can be had, they stay."""
+        """Moves copies that are too large to send inline from the heap to a buffer, if one can be had."""
         if len(self.inline) > _MOST_INLINE_BYTES:
             with contextlib.suppress(LimitError, OSError):
                 self.lease = buffers.fill([Piece(_native.address_of(self.inline), len(self.inline))], self._may_reuse)
@@ -74,7 +74,7 @@ class Outgoing:
                 self.inline = bytearray()
 
     def move_inline(self) -> None:
-        """Does without the buffer's descriptor."""
+        """Moves the copies from the buffer into the message itself, which then needs one descriptor fewer."""
         if self.lease:
             with open(self.lease.fd, "rb", closefd=False) as buffer:
                 routes = self._contents.routes.values()
@@ -142,10 +142,10 @@ class Outgoing:
                 self._contents.by_torch[name] = bytes(ForkingPickler.dumps(copy.set_(storage)))
                 self._contents.routes[name] = (BY_TORCH, 0, storage.nbytes())
             return
-        for device in {block.device for block in blocks.values()}:
-            named = {block.names[0]: block for block in blocks.values() if block.device == device}
-            specs = [(name, "U8", (block.nbytes,), block.address, None) for name, block in named.items()]
-            self._owners.append(bundle := _native.create(list(specs), "shared", int(device.partition(":")[2])))
+        for ordinal in {block.ordinal for block in blocks.values()}:
+            named = {block.names[0]: block for block in blocks.values() if block.ordinal == ordinal}
+            specs = [spec for block in named.values() for spec in block.specs(block.address)]
+            self._owners.append(bundle := _native.create(specs, "shared", ordinal))
             for name, address, *_ in _native.describe(bundle):
                 loan = loan_at(address)
                 assert loan

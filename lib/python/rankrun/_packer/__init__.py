@@ -7,8 +7,8 @@
 The bundle holds the memory of the object's torch tensors and NumPy arrays, and the pickle holds all the rest. The
 copy's tensors and arrays are views of the bundle that unpack() is given, so they follow that bundle's policies.
 
-A queue's items follow the rules of multiprocessing's pickler, so rankrun._multiprocessing has a pickler of its own
-before the same references, layout and unpacking.
+A queue's items follow the rules of multiprocessing's pickler, so rankrun._multiprocessing has a pickler of its own.
+It uses this package's references, layout and unpacking.
 """
 
 from rankrun._packer.names import tensor_names

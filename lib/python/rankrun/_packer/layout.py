@@ -41,6 +41,11 @@ class Block:
     names: list[str]
     host_only: bool = False
 
+    @property
+    def ordinal(self) -> int:
+        """Of the GPU that it is on."""
+        return int(self.device.removeprefix("cuda:"))
+
     def specs(self, address: int = 0, nbytes: int | None = None) -> list[_native.Spec]:
         """Its tensor in a bundle, and that one's ties."""
         first, *others = self.names

@@ -50,15 +50,15 @@ def locked(fd: int) -> Iterator[None]:
         fcntl.lockf(fd, fcntl.LOCK_UN)
 
 
-def append_record(exit_log: int, record: object) -> None:
-    with locked(exit_log):
-        write_at(exit_log, os.fstat(exit_log).st_size, pickle.dumps(record))
+def append_record(log: int, record: object) -> None:
+    with locked(log):
+        write_at(log, os.fstat(log).st_size, pickle.dumps(record))
 
 
-def read_records(exit_log: int) -> list[Any]:
+def read_records(log: int) -> list[Any]:
     records = []
     # A rank that was killed may have left part of an entry.
-    with open(f"/proc/self/fd/{exit_log}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+    with open(f"/proc/self/fd/{log}", "rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
             records.append(pickle.load(file))
     return records

@@ -22,11 +22,11 @@ from rankrun._registry import register
 from rankrun._rules import Rule, parse_rules
 from rankrun._tensor import Tensor
 
-_CONTEXT_BYTES = 600 << 20  # of each rank, at most
+_CONTEXT_BYTES = 600 << 20  # the most GPU memory that a rank's CUDA context takes
 
 
 class Offer(NamedTuple):
-    """One of the caller's bundles, as the ranks are told of it. Its descriptor comes apart."""
+    """One of the caller's bundles, as the ranks are told of it. Its descriptor travels separately."""
 
     terms: Terms
     blocks: list[Block]
@@ -69,7 +69,7 @@ class Staged:
 
     def _offer(self, blocks: list[Block], policy: str) -> Bundle:
         specs = [spec for block in blocks for spec in block.specs(block.address)]
-        bundle = Bundle._wrap(_native.create(specs, policy, _ordinal(blocks[0].device)))
+        bundle = Bundle._wrap(_native.create(specs, policy, blocks[0].ordinal))
         loan = loan_at(bundle[blocks[0].names[0]]._address)
         assert loan is not None
         self._bundles.append(bundle)
@@ -116,7 +116,3 @@ def _by_gpu(blocks: Iterable[Block]) -> dict[str, list[Block]]:
         if block.device != "cpu":
             found[block.device].append(block)
     return found
-
-
-def _ordinal(device: str) -> int:
-    return int(device.removeprefix("cuda:"))

@@ -15,7 +15,7 @@ from typing import Any
 
 from rankrun import _native
 from rankrun._errors import InvalidError, RankError
-from rankrun._launcher import LAUNCHER, Lifeline, environment, own_fd
+from rankrun._launcher import LAUNCHER, Lifeline, environment, job_flags, own_fd
 from rankrun._packer.file_io import write_at
 from rankrun._packer.layout import Layout
 from rankrun._packer.spans import is_array
@@ -54,8 +54,7 @@ class Launch:
 
         with contextlib.ExitStack() as resources, contextlib.ExitStack() as until_started:
             self._open_files(resources, until_started)
-            options = ["--standalone", "--nnodes=1", f"--ranks={nprocs}", f"--start-method={start_method}"]
-            options += [f"--policy={policy}" for policy in policies]
+            options = job_flags(nprocs, start_method, policies)
             self._staged = Staged(self._layout, policies, nprocs)
             call.offers = self._staged.offers
             model_fds = _make_model(self._layout, self._staged, until_started) if call.has_model else []
@@ -87,7 +86,7 @@ class Launch:
     def _start(
         self, options: list[str], command: list[str], model_fds: list[int], resources: contextlib.ExitStack
     ) -> None:
-        options = [*options, "--output=raw", "--stdin=none", "-q", f"--report=/proc/self/fd/{self._report}"]
+        options = [*options, "--output=raw", "--stdin=none", f"--report=/proc/self/fd/{self._report}"]
         program = [*command, *map(str, self._fds)]
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError, ValueError):

@@ -1,4 +1,4 @@
-"""How torch passes on a storage that it has moved to shared memory, and a GPU's, on every tested version."""
+"""How torch passes on a storage that it has moved to shared memory, on every tested version."""
 
 from __future__ import annotations
 
