@@ -1,4 +1,4 @@
-/* The one table of settings. After a change, regenerate the reference: see docs/configuration.md. */
+/* The one table of settings. After a change, regenerate the reference: see docs/development.md. */
 #include "config/settings.h"
 
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* --report: the job's outcome as JSON. docs/failures.md describes the format. */
+/* --report: the job's outcome as JSON. docs/running.md describes the format. */
 #pragma once
 
 #include "report/outcome.h"
