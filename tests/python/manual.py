@@ -99,6 +99,7 @@ def furnish(folder):
     """Gives `folder` the models and the script that the pages name, and returns the variables that they need."""
     for name in ("model.safetensors", "gpt2/model.safetensors"):
         write_model(folder / name, gpt2_shapes(4, 4, 4))
+    write_model(folder / "linear.safetensors", {"weight": [1, 8], "bias": [1]})
     repository, commit = folder / "hub" / "models--openai-community--gpt2", "0" * 40
     write_model(repository / "snapshots" / commit / "model.safetensors", gpt2_shapes())
     (repository / "refs").mkdir()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import sys
 import sysconfig
 from pathlib import Path
@@ -11,14 +12,28 @@ import pytest
 
 import manual
 from support import RANKRUN, ROOT, run
+from test_cuda import standin, two_gpus  # noqa: F401 - fixtures
 
 # Commands that are not run, and why. If one of them starts rankrun, its flags are checked all the same.
 NOT_RUN = {
-    r"^(mpirun|mpiexec|srun) |--rdzv-endpoint|--node-rank|--no-python rankrun|two_hosts": "it needs several hosts",
-    r"--device cuda|gpu-kit|pack_kit|STANDIN": "it needs a GPU or the stand-in, which tests/gpu has",
-    r"^(\w+=\S+ )*(cmake|ctest|pip|\.ci/|tests/|build/)": "it builds, installs or tests the project",
+    r"^srun ": "it needs Slurm, which tests/cluster/two_hosts.sh has",
+    r"tests/cluster/": "it needs root, to make hosts or to install qemu",
+    r"gpu-kit|pack_kit": "it needs a real GPU",
+    r"^(\w+=\S+ )*(cmake|ctest|pip|\.ci/|tests/|build/|packaging/)": "it builds, installs or tests the project",
 }
 QUICKSTART = "examples/quickstart.sh"
+
+# What lets several nodes be this host, on its loopback alone. The pages mean Open MPI by mpirun, and MPICH by mpiexec.
+MPI_LAUNCHERS = {"mpirun": "mpirun.openmpi", "mpiexec": "mpiexec.mpich"}
+ON_ONE_HOST = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "UCX_NET_DEVICES": "lo",
+    "PET_RDZV_CONF": "last_call_timeout=1",  # an elastic job would wait 30 s for more nodes
+}
 
 
 def reason_not_to_run(command):
@@ -35,7 +50,6 @@ def with_places(blocks):
 
 SHELL_BLOCKS = manual.blocks("sh", "console")
 COMMANDS = [command for block in SHELL_BLOCKS for command, _ in manual.commands(block)]
-COMMANDS += re.findall(r"`([^`]*\brankrun [^`]*train\.py)`", manual.prose(ROOT / "docs" / "clusters.md"))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +73,31 @@ def shell(tmp_path, prefix):
         "PKG_CONFIG_PATH": str(libraries / "pkgconfig"),
         "LD_LIBRARY_PATH": str(libraries),
     }
-    return lambda command: run("bash", "-o", "pipefail", "-ec", command, cwd=tmp_path, env=environment)
+    return lambda command, **variables: run(
+        "bash", "-o", "pipefail", "-ec", command, cwd=tmp_path, env=environment | variables
+    )
+
+
+def free_port():
+    with socket.create_server(("localhost", 0)) as server:
+        return server.getsockname()[1]
+
+
+def on_this_machine(command, request, folder):
+    """The command and its variables, with the stand-in for its GPUs, and this host for its nodes."""
+    if "--device cuda" in command:
+        return command, request.getfixturevalue("two_gpus")
+    if "libcuda_standin" in command:
+        (folder / "build/dev").mkdir(parents=True)
+        (folder / "build/dev/lib").symlink_to(request.getfixturevalue("standin").parent)
+        return command, {"TMPDIR": str(folder)}
+    if "node0" not in command:
+        return command, {}
+    first, rest = command.split(" ", 1)
+    if first in MPI_LAUNCHERS and not shutil.which(MPI_LAUNCHERS[first]):
+        pytest.skip(f"{MPI_LAUNCHERS[first]} is not installed")
+    rest = re.sub(r"\bnode[01]\b", "localhost", rest).replace(":29400", f":{free_port()}")
+    return f"{MPI_LAUNCHERS.get(first, first)} {rest}", ON_ONE_HOST
 
 
 def test_a_block_that_is_not_checked_is_plain_text_with_no_command():
@@ -69,7 +107,7 @@ def test_a_block_that_is_not_checked_is_plain_text_with_no_command():
 
 
 @with_places([block for block in SHELL_BLOCKS if any(is_run(command) for command, _ in manual.commands(block))])
-def test_commands_succeed_and_print_what_is_shown(block, shell, tmp_path):
+def test_commands_succeed_and_print_what_is_shown(block, shell, tmp_path, request):
     def without_this_machines_memory(text):
         return re.sub(r"^(host .*?) +\S+ \wiB( +\S+ \wiB)$", r"\1\2", text, flags=re.MULTILINE)
 
@@ -78,7 +116,8 @@ def test_commands_succeed_and_print_what_is_shown(block, shell, tmp_path):
             (tmp_path / program.file_name).write_text(program.text)
     for command, shown in manual.commands(block):
         if is_run(command):
-            printed = shell(command).stdout
+            adapted, variables = on_this_machine(command, request, tmp_path)
+            printed = shell(adapted, **variables).stdout
             assert shown is None or without_this_machines_memory(printed) == without_this_machines_memory(shown)
 
 
@@ -87,10 +126,10 @@ def test_other_commands_name_scripts_and_flags_that_exist(reason, shell):
     left_out = [command for command in COMMANDS if reason_not_to_run(command) == reason]
     assert left_out
     for command in left_out:
-        for script in re.findall(r"(?:^| )((?:tests|examples|\.ci)/[\w/.]+)", command):
+        for script in re.findall(r"(?:^| )((?:tests|examples|packaging|\.ci)/[\w/.]+)", command):
             assert os.access(ROOT / script, os.X_OK), command
         if match := re.search(r"\brankrun (.*)", command):
-            shell(f"rankrun --print-config {re.sub('--dry-run|--doctor', '', match[1])}")
+            shell(f"rankrun --print-config {match[1]}")
     pytest.skip(f"{len(left_out)} of the manual's commands were checked but not run; for each, {reason}")
 
 
