@@ -20,12 +20,26 @@ enum {
     JOBS_PER_TEST = 25
 };
 
-static process start_job(void)
+#define STANDIN BUILD_DIR "/lib/libcuda_standin.so"
+
+/* Each job takes the model, publishes a bundle, and goes on from the step that the last one left on disk. */
+static process start_job(bool is_on_gpus)
 {
     return process_start(JOB("-n", test_format("%d", RANKS), "--max-restarts", "1", "--grace", "0.02s", "--model",
-                             "model.safetensors", "--policy", "0:shared", BIN_DIR "/rank_obey", "1:straggle=setsid",
-                             ":train", ":barrier=200", ":ready=done"),
+                             "model.safetensors", "--policy", "0:shared", "--device", is_on_gpus ? "cuda" : "cpu",
+                             "--keep-dir", "kept", "--keep-every", "3", "--stall-timeout", "10m", BIN_DIR "/rank_obey",
+                             "1:straggle=setsid", is_on_gpus ? ":take" : ":train", ":publish=7", ":keep=8",
+                             ":barrier=200", ":ready=done"),
                          NULL);
+}
+
+static int64_t time_undisturbed_job_ns(bool is_on_gpus)
+{
+    int64_t started_ns = clock_now_ns();
+    process job = start_job(is_on_gpus);
+    process_finish(&job);
+    assert_status(job, 0);
+    return clock_now_ns() - started_ns;
 }
 
 /* The job's processes come and go, so the victim is pinned by a descriptor, and then checked to be still the job's. */
@@ -66,24 +80,29 @@ static bool every_rank_finished(const char *out)
     return false;
 }
 
-TEST_EACH(no_signal_leaves_a_hang_a_leftover_or_a_false_success, test_size(1, 1000 / JOBS_PER_TEST))
+TEST_EACH(no_signal_leaves_a_hang_a_leftover_a_torn_step_or_a_false_success, test_size(2, 1000 / JOBS_PER_TEST))
 {
+    bool is_on_gpus = _i % 2;
+    if (is_on_gpus && access(STANDIN, F_OK) < 0)
+        test_skip("the stand-in for CUDA was not built");
+    setenv("RANKRUN_CUDART", STANDIN, 1);
+    setenv("STANDIN_DIR", ".", 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
     /* LeakSanitizer checks from a child process of its own, and waits for ever if that one gets the signal. */
     setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
     model_write_many("model.safetensors", 4, 1 << 18);
-    int64_t started_ns = clock_now_ns();
-    process undisturbed = start_job();
-    ck_assert_int_eq(process_finish(&undisturbed), 0);
-    uint64_t span_us = (uint64_t)(clock_now_ns() - started_ns) / 1000;
+    uint64_t span_us = (uint64_t)time_undisturbed_job_ns(is_on_gpus) / 1000;
 
     for (uint64_t i = 0; i < JOBS_PER_TEST; i++) {
         uint64_t first_seed = (uint64_t)_i * JOBS_PER_TEST + i, seed = first_seed;
-        process job = start_job();
+        process job = start_job(is_on_gpus);
         usleep((useconds_t)(test_random(&seed) % span_us));
         scoped_fd victim = pick_victim(job.pid, &seed);
         send_random_signal(victim, &seed);
         process_finish(&job);
         ck_assert_msg(job.status != 0 || every_rank_finished(job.out), "seed %lu:\n%s%s", first_seed, job.out, job.err);
+        assert_lacks(job.out, "wrong number");
         process_reap_orphans(); /* a leftover would be waited for until the test times out */
     }
+    time_undisturbed_job_ns(is_on_gpus);
 }

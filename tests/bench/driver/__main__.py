@@ -6,8 +6,8 @@ import time
 from . import process
 from .arguments import DEFAULT_SECTIONS, parse
 from .measure import Options, Section
-from .results import TABLE_HEAD, Results, describe_machine
-from .sections import collectives, ddp, growth, inspect, keep, load_once, loader, model, send, start, upload
+from .results import TABLE_HEAD, Results, by_work, describe_machine, markdown
+from .sections import collectives, ddp, growth, inspect, keep, load_once, loader, model, send, start, testing, upload
 
 SECTIONS: dict[str, Section] = {
     "start": start.run,
@@ -20,6 +20,7 @@ SECTIONS: dict[str, Section] = {
     "collectives": collectives.run,
     "inspect": inspect.run,
     "keep": keep.run,
+    "pytest": testing.run,
     "upload": upload.run,
     "growth": growth.run,
 }
@@ -46,8 +47,8 @@ def main() -> int:
             start_s = time.monotonic()
             results.sections[name] = list(SECTIONS[name](options))
             print(f"{name} took {time.monotonic() - start_s:.0f} s", file=sys.stderr)
-        for row in results.sections.get(name, []):
-            print(row.markdown(), flush=True)
+        for group in by_work(results.sections.get(name, [])):
+            print(markdown(group), flush=True)
         if arguments.json:
             results.save(arguments.json)
 
@@ -55,7 +56,7 @@ def main() -> int:
     if arguments.plot:
         from .plot import draw  # matplotlib is slow to import
 
-        draw(rows, results.machines, arguments.plot)
+        draw([group[0] for group in by_work(rows)], results.machines, arguments.plot)
     return int(any(row.has_failed() for row in rows))
 
 

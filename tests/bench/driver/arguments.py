@@ -14,6 +14,7 @@ SECTION_NAMES = [
     "collectives",
     "inspect",
     "keep",
+    "pytest",
     "upload",
     "growth",
 ]
@@ -24,7 +25,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/run.sh",
         description="Runs rankrun beside its peers and prints a table. Run it on an idle machine.",
-        epilog="The exit status is 1 if a run failed or gave a wrong result. A missed target does not change it.",
+        epilog="The exit status is 1 if a run failed or gave a wrong result.",
         allow_abbrev=False,
     )
     add = parser.add_argument

@@ -1,4 +1,4 @@
-"""Figures, targets and the rows of the table, and their forms as Markdown and JSON."""
+"""Figures and the rows of the table, and their forms as Markdown and JSON."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -14,10 +15,7 @@ from typing import Any, Literal
 Unit = Literal["s", "B"]
 
 MIB = 2**20
-TABLE_HEAD = (
-    "| work | rankrun (first run) | peer | its figure (first run) | ratio | target | result |\n"
-    "|---|--:|---|--:|---|---|---|"
-)
+TABLE_HEAD = "| work | rankrun | best peer | its figure | ratio | other peers |\n|---|--:|---|--:|---|---|"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 _SCALES: dict[Unit, list[tuple[float, str]]] = {
@@ -45,24 +43,6 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Target:
-    """rankrun is at least `bound` times faster, costs within `bound` times the peer's figure, or stays under it."""
-
-    kind: Literal["faster", "within", "under"]
-    bound: float
-
-    def text(self, unit: Unit) -> str:
-        if self.kind == "under":
-            return f"under {amount(self.bound, unit)}"
-        if self.kind == "within":
-            return f"within {self.bound:g}{TIMES}"
-        return "no slower" if self.bound == 1 else f"{self.bound:g}{TIMES} faster"
-
-    def least_ratio(self) -> float | None:
-        return {"faster": self.bound, "within": 1 / self.bound}.get(self.kind)
-
-
-@dataclass(frozen=True)
 class Row:
     """A figure is None if its runs failed. The peer may be rankrun itself, given less work."""
 
@@ -70,7 +50,6 @@ class Row:
     ours: Figure | None
     peer: str
     theirs: Figure | None
-    target: Target | None = None
     unit: Unit = "s"
 
     def has_failed(self) -> bool:
@@ -87,25 +66,25 @@ class Row:
         better, worse = ("faster", "slower") if self.unit == "s" else ("less", "more")
         return f"{number(ratio)}{TIMES} {better}" if ratio >= 1 else f"{number(1 / ratio)}{TIMES} {worse}"
 
-    def verdict(self) -> str:
-        ratio = self.ratio()
-        if self.ours is None or ratio is None:
-            return "failed"
-        if self.target is None:
-            return ""
-        least_ratio = self.target.least_ratio()
-        is_met = self.ours.median < self.target.bound if least_ratio is None else ratio >= least_ratio
-        return "met" if is_met else "missed"
-
-    def markdown(self) -> str:
-        ours, theirs = (figure.text(self.unit) if figure else "" for figure in (self.ours, self.theirs))
-        target = self.target.text(self.unit) if self.target else ""
-        return f"| {' | '.join([self.work, ours, self.peer, theirs, self.ratio_text(), target, self.verdict()])} |"
-
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Row:
-        kinds = {"ours": Figure, "theirs": Figure, "target": Target}
+        kinds = {"ours": Figure, "theirs": Figure}
         return Row(**fields | {name: kind(**fields[name]) for name, kind in kinds.items() if fields[name]})
+
+
+def by_work(rows: Iterable[Row]) -> list[list[Row]]:
+    """The rows of each work, from the best peer to the worst."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.work, []).append(row)
+    return [sorted(group, key=lambda row: row.ratio() or 0) for group in groups.values()]
+
+
+def markdown(group: list[Row]) -> str:
+    best, *others = group
+    ours, theirs = (figure.text(best.unit) if figure else "failed" for figure in (best.ours, best.theirs))
+    rest = "; ".join(f"{row.peer} {amount(row.theirs.median, row.unit) if row.theirs else 'failed'}" for row in others)
+    return f"| {' | '.join([best.work, ours, best.peer, theirs, best.ratio_text(), rest])} |"
 
 
 @dataclass

@@ -232,6 +232,48 @@ static void act_train(const char *value)
     *weight += 100;
 }
 
+static rankrun_bundle *bundle_of_number(int64_t number)
+{
+    rankrun_bundle *made;
+    OK(rankrun_bundle_create(&(rankrun_spec){"n", RANKRUN_I64, 0, NULL, &number, NULL}, 1, RANKRUN_COW, RANKRUN_CPU,
+                             &made));
+    return made;
+}
+
+/* It says so on stdout too, since a restart would hide the failure. */
+static void require_number(const rankrun_bundle *bundle, int64_t number)
+{
+    if (*(int64_t *)rankrun_bundle_at(bundle, 0)->data != number) {
+        puts("wrong number");
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static void act_publish(const char *value)
+{
+    rankrun_bundle *bundle = bundle_of_number(number_in(value));
+    if (rank == 0)
+        OK(rankrun_publish(job, "number", bundle, (const char *[]){"1:clone", NULL}, RANKRUN_ON_HOST));
+    OK(rankrun_lookup(job, "number", 0, -1, &bundle));
+    require_number(bundle, number_in(value));
+}
+
+/* Checks the step that was kept, if any, and keeps that many more. */
+static void act_keep(const char *value)
+{
+    int64_t step;
+    rankrun_bundle *common, *own;
+    OK(rankrun_restore(job, &step, &common, &own));
+    if (step >= 0) {
+        require_number(common, step);
+        require_number(own, step + rank);
+    }
+    for (int left = number_in(value); left > 0; left--) {
+        step++;
+        OK(rankrun_keep(job, step, bundle_of_number(step), bundle_of_number(step + rank)));
+    }
+}
+
 static void act_replace_model(const char *value)
 {
     REQUIRE(*value ? rename(value, "model.safetensors") == 0 : unlink("model.safetensors") == 0);
@@ -289,6 +331,8 @@ static void obey(char *order)
         {"finalize", act_finalize},
         {"read", act_read},
         {"train", act_train},
+        {"publish", act_publish},
+        {"keep", act_keep},
         {"allocate", act_allocate},
         {"replace_model", act_replace_model},
         {"inheritance", act_inheritance},

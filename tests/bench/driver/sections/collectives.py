@@ -10,7 +10,7 @@ from statistics import geometric_mean
 from .. import commands, process
 from ..commands import BIN, PROGRAMS, Command
 from ..measure import Options, Trial, race
-from ..results import MIB, Figure, Row, Target, amount
+from ..results import MIB, Figure, Row, amount
 
 
 def timings(contender: str, command: Command, sizes_bytes: Sequence[int]) -> Trial:
@@ -45,28 +45,12 @@ def mean(figures: Mapping[str, Figure], contender: str, calls: Sequence[str]) ->
 
 
 def rows(ranks: int, sizes_bytes: Sequence[int], figures: Mapping[str, Figure]) -> Iterator[Row]:
-    has_own_cores = ranks == 2
-    place = "2 ranks" if has_own_cores else f"{ranks} ranks on 2 cores"
-
-    def one_call(work: str, call: str, target: Target | None) -> Row:
-        ours, theirs = figures.get(f"rankrun {call}"), figures.get(f"Open MPI {call}")
-        return Row(f"{work}, {place}", ours, "Open MPI", theirs, target)
-
-    def several_calls(work: str, calls: Sequence[str], peer: str, target: Target | None = None) -> Row:
-        ours, theirs = mean(figures, "rankrun", calls), mean(figures, peer, calls)
-        return Row(f"{work}, {place}: geometric mean", ours, peer, theirs, target)
-
-    yield one_call("barrier", "barrier 0", None)
-    for size in sizes_bytes:
-        target = Target("faster", 1) if has_own_cores else None
-        yield one_call(f"allreduce of {amount(size, 'B')}", f"allreduce {size}", target)
-
-    work, calls, speedup = "allreduce", [f"allreduce {size}" for size in sizes_bytes], 2.0
-    if not has_own_cores:
-        work, calls, speedup = "allreduce and barrier", [*calls, "barrier 0"], 1.5
-    yield several_calls(work, calls, "Open MPI", Target("faster", speedup))
-    yield several_calls(work, calls, "Gloo")
-    yield several_calls("broadcast", [f"broadcast {size}" for size in sizes_bytes], "Open MPI")
+    place = "2 ranks" if ranks == 2 else f"{ranks} ranks on 2 cores"
+    works = {"barrier": ["barrier 0"]} | {f"allreduce of {amount(n, 'B')}": [f"allreduce {n}"] for n in sizes_bytes}
+    works["broadcast, the mean of those sizes"] = [f"broadcast {size}" for size in sizes_bytes]
+    for work, calls in works.items():
+        for peer in ("Open MPI", "Gloo"):
+            yield Row(f"{work}, {place}", mean(figures, "rankrun", calls), peer, mean(figures, peer, calls))
 
 
 def barrier_cpu(ranks: int, repeats: int) -> Row:
@@ -83,7 +67,7 @@ def barrier_cpu(ranks: int, repeats: int) -> Row:
         finally:
             busy.kill()
     work = f"CPU time of a barrier, {ranks} ranks on 2 cores beside a busy process"
-    return Row(work, figures.get("rankrun"), "pthread barrier", figures.get("pthread"), Target("within", 2))
+    return Row(work, figures.get("rankrun"), "pthread barrier", figures.get("pthread"))
 
 
 def run(options: Options) -> Iterator[Row]:

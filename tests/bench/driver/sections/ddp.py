@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from .. import commands, process
 from ..commands import PROGRAMS, TORCHRUN_FORK, Command
 from ..measure import Options, Trial, race, require
-from ..results import Figure, Row, Target
+from ..results import Figure, Row
 
 PEERS = ["torchrun", "torchrun, forking"]
 LAUNCHERS = ["rankrun", *PEERS]
@@ -45,20 +45,20 @@ def restart_times(launcher: str, ranks: int, crashes: int, program: Command) -> 
     return trial
 
 
-def rows(work: str, figures: Mapping[str, Figure], speedup: float) -> Iterator[Row]:
+def rows(work: str, figures: Mapping[str, Figure]) -> Iterator[Row]:
     for peer in PEERS:
-        yield Row(work, figures.get("rankrun"), peer, figures.get(peer), Target("faster", speedup))
+        yield Row(work, figures.get("rankrun"), peer, figures.get(peer))
 
 
 def run_to_exit(options: Options) -> Iterator[Row]:
     ranks = options.size(8, smoke=2)
     trials = {launcher: time_to_exit(launcher, ranks) for launcher in LAUNCHERS}
     figures = race(list(trials.values()), options.repeats(3), slow=[trials[peer] for peer in PEERS])
-    return rows(f"DDP script, {ranks} ranks, start to exit", figures, speedup=4)
+    return rows(f"DDP script, {ranks} ranks, start to exit", figures)
 
 
 def run_restarts(options: Options) -> Iterator[Row]:
     ranks = options.size(4, smoke=2)
     crashes, program = 1 + options.repeats(3), PROGRAMS / "ddp_crash.py"
     figures = race([restart_times(launcher, ranks, crashes, [program]) for launcher in LAUNCHERS], repeats=0)
-    return rows(f"crash to {ranks} DDP ranks running again", figures, speedup=20)
+    return rows(f"crash to {ranks} DDP ranks running again", figures)

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from .. import models
 from ..measure import Options, Trial, race
 from ..models import EVERY_PAGE, EVERY_WORD, Model
-from ..results import Figure, Row, Target, amount
+from ..results import Figure, Row, amount
 from .model import PEERS
 
 FACTOR = 10
@@ -21,14 +21,14 @@ Job = tuple[Model, int]  # and its number of ranks
 
 
 def compare(options: Options, work: str, large: Job, base: str, small: Job) -> Iterator[Row]:
-    jobs, peer, target = {"large": large, "small": small}, f"rankrun, {base}", Target("within", FACTOR)
+    jobs, peer = {"large": large, "small": small}, f"rankrun, {base}"
     # Each job's runs follow each other: in between turns, a virtual machine would give gigabytes back to its host.
     times: dict[str, Figure] = {}
     for name, job in jobs.items():
         times |= race([models.native_time(name, *job, EVERY_PAGE)], options.repeats(7))
-    yield Row(work, times.get("large"), peer, times.get("small"), target)
+    yield Row(work, times.get("large"), peer, times.get("small"))
     sizes = race([models.native_memory(name, *job) for name, job in jobs.items()], repeats=0)
-    yield Row(f"{work}: memory", sizes.get("large"), peer, sizes.get("small"), target, "B")
+    yield Row(f"{work}: memory", sizes.get("large"), peer, sizes.get("small"), "B")
 
 
 def more_bytes(options: Options, model: Model, ranks: int) -> Iterator[Row]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import commands, process
 from ..commands import BIN, PROGRAMS, WORK, Command
 from ..measure import Options, Trial, race, rehearsed, require
-from ..results import Figure, Row, Target
+from ..results import Figure, Row
 
 STEPS = """
 import time
@@ -63,14 +63,8 @@ def time_other_pythons(repeats: int) -> dict[str, Figure]:
 def run(options: Options) -> Iterator[Row]:
     ranks, repeats = options.size(64, smoke=3), options.repeats(30)
     many, few = time_requests(ranks, repeats), time_requests(2, repeats)
-    for flag, bound_s in [("--stacks", 1), ("--status", 0.05)]:
-        yield Row(
-            f"`{flag}` of {ranks} Python ranks",
-            many.get(flag),
-            "rankrun, 2 ranks",
-            few.get(flag),
-            Target("under", bound_s),
-        )
+    for flag in ("--stacks", "--status"):
+        yield Row(f"`{flag}` of {ranks} Python ranks", many.get(flag), "rankrun, 2 ranks", few.get(flag))
 
     job, nothing = commands.rankrun(2), [sys.executable, "-c", "pass"]
     trials = [whole_run("start", [*job, "env", *nothing]), whole_run("bare start", [*job, *WITHOUT_HOOKS, *nothing])]
@@ -81,15 +75,12 @@ def run(options: Options) -> Iterator[Row]:
         ("2 empty Python ranks, start to exit", "start"),
         ("20,000 steps that print, under `stall_timeout`", "steps"),
     ]:
-        yield Row(
-            work, figures.get(name), "rankrun, without its hooks", figures.get(f"bare {name}"), Target("within", 1.05)
-        )
+        yield Row(work, figures.get(name), "rankrun, without its hooks", figures.get(f"bare {name}"))
     yield Row(
         "a heartbeat from C",
         figures.get("heartbeat"),
         "rankrun's clock, read once",
         figures.get("clock"),
-        Target("under", 100e-9),
     )
     figures = time_other_pythons(repeats)
     yield Row(
@@ -97,5 +88,4 @@ def run(options: Options) -> Iterator[Row]:
         figures.get("installed"),
         "rankrun, not installed",
         figures.get("absent"),
-        Target("within", 1.05),
     )

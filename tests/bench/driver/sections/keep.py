@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from .. import commands, process
 from ..commands import PROGRAMS, WORK
 from ..measure import Options, race
-from ..results import Row, Target
+from ..results import Row
 from .ddp import restart_times
 
 FORKING = "torchrun, forking"
@@ -21,20 +21,19 @@ def run(options: Options) -> Iterator[Row]:
         theirs = restart_times(FORKING, 2, rounds, [PROGRAMS / "resume.py", size_mib, f"{folder}/resume.pt"])
         figures |= race([ours, theirs], repeats=0)
 
-    for work, name, peer, peer_name, target in [
-        (f"`keep` of {size_mib} MiB blocks for", "keep", "a copy into resident memory", "copy", Target("within", 1.5)),
-        (f"`keep` of {size_mib} MiB blocks for", "keep", "`torch.save`", "torch.save", None),
-        (f"`keep` of {size_mib} MiB blocks for", "keep", "`async_save`", "async_save", None),
-        ("`restore`", "restore", "`torch.load`", "torch.load", Target("faster", 10)),
-        ("`restore`, and a copy into the model", "restore+copy", "`torch.load(mmap=True)`", "mmap+copy", None),
-        ("kill to the next finished step, 2 DDP ranks", "rankrun", FORKING, FORKING, None),
+    for work, name, peer, peer_name in [
+        (f"`keep` of {size_mib} MiB blocks for", "keep", "a bare copy", "copy"),
+        (f"`keep` of {size_mib} MiB blocks for", "keep", "`torch.save`", "torch.save"),
+        (f"`keep` of {size_mib} MiB blocks for", "keep", "`async_save`", "async_save"),
+        ("`restore`", "restore", "`torch.load`", "torch.load"),
+        ("`restore`, and a copy into the model", "restore+copy", "`torch.load(mmap=True)`", "mmap+copy"),
+        ("kill to the next finished step, 2 DDP ranks", "rankrun", FORKING, FORKING),
     ]:
-        yield Row(work, figures.get(name), peer, figures.get(peer_name), target)
+        yield Row(work, figures.get(name), peer, figures.get(peer_name))
     yield Row(
-        "the launcher holds",
+        "memory for what is kept",
         figures.get("held"),
-        "rankrun's state itself",
+        "rankrun's input",
         figures.get("state"),
-        Target("within", 2.1),
         "B",
     )

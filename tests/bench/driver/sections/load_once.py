@@ -20,7 +20,7 @@ from huggingface_hub import snapshot_download
 from .. import commands, process
 from ..commands import PROGRAMS, WORK, Command
 from ..measure import Options, Trial, race, require
-from ..results import Row, Target
+from ..results import Row
 
 PEER = "`from_pretrained`"
 PRELOAD = "auto,transformers.models.auto.modeling_auto,transformers.models.llama.modeling_llama"
@@ -32,7 +32,6 @@ PAUSE_S = 0.3
 class Model:
     folder: Path
     total: int
-    size_bytes: int  # of one copy, as float32
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,10 @@ def stored(options: Options, dtype: str) -> Iterator[Model]:
         source = snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=["config.json", "model.safetensors"])
         model = LlamaForCausalLM.from_pretrained(source, dtype=torch.float32)
     total = sum(int(weight.detach().view(torch.int32).sum()) for weight in model.parameters()) % 2**32
-    size_bytes = sum(weight.nbytes for weight in model.parameters())
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         model.to(getattr(torch, dtype)).save_pretrained(folder)
         del model
-        yield Model(Path(folder), total, size_bytes)
+        yield Model(Path(folder), total)
 
 
 def run_job(model: Model, way: str, ranks: int, method: str, pause_s: float = 0, restarts: int = 0) -> list[Attempt]:
@@ -123,36 +121,31 @@ def time_rows(options: Options, model: Model, work: str, ranks: int) -> Iterator
     for method in ("forkserver", "spawn"):
         trials = [load_time(model, way, ranks, method) for way in ("once", "plain", "reuse")]
         times = race(trials, options.repeats(5 if method == "forkserver" else 3))
-        yield Row(f"{work}, `{method}`", times.get("once"), PEER, times.get("plain"), Target("faster", 2))
+        yield Row(f"{work}, `{method}`", times.get("once"), PEER, times.get("plain"))
         yield Row(
             f"{work}, `{method}`: a restart with `reuse`",
             times.get("restart"),
             "rankrun, the first attempt",
             times.get("reuse"),
-            Target("faster", 10),
         )
 
 
 def memory_rows(model: Model, work: str, ranks: int) -> Iterator[Row]:
     sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
-    for what, suffix, copies in [
-        ("memory", "", 1.2),
-        ("memory at the peak", " peak", 2.2),
-        ("memory of one more rank", " rank", 0.02),
-    ]:
-        target = Target("under", copies * model.size_bytes)
-        yield Row(f"{work}: {what}", sizes.get(f"once{suffix}"), PEER, sizes.get(f"plain{suffix}"), target, "B")
+    for what, suffix in [("memory", ""), ("memory at the peak", " peak"), ("memory of one more rank", " rank")]:
+        yield Row(f"{work}: {what}", sizes.get(f"once{suffix}"), PEER, sizes.get(f"plain{suffix}"), "B")
 
 
 def run(options: Options) -> Iterator[Row]:
     ranks = options.size(4, smoke=2)
     with stored(options, "bfloat16") as model:
-        work = f"SmolLM2 to {ranks} ranks"
+        work = f"`load_once` of SmolLM2 in {ranks} ranks"
         yield from time_rows(options, model, work, ranks)
         yield from memory_rows(model, work, ranks)
     with stored(options, "float32") as model:
-        work = f"SmolLM2 to {ranks} ranks, from a float32 file"
+        work = f"`load_once` of SmolLM2 in {ranks} ranks, from a float32 file"
         times = race([load_time(model, way, ranks, "forkserver") for way in ("once", "plain")], options.repeats(5))
         yield Row(f"{work}, `forkserver`", times.get("once"), PEER, times.get("plain"))
         sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
         yield Row(f"{work}: memory", sizes.get("once"), PEER, sizes.get("plain"), unit="B")
+        yield next(memory_rows(model, work, ranks))

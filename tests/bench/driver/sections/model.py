@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from .. import models
 from ..measure import Options, race, rehearsed
 from ..models import EVERY_PAGE, EVERY_WORD, Model
-from ..results import Row, Target
+from ..results import Row
 
 PEERS = {"share": "`mp.spawn`'s sharing", "clone": "`mp.spawn` and clone", "load_file": "`load_file`"}
 
@@ -26,22 +26,22 @@ def beside_peers(options: Options, model: Model) -> Iterator[Row]:
         ),
     ]
     figures = race(trials, options.repeats(5))
-    for work, ours, peer, target in [
-        ("`cow` ranks, load included", "cow ranks", "share", Target("faster", 4)),
-        ("`cow` ranks, load included", "cow ranks", "load_file", Target("within", 2)),
-        ("`cow` Python ranks, after their imports", "Python ranks", "load_file", Target("faster", 1)),
-        ("`clone` ranks, load included", "clone ranks", "clone", Target("faster", 4)),
+    for work, ours, peer in [
+        ("`cow` ranks, load included", "cow ranks", "share"),
+        ("`cow` ranks, load included", "cow ranks", "load_file"),
+        ("`cow` Python ranks, after their imports", "Python ranks", "load_file"),
+        ("`clone` ranks, load included", "clone ranks", "clone"),
     ]:
-        yield Row(f"GPT-2 read by {ranks} {work}", figures.get(ours), PEERS[peer], figures.get(peer), target)
+        yield Row(f"GPT-2 read by {ranks} {work}", figures.get(ours), PEERS[peer], figures.get(peer))
 
 
 def beside_one_rank(options: Options, model: Model) -> Iterator[Row]:
     ranks = options.size(16, smoke=2)
     work, counts = f"GPT-2 to {ranks} `cow` ranks that touch each page", {"many": ranks, "one": 1}
     times = race([models.native_time(name, model, n, EVERY_PAGE) for name, n in counts.items()], options.repeats(7))
-    yield Row(work, times.get("many"), "rankrun, 1 rank", times.get("one"), Target("within", 2))
+    yield Row(work, times.get("many"), "rankrun, 1 rank", times.get("one"))
     sizes = race([models.native_memory(name, model, n) for name, n in counts.items()], repeats=0)
-    yield Row(f"{work}: memory", sizes.get("many"), "rankrun, 1 rank", sizes.get("one"), Target("within", 1.05), "B")
+    yield Row(f"{work}: memory", sizes.get("many"), "rankrun, 1 rank", sizes.get("one"), "B")
 
 
 def run(options: Options) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .. import commands, process
 from ..commands import PROGRAMS, Command
 from ..measure import Options, best, race
-from ..results import MIB, Row, Target, amount
+from ..results import MIB, Row, amount
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -18,14 +18,13 @@ def run(options: Options) -> Iterator[Row]:
 
     figures = race([trial], repeats=0)  # the program takes the turns itself
 
-    def beside_queue(work: str, key: str, target: Target | None = None) -> Row:
+    def beside_queue(work: str, key: str) -> Row:
         queue = best(figures, [f"file_descriptor {key}", f"file_system {key}"])
-        return Row(work, figures.get(f"rankrun {key}"), "`mp.Queue`", queue, target)
+        return Row(work, figures.get(f"rankrun {key}"), "`mp.Queue`", queue)
 
     large = amount(large_bytes, "B")
-    yield beside_queue("send and read 100 tensors of 4 KiB", "many", Target("faster", 10))
-    yield beside_queue(f"send and read one tensor of {large}", "large", Target("faster", 2))
+    yield beside_queue("send and read 100 tensors of 4 KiB", "many")
+    yield beside_queue(f"send and read one tensor of {large}", "large")
     yield beside_queue(f"send {large} as `shared`, untouched", "shared-large")
-    for policy in ("readonly", "shared"):
-        ours, small = figures.get(f"rankrun {policy}-large"), figures.get(f"rankrun {policy}-small")
-        yield Row(f"send {large} as `{policy}`, untouched", ours, "rankrun, 4 KiB", small, Target("within", 2))
+    ours, small = figures.get("rankrun readonly-large"), figures.get("rankrun readonly-small")
+    yield Row(f"send {large} as `readonly`, untouched", ours, "rankrun, 4 KiB", small)

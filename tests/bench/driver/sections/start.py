@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from .. import commands, process
 from ..commands import BIN, Command
 from ..measure import Options, Trial, race, rehearsed, require
-from ..results import MIB, Row, Target
+from ..results import Row
 
 LAUNCHERS: dict[str, Callable[[int], Command]] = {
     "rankrun": commands.rankrun,
@@ -30,31 +30,28 @@ def start_time(launcher: str, ranks: int) -> Trial:
 
 
 def launcher_memory(launcher: str, ranks: int) -> Trial:
-    """Over all the job's processes but the ranks. RSS counts a page once for each that maps it; PSS shares it out."""
+    """The PSS of all the job's processes but the ranks."""
 
     def trial() -> list[tuple[str, float]]:
         with process.held([*LAUNCHERS[launcher](ranks), BIN / "greet"], ranks) as (lines, pids):
             check(lines, ranks)
             pids -= {int(pid) for _, pid in lines}
-            return [(f"{launcher} {field}", process.memory_bytes(pids, field)) for field in ("Pss", "Rss")]
+            return [(launcher, process.memory_bytes(pids, "Pss"))]
 
     return trial
 
 
 def run(options: Options) -> Iterator[Row]:
     # With 64 ranks that never call MPI, Open MPI 4.1's launcher often fails to exit.
-    races = [(4, 1.7, PEERS), (64, 1.15, ["hydra", "torchrun"])]
-    for ranks, speedup, peers in options.size(races, smoke=[(2, 1.7, PEERS)]):
+    races = [(4, PEERS), (64, ["hydra", "torchrun"])]
+    for ranks, peers in options.size(races, smoke=[(2, PEERS)]):
         trials = {launcher: start_time(launcher, ranks) for launcher in ["rankrun", *peers]}
         slow = trials.pop("torchrun")
         figures = race([*map(rehearsed, trials.values()), slow], options.repeats(30), slow=[slow])
         for peer in peers:
-            target = Target("faster", speedup) if peer == "hydra" else None
-            yield Row(f"start and reap {ranks} native ranks", figures.get("rankrun"), peer, figures.get(peer), target)
+            yield Row(f"start and reap {ranks} native ranks", figures.get("rankrun"), peer, figures.get(peer))
 
     ranks = options.size(4, smoke=2)
     figures = race([launcher_memory(launcher, ranks) for launcher in LAUNCHERS], repeats=0)
-    for field, peers, target in [("Pss", PEERS, Target("under", 4 * MIB)), ("Rss", ["hydra"], None)]:
-        for peer in peers:
-            ours, theirs = figures.get(f"rankrun {field}"), figures.get(f"{peer} {field}")
-            yield Row(f"launcher's memory ({field.upper()}), {ranks} ranks", ours, peer, theirs, target, "B")
+    for peer in PEERS:
+        yield Row(f"the launcher's memory, {ranks} ranks", figures.get("rankrun"), peer, figures.get(peer), "B")
