@@ -18,9 +18,10 @@ quietly env CMAKE_ARGS="${toolchain_options[*]@Q} -DRANKRUN_MPI=OFF" python -m b
 
 # This compiler has every file look for its libraries in the toolchain's folder first.
 quietly wheel unpack --dest "$scratch/files" "$scratch"/*.whl
-patchelf --remove-rpath "$scratch"/files/*/{*.data/scripts/rankrun,rankrun/rankrun,_rankrun_startup/*.so}
+others=("$scratch"/files/*/{*.data/scripts/rankrun,rankrun/rankrun,_rankrun_startup/*.so})
 # shellcheck disable=SC2016 # it is the dynamic loader that expands this
-patchelf --set-rpath '$ORIGIN' "$scratch"/files/*/rankrun/_native*.so
+patchelf --set-rpath '$ORIGIN' "$scratch"/files/*/rankrun/_native*.so "${others[@]}" # which also wipes the old text
+patchelf --remove-rpath "${others[@]}"
 quietly wheel pack --dest-dir "$scratch" "$scratch"/files/*
 
 quietly auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$dist" "$scratch"/*.whl

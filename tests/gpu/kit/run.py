@@ -88,6 +88,10 @@ def list_cases(options, scratch):
         cases = [*torch_cases(python, options.device, scratch), *cases]
     except (OSError, subprocess.SubprocessError) as error:
         return [Case("torch", "set-up", [], outcome=FAILED, reason=str(error)), *cases], [], "no torch"
+    if options.device != "cpu" and " sees 0 " in about_torch:
+        for case in cases:
+            if case.suite.startswith("torch"):
+                case.outcome, case.reason = SKIPPED, "torch has no GPU"
     if runtime:
         cases += native_cases("torch's", runtime, ["spawn"])
     else:
