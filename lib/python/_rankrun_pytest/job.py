@@ -25,7 +25,7 @@ from rankrun._packer.file_io import write_at
 from rankrun._scan import Import, scan_script
 from rankrun._spawn import files
 
-_RANK_PROGRAM = "_rankrun_pytest.rank"
+_RANK_PROGRAM = "_rankrun_pytest"
 _EXIT_LIMIT_S = 60  # for a test with a timeout, whose bodies have all ended
 
 
@@ -71,7 +71,7 @@ def _flags(test: pytest.Function, settings: Settings, method: str) -> list[str]:
     if settings.device is not None:
         flags.append(f"--device={settings.device}")
     if method == "forkserver":
-        flags.append(f"--preload={','.join(['pytest', *_slow_imports(test.path)])}")
+        flags.append(f"--preload={','.join(['_rankrun_pytest.rank', *_slow_imports(test.path)])}")
     return flags
 
 

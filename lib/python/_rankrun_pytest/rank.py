@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import functools
+import gc
 import inspect
 import os
 import pickle
@@ -30,6 +31,8 @@ from rankrun._workarounds import distributed
 _OPTIONS = ("-c", os.devnull, "--noconftest", "--capture=no")
 _LEFT_OUT = ("cacheprovider", "faulthandler", "unraisableexception")
 _VARIABLES = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+gc.disable()  # until the test has been imported; a fork server comes here before it imports torch
 
 
 class _OneTest:
@@ -62,6 +65,9 @@ class _OneTest:
         module = pytest.Module.from_parent(session, path=self._call.path)
         owner = functools.reduce(getattr, self._call.classes, module.obj)
         rankrun.init()  # under fork, the ranks begin here
+        # The collector's passes over what torch imported would take a third of a small test, most of it at exit.
+        gc.freeze()
+        gc.enable()
         try:
             body: Any = self._bind(owner)
         except pytest.fail.Exception as refusal:
@@ -154,7 +160,3 @@ def main() -> int:
         status = pytest.main([*_OPTIONS, *(f"-pno:{name}" for name in _LEFT_OUT), *call.options], plugins=[test])
     # A skip stops the job too: the other ranks may be waiting for this one.
     return status or int(not (test.report and test.report.passed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
