@@ -25,7 +25,8 @@ The log of each run that fails is kept in build/failures. For line coverage, see
 
 arguments=("$@") suites=() runner_arguments=() wrapper=()
 is_unprivileged=false is_busy=false denial='' repeats=1
-pytest_workers=(--numprocesses logical --maxprocesses 4 --dist loadfile)
+workers=$(($(nproc) + 1)) # one more than the cores, since tests wait
+pytest_workers=(--numprocesses "$workers" --maxprocesses 4 --dist loadfile)
 results='' status=0
 
 refuse() {
@@ -135,7 +136,7 @@ run_c_tests() {
     local preset=$1 log=build/$1/Testing/Temporary/LastTest.log
     build "$preset"
     repeat "$preset" "$log" \
-        "${wrapper[@]}" ctest --preset "$preset" --parallel "$(nproc)" --no-tests=error "${runner_arguments[@]}"
+        "${wrapper[@]}" ctest --preset "$preset" --parallel "$workers" --no-tests=error "${runner_arguments[@]}"
 }
 
 # shellcheck disable=SC2317 # it is called through repeat

@@ -49,7 +49,7 @@ def rows(ranks: int, sizes_bytes: Sequence[int], figures: Mapping[str, Figure]) 
     works = {"barrier": ["barrier 0"]} | {f"allreduce of {amount(n, 'B')}": [f"allreduce {n}"] for n in sizes_bytes}
     works["broadcast, the mean of those sizes"] = [f"broadcast {size}" for size in sizes_bytes]
     for work, calls in works.items():
-        for peer in ("Open MPI", "Gloo"):
+        for peer in ["Open MPI"] if "broadcast" in work else ["Open MPI", "Gloo"]:
             yield Row(f"{work}, {place}", mean(figures, "rankrun", calls), peer, mean(figures, peer, calls))
 
 

@@ -148,4 +148,3 @@ def run(options: Options) -> Iterator[Row]:
         yield Row(f"{work}, `forkserver`", times.get("once"), PEER, times.get("plain"))
         sizes = race([load_memory(model, way, ranks) for way in ("once", "plain")], repeats=0)
         yield Row(f"{work}: memory", sizes.get("once"), PEER, sizes.get("plain"), unit="B")
-        yield next(memory_rows(model, work, ranks))
