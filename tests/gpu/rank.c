@@ -150,9 +150,9 @@ static void leave_no_spare_copy(char **arguments)
 /* Once the launcher has opened the model's file, that is removed or changed, as the argument says. */
 static void take_after(char **arguments)
 {
-    EXPECT_OK(rankrun_barrier(job));
     rankrun_bundle *bundle = NULL;
-    EXPECT_OK(rankrun_bundle_create(NULL, 0, RANKRUN_CLONE, RANKRUN_CPU, &bundle));
+    rankrun_spec byte = {.name = "byte", .dtype = RANKRUN_U8}; /* an empty bundle would not queue for the loader */
+    EXPECT_OK(rankrun_bundle_create(&byte, 1, RANKRUN_CLONE, RANKRUN_CPU, &bundle));
     EXPECT_OK(rankrun_publish(job, "loaded after the model", bundle, NULL, 0));
     rankrun_bundle_release(bundle);
     EXPECT_OK(rankrun_lookup(job, "loaded after the model", 0, -1, &bundle));
