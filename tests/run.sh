@@ -26,7 +26,7 @@ The log of each run that fails is kept in build/failures. For line coverage, see
 arguments=("$@") suites=() runner_arguments=() wrapper=()
 is_unprivileged=false is_busy=false denial='' repeats=1
 workers=$(($(nproc) + 1)) # one more than the cores, since tests wait
-pytest_workers=(--numprocesses "$workers" --maxprocesses 4 --dist loadfile)
+pytest_workers=(--numprocesses "$workers" --maxprocesses 4 --dist loadfile --no-loadscope-reorder)
 results='' status=0
 
 refuse() {
@@ -133,8 +133,9 @@ repeat() {
 }
 
 run_c_tests() {
-    local preset=$1 log=build/$1/Testing/Temporary/LastTest.log
-    build "$preset"
+    local preset=$1 target=all log=build/$1/Testing/Temporary/LastTest.log
+    [[ $preset != tsan ]] || target=thread_tests
+    build "$preset" "$target"
     repeat "$preset" "$log" \
         "${wrapper[@]}" ctest --preset "$preset" --parallel "$workers" --no-tests=error "${runner_arguments[@]}"
 }

@@ -6,6 +6,7 @@ foreach(source ${programs})
   get_filename_component(name "${source}" NAME_WE)
   add_executable(rank_${name} "${source}")
   target_link_libraries(rank_${name} PRIVATE rankrun pthread m ${CMAKE_DL_LIBS})
+  list(APPEND rank_programs rank_${name})
 endforeach()
 
 # Not a rank program: under forkserver, one that is linked to the library would itself be the template.
@@ -24,12 +25,16 @@ target_link_libraries(bindings PRIVATE rankrun_internal)
 add_library(trap_loader MODULE trap_loader.c)
 target_link_libraries(trap_loader PRIVATE pthread)
 
+add_custom_target(thread_tests) # all that ThreadSanitizer needs
+add_dependencies(thread_tests rankrun_command ${rank_programs})
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   rankrun_test_program(target "${source}")
   set(labels job)
   if(target MATCHES "threads")
     list(APPEND labels threads)
+    add_dependencies(thread_tests ${target})
   endif()
   rankrun_test_each_method(${target} ${labels})
 endforeach()

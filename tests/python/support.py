@@ -17,6 +17,8 @@ RANKRUN = Path(sysconfig.get_path("scripts")) / "rankrun"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 START_METHODS = ["spawn", "fork", "forkserver"]
 
+only_in_long_runs = pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="it is slow; set TEST_LONG=1")
+
 # Only a hang takes this long.
 HANG_TIMEOUT_S = 600
 

@@ -1,12 +1,9 @@
 """The examples, run as their docstrings say."""
 
-import os
 import re
 import sys
 
-import pytest
-
-from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, run, untimed
+from support import RANKRUN, ROOT, START_METHODS, TORCHRUN, hub_model, only_in_long_runs, run, untimed
 
 EXAMPLES = ROOT / "examples" / "python"
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}  # a bar shows its speed
@@ -22,13 +19,14 @@ def fine_tune(*launcher):
     return run(*launcher, EXAMPLES / "finetune.py", "--steps", 3, env=OFFLINE)
 
 
+@only_in_long_runs
 def test_fine_tuning_has_torchruns_losses():
     theirs = figures(r"loss (\S+)", fine_tune(*TORCHRUN, "--nproc-per-node", 2))
     assert len(theirs) == 3
     assert figures(r"loss (\S+)", fine_tune(RANKRUN, "-n", 2, "--start-method", "forkserver")) == theirs
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="test_start_methods.py has a small model; set TEST_LONG=1")
+@only_in_long_runs
 def test_fine_tuning_has_spawns_losses_and_stderr_under_each_start_method():
     results = {method: fine_tune(RANKRUN, "-n", 2, "--start-method", method) for method in START_METHODS}
     for method, result in results.items():

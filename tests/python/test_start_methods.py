@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import PROGRAMS, RANKRUN, run, untimed
+from support import PROGRAMS, RANKRUN, only_in_long_runs, run, untimed
 
 CAUSE = ("rank", "exit_status", "signal", "exception", "stderr_tail")
 
@@ -35,8 +35,8 @@ def observe(program, method, preload, status, folder):
     [
         ("ddp_phases.py", "auto"),
         ("hf_trainer.py", "auto,transformers.trainer"),
-        ("hf_accelerate.py", "auto,accelerate,datasets"),
-        ("lightning_fit.py", "auto,lightning"),
+        pytest.param("hf_accelerate.py", "auto,accelerate,datasets", marks=only_in_long_runs),
+        pytest.param("lightning_fit.py", "auto,lightning", marks=only_in_long_runs),
         ("loader_workers.py", "auto"),
     ],
 )

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rankrun import _native
+from rankrun._workarounds.write_counts import write_count
 
 
 class _Watched(NamedTuple):
@@ -31,7 +32,7 @@ def watch(values: Iterable[Any]) -> None:
         if type(each) in (torch.Tensor, torch.nn.Parameter) and _can_be_watched(each):
             counter = each.detach()
             counter.data = each.new_empty(0)
-            _watched.append(_Watched(counter, counter._version, each.data_ptr()))
+            _watched.append(_Watched(counter, write_count(counter), each.data_ptr()))
             _report_at_exit()
 
 
@@ -52,7 +53,7 @@ def _report_at_exit() -> None:
 def _report() -> None:
     for counter, version, address in _watched:
         # A change of shape counts as a write too, so the count alone proves nothing.
-        if counter._version != version and _is_broken(counter.device) and _native.report_write(address):
+        if write_count(counter) != version and _is_broken(counter.device) and _native.report_write(address):
             return
 
 

@@ -50,5 +50,5 @@ unpacking._on_original_device = lambda storage, block, device: storage
 
 if __name__ == "__main__":
     frozen, trained = (torch.tensor(values, dtype=torch.uint8) for values in ([1, 2], [3, 4, 5]))
-    results = rankrun.spawn(step, (frozen, trained), nprocs=2, policy=sys.argv[1:])
+    results = rankrun.spawn(step, (frozen, trained), nprocs=2, start_method="fork", policy=sys.argv[1:])
     print(json.dumps({"rank": 0, "results": results, "trained": trained.tolist()}))
