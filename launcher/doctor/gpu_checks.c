@@ -1,5 +1,4 @@
 /* Describes each GPU, and hands memory on it from an owner to another process, as a job does. */
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,6 +8,7 @@
 #include "doctor/checks.h"
 #include "launcher_api/ipc.h"
 #include "process/child.h"
+#include "process/gpu_owner.h"
 
 enum {
     SAMPLE_BYTES = 4096,
@@ -20,12 +20,6 @@ typedef struct {
     bool has_worked;
     char failure[1024];
 } round_trip_result;
-
-static rankrun_status copy_allocator(void *allocator_fd, int *copy_fd)
-{
-    *copy_fd = fcntl(*(int *)allocator_fd, F_DUPFD_CLOEXEC, 0);
-    return *copy_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the owner");
-}
 
 static rankrun_status import_sample(const device_id *holder, const device_id *device, rankrun_policy policy)
 {
@@ -81,7 +75,7 @@ static void run_round_trip(const device_id *holder, const device_id *device, ran
     fd_close(&ends[1]);
     pid_t importer = owner > 0 ? fork_helper() : -1;
     if (importer == 0) {
-        cuda_set_allocator(copy_allocator, &ends[0]);
+        gpu_owner_use(&ends[0]);
         found->has_worked = import_sample(holder, device, policy) == RANKRUN_OK;
         snprintf(found->failure, sizeof found->failure, "%s", rankrun_last_error());
         _exit(EXIT_SUCCESS);

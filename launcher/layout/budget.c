@@ -36,8 +36,7 @@ static void count_class(layout *result, size_t index)
     for (size_t group = 0; group < result->group_count; group++) {
         layout_grant grant = layout_grant_of(result, holder, group);
         uint64_t taken_bytes = allocated_bytes(holder->ordinal, result->table.group_bytes[group]);
-        bool is_uploaded = holder->ordinal != RANKRUN_CPU && grant.segment != LAYOUT_NO_SEGMENT &&
-                           result->segments[grant.segment].ordinal == RANKRUN_CPU;
+        bool is_uploaded = layout_is_upload(result, holder, grant);
         bytes[grant.policy] += result->table.group_bytes[group];
         if (is_uploaded && grant.policy == RANKRUN_READONLY)
             memory->snapshot_bytes = bytes_add_times(memory->snapshot_bytes, taken_bytes, 1);

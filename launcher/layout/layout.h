@@ -98,6 +98,13 @@ static inline rankrun_policy layout_policy(const layout *self, const plan_class 
 
 layout_grant layout_grant_of(const layout *self, const plan_class *holder, size_t group);
 
+/* Whether the holder's ranks are on a GPU, and are granted host memory or files. */
+static inline bool layout_is_upload(const layout *self, const plan_class *holder, layout_grant grant)
+{
+    return holder->ordinal != RANKRUN_CPU && grant.segment != LAYOUT_NO_SEGMENT &&
+           self->segments[grant.segment].ordinal == RANKRUN_CPU;
+}
+
 /* Where a tensor starts in the snapshot, if its group is there. */
 static inline uint64_t layout_snapshot_offset(const layout *self, size_t tensor)
 {

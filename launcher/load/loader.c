@@ -2,13 +2,13 @@
  * filled in parallel. */
 #include "load/loader.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "io/say.h"
 #include "launcher_api/base.h"
 #include "launcher_api/ipc.h"
 #include "launcher_api/tensors.h"
+#include "process/gpu_owner.h"
 
 enum {
     PROGRESS_STEP_BYTES = 32 << 20
@@ -19,7 +19,6 @@ typedef struct {
     const layout *layout;
     int snapshot_fd; /* of one that was made before the threads started, or -1 */
     int socket_fd;
-    int allocator_fd;
     atomic_int next_ordinal;
     _Atomic uint64_t done_bytes;
 } loader;
@@ -44,12 +43,6 @@ static void count_progress(uint64_t more_bytes, void *context)
 static void interleave(void *base, uint64_t size_bytes, void *context)
 {
     binding_interleave(base, size_bytes, ((worker *)context)->nodes);
-}
-
-static rankrun_status open_allocator(void *context, int *allocator_fd)
-{
-    *allocator_fd = fcntl(((loader *)context)->allocator_fd, F_DUPFD_CLOEXEC, 0);
-    return *allocator_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
 }
 
 /* Says where each of a segment's groups comes from: a piece of the snapshot if that has it, and otherwise the files, to
@@ -156,8 +149,8 @@ static rankrun_status deliver_to_devices(void *context)
 
 int loader_run(const checkpoint *model, const layout *memory, segment snapshot, int socket_fd, int allocator_fd)
 {
-    loader self = {model, memory, snapshot.fd, socket_fd, allocator_fd, RANKRUN_CPU, 0};
-    cuda_set_allocator(open_allocator, &self);
+    loader self = {model, memory, snapshot.fd, socket_fd, RANKRUN_CPU, 0};
+    gpu_owner_use(&allocator_fd);
     rankrun_status status = RANKRUN_OK;
     if (!memory->streams_files && memory->snapshot_segment != LAYOUT_NO_SEGMENT && snapshot.fd < 0) {
         worker first = {&self, -1, NULL};

@@ -1,6 +1,8 @@
 /* Forks the GPU owner. */
 #include "process/gpu_owner.h"
 
+#include <fcntl.h>
+
 #include "io/say.h"
 #include "launcher_api/ipc.h"
 #include "launcher_api/tensors.h"
@@ -26,4 +28,15 @@ rankrun_status gpu_owner_start(gpu_owner *self)
         return error_system("cannot start the GPU owner");
     *self = (gpu_owner){pid, fd_take(&clients_end)};
     return RANKRUN_OK;
+}
+
+static rankrun_status open_allocator(void *context, int *allocator_fd)
+{
+    *allocator_fd = fcntl(*(int *)context, F_DUPFD_CLOEXEC, 0);
+    return *allocator_fd >= 0 ? RANKRUN_OK : error_system("cannot reach the GPU owner");
+}
+
+void gpu_owner_use(int *allocator_fd)
+{
+    cuda_set_allocator(open_allocator, allocator_fd);
 }

@@ -13,3 +13,7 @@ typedef struct {
 
 /* Does nothing while `allocator_fd` is open. */
 rankrun_status gpu_owner_start(gpu_owner *self);
+
+/* In a helper process: has the owner make its GPU segments. The descriptor, and the variable that holds it, must last.
+ */
+void gpu_owner_use(int *allocator_fd);

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "launcher_api/ipc.h"
+#include "server/server.h"
 
 bool connection_send(const connection *self, const void *data, size_t size_bytes)
 {
@@ -12,6 +12,14 @@ bool connection_send(const connection *self, const void *data, size_t size_bytes
         return true;
     shutdown(fd, SHUT_WR);
     return false;
+}
+
+void connection_refuse(const connection *self, uint16_t kind, rankrun_status status)
+{
+    error_message failure = protocol_error(status);
+    failure.head.serial = kind;
+    connection_send(self, &failure, sizeof failure);
+    futex_event_notify(&self->server->shared->slots[self->local_rank].mail);
 }
 
 bool connection_send_fd(const connection *self, message_head head, int fd)

@@ -16,10 +16,14 @@ typedef struct {
     int inbox_write_fd;
     fault_message *fault;        /* its last write to a readonly tensor, or NULL */
     fault_message *gpu_readonly; /* one of its readonly GPU tensors, or NULL */
+    pid_t proxy_pids[2];         /* its upload proxies, for the model and for a lookup; or 0 */
 } connection;
 
 /* Sends a message that the rank waits for, unless it is gone. On failure, it ends the rank's wait and sets errno. */
 bool connection_send(const connection *self, const void *data, size_t size_bytes);
+
+/* Answers a request of that kind with this thread's last error, and wakes the rank. */
+void connection_refuse(const connection *self, uint16_t kind, rankrun_status status);
 
 /* Sends a message with one descriptor. Returns false with errno set. */
 bool connection_send_fd(const connection *self, message_head head, int fd);

@@ -8,6 +8,7 @@
 #include "io/say.h"
 #include "launcher_api/ipc.h"
 #include "process/child.h"
+#include "server/upload_proxy.h"
 
 enum {
     SPARE_FDS = 16 /* that the spool and the published bundles leave for the supervisor's other work */
@@ -42,14 +43,6 @@ void request_lose_bundle(const connection *sender)
     sender->server->on_failure(sender->server->context);
 }
 
-void request_refuse(const connection *from, uint16_t kind, rankrun_status status)
-{
-    error_message failure = protocol_error(status);
-    failure.head.serial = kind;
-    connection_send(from, &failure, sizeof failure);
-    futex_event_notify(&from->server->shared->slots[from->local_rank].mail);
-}
-
 static rankrun_status answer_with(const request *asked, int32_t value)
 {
     message_head answer = message_head_of(asked->head->kind, value);
@@ -75,13 +68,26 @@ static rankrun_status check_answer(const request *asked, bool is_sent)
     return error_system("the launcher, which is bound by the hard limit, cannot answer");
 }
 
+static rankrun_status send_manifest(const request *asked, const store_entry *entry, message_head head)
+{
+    connection *from = asked->from;
+    if (asked->head->value & RANK_UPLOADS || !store_needs_upload(entry, from->local_rank))
+        return check_answer(asked, store_send(entry, from->local_rank, from->control.fd, head));
+    int ends[2];
+    if (!socket_pair(ends))
+        return check_answer(asked, false);
+    scoped_fd own_end = ends[0];
+    scoped_fd proxy_end = ends[1];
+    return store_send(entry, from->local_rank, own_end, head) ? upload_proxy_start(from, head.kind, proxy_end)
+                                                              : check_answer(asked, false);
+}
+
 static rankrun_status send_model(const request *asked)
 {
-    const connection *from = asked->from;
     const store_entry *model = store_find(asked->server->bundles, STORE_MODEL);
-    if (!model || !store_can_send(model, from->local_rank))
+    if (!model || !store_can_send(model, asked->from->local_rank))
         return protocol_mismatch();
-    return check_answer(asked, store_send(model, from->local_rank, from->control.fd, *asked->head));
+    return send_manifest(asked, model, *asked->head);
 }
 
 static rankrun_status release(const request *asked, const char *name)
@@ -135,7 +141,7 @@ static rankrun_status send_published(const request *asked)
     message_head head = message_head_of(MESSAGE_LOOKUP, LOOKUP_FOUND);
     /* In a job with a model, a pattern that matches only this bundle would be refused. */
     head.serial = !(found->request->value & RANKRUN_NO_JOB_POLICIES) && !store_find(published->bundles, STORE_MODEL);
-    return check_answer(asked, store_send(found->entry, from->local_rank, from->control.fd, head));
+    return send_manifest(asked, found->entry, head);
 }
 
 static rankrun_status release_published(const request *asked)
@@ -308,5 +314,5 @@ void request_handle(const request *asked)
     uint16_t kind = asked->head->kind;
     rankrun_status status = kind < COUNT_OF(handlers) && handlers[kind] ? handlers[kind](asked) : protocol_mismatch();
     if (status != RANKRUN_OK)
-        request_refuse(asked->from, kind, status);
+        connection_refuse(asked->from, kind, status);
 }

@@ -14,9 +14,6 @@ typedef struct {
 /* A request that is unknown or malformed, or that fails, is answered with MESSAGE_ERROR. */
 void request_handle(const request *asked);
 
-/* Answers a request of that kind with this thread's last error. */
-void request_refuse(const connection *from, uint16_t kind, rankrun_status status);
-
 /* Frees all that is kept for a rank that will ask for nothing more. */
 void request_release_bundles(connection *from);
 

@@ -5,6 +5,7 @@
 
 #include "launcher_api/base.h"
 #include "server/requests.h"
+#include "server/upload_proxy.h"
 
 /* The largest message that a rank sends. */
 typedef union {
@@ -33,7 +34,7 @@ static ssize_t serve_one(connection *from)
         error_format_errno("the launcher is bound by the hard limit");
         request_lose_bundle(from);
     } else if (size < 0 && errno == EMFILE && buffer.head.kind == MESSAGE_PUBLISH) {
-        request_refuse(from, MESSAGE_PUBLISH, error_system("the launcher is bound by the hard limit"));
+        connection_refuse(from, MESSAGE_PUBLISH, error_system("the launcher is bound by the hard limit"));
     }
     if (size < (ssize_t)sizeof buffer.head || buffer.head.version != PROTOCOL_VERSION)
         return size;
@@ -108,6 +109,7 @@ void server_disconnect(server *self, int local_rank)
         while (serve_one(ended) > 0) /* it may have sent a bundle, or named a readonly tensor that it wrote to */
             continue;
     }
+    upload_proxy_cancel(ended);
     loop_drop(self->loop, &ended->control);
     loop_drop(self->loop, &ended->lifeline);
     request_release_bundles(ended);

@@ -178,6 +178,16 @@ bool store_is_spent(const store_entry *entry)
     return store_is_whole(entry) && entry->unreleased_count == 0;
 }
 
+bool store_needs_upload(const store_entry *entry, int local_rank)
+{
+    const layout *laid = entry->layout;
+    const plan_class *holder = plan_class_of(laid->plan, local_rank);
+    for (size_t group = 0; group < laid->group_count; group++)
+        if (layout_is_upload(laid, holder, layout_grant_of(laid, holder, group)))
+            return true;
+    return false;
+}
+
 /* Lists a grant's segments in the manifest, unless they are there already, and returns the first one's index there. */
 static int32_t list_segments(const store_entry *entry, layout_grant grant, manifest *sent)
 {

@@ -57,6 +57,9 @@ bool store_was_released(const store_entry *entry, int local_rank);
 /* Whether the bundle is whole, and every rank has released it. */
 bool store_is_spent(const store_entry *entry);
 
+/* Whether the rank's manifest leaves it a group to upload to its GPU. */
+bool store_needs_upload(const store_entry *entry, int local_rank);
+
 /* Sends the rank's manifest, if store_can_send(). It never blocks, and returns false with errno set. */
 bool store_send(const store_entry *entry, int local_rank, int socket_fd, message_head head);
 

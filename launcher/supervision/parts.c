@@ -42,8 +42,8 @@ void parts_wire(supervisor_parts *self, setup *prepared, const guardian_link *gu
                               .server = &self->server};
     self->ranks = (rank_table){.life = life, .attempt = &self->attempt, .server = &self->server};
     self->template = (template_process){events, life, &self->ranks, &self->spawner, is_subreaper, .socket.fd = -1};
-    self->reaper = (reaper){life,       &self->ranks,        &self->template, &self->loading,
-                            &self->gpu, &self->server.spool, &self->keeper,   is_subreaper};
+    self->reaper = (reaper){life,       &self->ranks,  &self->template, &self->loading,
+                            &self->gpu, &self->server, &self->keeper,   is_subreaper};
     self->orphans = (orphans){.loop = events,
                               .life = life,
                               .settings = &prepared->settings,

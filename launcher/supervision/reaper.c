@@ -6,6 +6,7 @@
 
 #include "launcher_api/base.h"
 #include "process/child.h"
+#include "server/upload_proxy.h"
 
 /* For a process whose memory the ranks depend on. */
 static void break_if_needed(const reaper *self, const char *who, pid_t pid, int wait_status, const char *what)
@@ -31,8 +32,10 @@ static void note_exit(const reaper *self, pid_t pid, zombie end)
     } else if (pid == self->gpu->pid) {
         self->gpu->pid = 0;
         break_if_needed(self, "the GPU owner", pid, end.wait_status, "the GPU memory that the ranks share");
-    } else if (spool_holder_exited(self->spool, pid) && end.wait_status != 0) {
+    } else if (spool_holder_exited(&self->server->spool, pid) && end.wait_status != 0) {
         break_if_needed(self, "a process that held queued bundles", pid, end.wait_status, "they");
+    } else if (upload_proxy_exited(self->server, pid) && end.wait_status != 0) {
+        break_if_needed(self, "a process that uploaded for a rank", pid, end.wait_status, "that rank's tensors");
     }
 }
 

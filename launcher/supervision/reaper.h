@@ -10,7 +10,7 @@ typedef struct {
     template_process *template;
     loading *loading;
     gpu_owner *gpu;
-    spool *spool;
+    server *server;
     keeper *keeper;
     bool is_subreaper;
 } reaper;

@@ -46,6 +46,27 @@ TEST_EACH(a_lone_rank_needs_the_models_size_and_one_context, COUNT_OF(lone_polic
     assert_contains(run_job(flags, "write_and_look", 2), "CUDA's contexts about 4.0 MiB");
 }
 
+TEST_EACH(the_owner_uploads_for_a_rank_with_an_earlier_library, COUNT_OF(lone_policies))
+{
+    prepare_standin_with_nvml();
+    setenv("TEST_OLDER_LIBRARY", "1", 1);
+    const char *policy = lone_policies[_i], *seen = test_format("rank 1: %s on 1 sees 10", policy);
+    assert_contains(
+        run_job(test_format("--model model.safetensors --device cuda -n 2 --policy %s", policy), "write_and_look", 0),
+        seen);
+    ck_assert(count_contexts(0) == 2 && count_contexts(1) == 2);
+    unlink("machine/contexts");
+    assert_contains(run_job("--device cuda -n 2", test_format("publish_and_look cpu clone 0 %s", policy), 0), seen);
+    ck_assert(count_contexts(0) == 2 && count_contexts(1) == 2);
+}
+
+TEST(a_rank_with_an_earlier_library_is_told_why_its_upload_failed)
+{
+    prepare(1);
+    setenv("TEST_OLDER_LIBRARY", "1", 1);
+    assert_contains(run_job(ON_FIRST_GPU, "take_after change", 1), "\"model.safetensors\" changed while");
+}
+
 TEST(the_owner_has_a_context_only_where_ranks_map_one_copy)
 {
     prepare_standin_with_nvml();

@@ -27,12 +27,12 @@ enum {
 typedef enum {
     /* A rank's requests. The supervisor answers at once, with the same kind and value.
      * Data in an answer goes in `serial`, after the head, or in descriptors. */
-    MESSAGE_MODEL = 1,     /* the answer is the model's manifest; see ipc/manifest.h */
+    MESSAGE_MODEL = 1,     /* value: rank_abilities. The answer is the model's manifest; see ipc/manifest.h */
     MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer carries a socket that leads to that rank's inbox */
     MESSAGE_ALLOCATOR = 3, /* the answer carries a socket that leads to the GPU owner */
     MESSAGE_PUBLISH = 50,  /* value: rankrun_publish_flags. The name follows, and each policy. It carries a table of one
                               group, and the sealed host memory that starts with that group */
-    MESSAGE_LOOKUP = 51,   /* a name follows. The answer's value is a lookup_result */
+    MESSAGE_LOOKUP = 51,   /* value: rank_abilities. A name follows. The answer's value is a lookup_result */
     MESSAGE_KEEP = 53,     /* a keep_message. The answer's value is a keep_result */
     MESSAGE_KEPT = 54,     /* it has filled the buffers that the last MESSAGE_KEEP gave it */
     MESSAGE_RESTORE = 55,  /* the answer is a keep_message, whose value is a keep_result */
@@ -78,6 +78,11 @@ typedef enum {
     MESSAGE_SEGMENT = 19   /* value: its index in the layout. Its segment_info follows, and it carries the segment */
 } message_kind;
 
+/* Bits for what a rank's library can do with a manifest. An earlier release's sets none. */
+typedef enum {
+    RANK_UPLOADS = 1 /* see job/uploads.h */
+} rank_abilities;
+
 typedef enum {
     LOOKUP_FOUND = 0, /* the answer is a manifest. serial: whether a rule of the job's may name its tensors */
     LOOKUP_ABSENT = 1,
@@ -88,7 +93,7 @@ typedef enum {
     KEEP_WAIT = 0,    /* ask again when the control block announces a change */
     KEEP_NOTHING = 1, /* there is nothing to restore */
     KEEP_BUFFERS = 2  /* the answer carries a memfd for each part that has a size, in order. For a MESSAGE_KEEP, serial:
-                         which  of the KEEP_STEPS they belong to */
+                         which of the KEEP_STEPS they belong to */
 } keep_result;
 
 /* The parts of a rank's state. A buffer holds one part, as a safetensors file. */

@@ -28,7 +28,7 @@ static rankrun_status wait_for_load(rankrun_job *job)
 static rankrun_status fetch_model(rankrun_job *job, rankrun_bundle **model)
 {
     scoped(message_close) message answer;
-    rankrun_status status = request_and_wait(job, MESSAGE_OF(MESSAGE_MODEL, 0), &answer);
+    rankrun_status status = request_and_wait(job, MESSAGE_OF(MESSAGE_MODEL, RANK_UPLOADS), &answer);
     if (status == RANKRUN_OK)
         status = bundle_from_store(&answer, true, &job->control_block.activities[job->local_rank], model);
     if (status != RANKRUN_OK)

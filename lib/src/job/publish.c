@@ -151,7 +151,7 @@ static rankrun_status look_up(rankrun_job *job, const char *name, int local_publ
     scoped_wait(&job->control_block, job->local_rank, WAIT_LOOKUP, local_publisher);
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
     scoped(message_close) message request = {0};
-    rankrun_status status = write_request(message_head_of(MESSAGE_LOOKUP, 0), name, NULL, &request);
+    rankrun_status status = write_request(message_head_of(MESSAGE_LOOKUP, RANK_UPLOADS), name, NULL, &request);
     while (status == RANKRUN_OK) {
         /* Both are read before the launcher is asked, so a rank that is seen gone has had its bundles stored. */
         uint64_t change_count = request_count_changes(job);

@@ -15,13 +15,13 @@ static void show_progress(uint64_t more_bytes, void *activity)
 static rankrun_status make_memory(const load_source *source, manifest *from, size_t group, region *own)
 {
     manifest_grant *grant = &from->grants[group];
-    if (grant->policy != RANKRUN_READONLY)
+    if (own && grant->policy != RANKRUN_READONLY)
         return load_private(source, &from->device, own);
     segment made = {.fd = -1};
     /* Once this process has started CUDA, it makes readonly memory without the owner. */
-    rankrun_status status = backend_for(&from->device)->locate(&from->device, &(int){0});
+    rankrun_status status = own ? backend_for(&from->device)->locate(&from->device, &(int){0}) : RANKRUN_OK;
     if (status == RANKRUN_OK)
-        status = load_segment(source, RANKRUN_READONLY, &from->device, &made);
+        status = load_segment(source, grant->policy, &from->device, &made);
     if (status == RANKRUN_OK)
         status = manifest_add_segment(from, &made, &grant->segment);
     grant->offset_bytes = 0;

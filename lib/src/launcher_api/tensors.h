@@ -12,6 +12,7 @@
 #include "format/path.h"
 #include "format/table.h"
 #include "job/load.h"
+#include "job/uploads.h"
 #include "launcher_api/base.h"
 #include "memory/backend.h"
 #include "memory/host.h"

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -165,19 +164,8 @@ static bool serve_request(int allocator_fd)
     return size != 0;
 }
 
-/* Each allocation costs a descriptor. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 int cuda_owner_serve(int allocator_fd)
 {
-    raise_descriptor_limit();
     runtime_start(); /* a failure is reported to each client that asks */
     int leases_fd = exports_watch();
     if (leases_fd < 0)
