@@ -9,7 +9,7 @@ set -euo pipefail
 # shellcheck source=tests/cluster/common.sh
 source "$(dirname "$0")/common.sh"
 
-all_checks=(flags c10d srun srun_c10d srun_pty openmpi mpich trainer_openmpi trainer_mpich failed_node elastic
+all_checks=(flags c10d srun manual srun_c10d srun_pty openmpi mpich trainer_openmpi trainer_mpich failed_node elastic
     srun_restarts outer_torchrun sbatch keep_elastic keep_preempted)
 work=$build_dir/cluster/two_hosts
 on_host=$here/on_host.sh
@@ -114,6 +114,12 @@ check_flags() {
 check_srun() {
     "${limit[@]}" srun --nodes 2 --ntasks-per-node 1 rankrun -n 2 "$here/ddp_job.py" >srun.out
     assert_same_as_one_node srun.out
+}
+
+check_manual() {
+    cp "$here/ddp_job.py" train.py
+    "${limit[@]}" bash -c "$(grep '^srun ' "$source_dir/docs/clusters.md")" >manual.out
+    [[ $(grep -cE '^rank ([0-3] of 8 on node1|[4-7] of 8 on node2):' manual.out) == 8 ]]
 }
 
 c10d=(--rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id job)

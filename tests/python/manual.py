@@ -54,6 +54,13 @@ def commands(block):
     return [(re.sub(r"\s+# .*", "", line), None) for line in text.splitlines() if line and not line.startswith("#")]
 
 
+def needs_checkout(command):
+    """Whether the command builds, installs or tests the project."""
+    return bool(
+        re.match(r"(sudo )?(\w+=\S+ )*(cmake|ctest|pip|python3 gpu-kit|\.ci/|tests/|build/|packaging/)", command)
+    )
+
+
 def prose(page):
     return _FENCED.sub("", page.read_text())
 

@@ -35,8 +35,8 @@ def started(*command, env=None, **options):
             process.kill()
 
 
-def finish(process, status=0):
-    stdout, stderr = process.communicate(timeout=HANG_TIMEOUT_S)
+def finish(process, status=0, timeout_s=HANG_TIMEOUT_S):
+    stdout, stderr = process.communicate(timeout=timeout_s)
     assert process.returncode == status, f"{process.args}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 

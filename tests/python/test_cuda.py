@@ -1,6 +1,5 @@
 """GPU tensors without a GPU: on the stand-in runtime of tests/gpu, through DLPack."""
 
-import subprocess
 import sys
 
 import numpy as np
@@ -8,29 +7,9 @@ import pytest
 import torch
 
 import rankrun
-from support import PROGRAMS, RANKRUN, ROOT, START_METHODS, reports, run
+from support import PROGRAMS, RANKRUN, START_METHODS, reports, run
 
 DLPACK_CUDA = 2
-
-
-@pytest.fixture(scope="module")
-def standin():
-    build = ROOT / "build" / "python" / "standin"
-    for arguments in (["-S", ROOT, "-B", build], ["--build", build, "--target", "cuda_standin"]):
-        step = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
-        if step.returncode != 0 and not (build / "tests/gpu/CMakeFiles/cuda_standin.dir").exists():
-            pytest.skip("the stand-in CUDA runtime needs Check and the CUDA toolkit's headers")
-        assert step.returncode == 0, step.stdout + step.stderr
-    return build / "lib" / "libcuda_standin.so"
-
-
-@pytest.fixture
-def two_gpus(standin, tmp_path):
-    """The variables of a job on the stand-in. The test fails if it breaks one of CUDA's rules."""
-    machine = tmp_path / "machine"
-    machine.mkdir()
-    yield {"RANKRUN_CUDART": str(standin), "STANDIN_DIR": str(machine), "CUDA_VISIBLE_DEVICES": "0,1"}
-    assert not (machine / "violations").exists()
 
 
 @pytest.mark.parametrize("method", START_METHODS)

@@ -12,15 +12,7 @@ import pytest
 
 import manual
 from support import RANKRUN, ROOT, run
-from test_cuda import standin, two_gpus  # noqa: F401 - fixtures
 
-# Commands that are not run, and why. If one of them starts rankrun, its flags are checked all the same.
-NOT_RUN = {
-    r"^srun ": "it needs Slurm, which tests/cluster/two_hosts.sh has",
-    r"tests/cluster/": "it needs root, to make hosts or to install qemu",
-    r"gpu-kit|pack_kit": "it needs a real GPU",
-    r"^(\w+=\S+ )*(cmake|ctest|pip|\.ci/|tests/|build/|packaging/)": "it builds, installs or tests the project",
-}
 QUICKSTART = "examples/quickstart.sh"
 
 # What lets several nodes be this host, on its loopback alone. The pages mean Open MPI by mpirun, and MPICH by mpiexec.
@@ -36,12 +28,8 @@ ON_ONE_HOST = {
 }
 
 
-def reason_not_to_run(command):
-    return next((reason for pattern, reason in NOT_RUN.items() if re.search(pattern, command)), None)
-
-
 def is_run(command):
-    return command != QUICKSTART and not reason_not_to_run(command)
+    return command != QUICKSTART and not manual.needs_checkout(command) and not command.startswith("srun ")
 
 
 def with_places(blocks):
@@ -121,16 +109,13 @@ def test_commands_succeed_and_print_what_is_shown(block, shell, tmp_path, reques
             assert shown is None or without_this_machines_memory(printed) == without_this_machines_memory(shown)
 
 
-@pytest.mark.parametrize("reason", NOT_RUN.values())
-def test_other_commands_name_scripts_and_flags_that_exist(reason, shell):
-    left_out = [command for command in COMMANDS if reason_not_to_run(command) == reason]
-    assert left_out
-    for command in left_out:
-        for script in re.findall(r"(?:^| )((?:tests|examples|packaging|\.ci)/[\w/.]+)", command):
-            assert os.access(ROOT / script, os.X_OK), command
-        if match := re.search(r"\brankrun (.*)", command):
-            shell(f"rankrun --print-config {match[1]}")
-    pytest.skip(f"{len(left_out)} of the manual's commands were checked but not run; for each, {reason}")
+def test_the_commands_of_the_long_runs_name_scripts_and_flags_that_exist(shell):
+    """test_manual_checkout.py runs them, and through two_hosts.sh the one for Slurm."""
+    left_out = "\n".join(command for command in COMMANDS if not is_run(command))
+    scripts = re.findall(r"(?:^| )((?:tests|examples|packaging|\.ci)/[\w/.]+)", left_out, re.MULTILINE)
+    assert scripts and [script for script in scripts if not os.access(ROOT / script, os.X_OK)] == []
+    [flags] = re.findall(r"^srun .*\brankrun (.*)", left_out, re.MULTILINE)
+    shell(f"rankrun --print-config {flags}")
 
 
 def test_the_quickstart_prints_the_table_in_the_readme():

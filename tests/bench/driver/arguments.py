@@ -18,7 +18,8 @@ SECTION_NAMES = [
     "upload",
     "growth",
 ]
-DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name not in ("upload", "growth")]
+_ONLY_WHEN_NAMED = ["upload", "growth"]
+DEFAULT_SECTIONS = [name for name in SECTION_NAMES if name not in _ONLY_WHEN_NAMED]
 
 
 def parse() -> argparse.Namespace:
@@ -29,7 +30,8 @@ def parse() -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTION_NAMES)}; by default all but the last two")
+    sections = f"{', '.join(SECTION_NAMES)}; by default all but {' and '.join(_ONLY_WHEN_NAMED)}"
+    add("sections", nargs="*", metavar="SECTION", help=sections)
     add("--repeats", type=int, metavar="N", help="rounds after the warm-up; each section has its own default")
     add("--smoke", action="store_true", help="the smallest work, once: shows that it runs, and measures nothing")
     add("--merge", nargs="+", type=Path, default=[], metavar="JSON", help="starts from those results, and runs only "
