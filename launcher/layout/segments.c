@@ -250,6 +250,16 @@ static rankrun_status gather_nodes(layout *result, arena *scratch)
     return RANKRUN_OK;
 }
 
+/* A rank has each file open twice, and the loader and the owner once for each GPU. Half of a limit is left for other
+ * uses. A rank has the soft limit, and those two the hard one. */
+static bool can_open_files(const layout_builder *self)
+{
+    struct rlimit limit = self->host->descriptors;
+    size_t file_count = self->model->file_count;
+    return limit.rlim_max == 0 ||
+           (2 * file_count <= limit.rlim_cur / 2 && (size_t)self->plan->gpu_count * file_count <= limit.rlim_max / 2);
+}
+
 static rankrun_status make_room(layout_builder *self)
 {
     layout *result = self->layout;
@@ -264,7 +274,8 @@ static rankrun_status make_room(layout_builder *self)
         return RANKRUN_E_INVALID;
     }
     size_t file_count = self->model->file_count;
-    result->streams_files = file_count <= GPU_MAX_FILES && filled_count + file_count < LAYOUT_MAX_RANK_SEGMENTS;
+    result->streams_files =
+        file_count <= GPU_MAX_FILES && filled_count + file_count < LAYOUT_MAX_RANK_SEGMENTS && can_open_files(self);
     /* On each GPU a group has at most a live copy and a readonly one. The host has two segments, and the files. */
     size_t most_gpu_segments = filled_count * gpu_count * 2, most_members = 2 * result->group_count + most_gpu_segments;
     size_t most_segments = 2 + most_gpu_segments + (gpu_count > 0 ? 1 + GPU_MAX_FILES : 0);

@@ -132,8 +132,10 @@ rankrun_status machine_probe_under(const char *root, const id_mask *allowed_cpus
         result->quota_cpus = limits_quota_cpus(root);
     if (parts & MACHINE_MEMORY)
         limits_probe_memory(root, result);
-    if (parts & MACHINE_GPUS)
+    if (parts & MACHINE_GPUS) {
+        getrlimit(RLIMIT_NOFILE, &result->descriptors);
         probe_gpus(root, measured_gpus, result);
+    }
     return parts & MACHINE_TOPOLOGY ? probe_topology(root, result) : RANKRUN_OK;
 }
 

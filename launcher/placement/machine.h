@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "launcher_api/tensors.h"
 #include "placement/mask.h"
@@ -49,6 +50,7 @@ typedef struct {
     bool is_cuda_broken;          /* the machine seems to have GPUs, but CUDA failed to list them */
     gpu_tally amd_gpus;
     gpu_tally intel_gpus;
+    struct rlimit descriptors; /* on open files, of which uploads need many */
 } machine;
 
 /* Fills in `parts`, a union of machine_part. Having no GPU, cgroup or sysfs is no error. Free the result even after a

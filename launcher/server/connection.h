@@ -4,6 +4,12 @@
 #include "io/loop.h"
 #include "launcher_api/ipc.h"
 
+/* See server/upload_proxy.h. */
+typedef struct {
+    pid_t pid;     /* or 0 */
+    int socket_fd; /* brings it the manifest, and closes when its turn is over */
+} upload_proxy;
+
 /* Each descriptor is -1 while there is none. */
 typedef struct {
     struct server *server;
@@ -16,7 +22,7 @@ typedef struct {
     int inbox_write_fd;
     fault_message *fault;        /* its last write to a readonly tensor, or NULL */
     fault_message *gpu_readonly; /* one of its readonly GPU tensors, or NULL */
-    pid_t proxy_pids[2];         /* its upload proxies, for the model and for a lookup; or 0 */
+    upload_proxy proxies[2];     /* for the model, and for a lookup */
 } connection;
 
 /* Sends a message that the rank waits for, unless it is gone. On failure, it ends the rank's wait and sets errno. */

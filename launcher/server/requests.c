@@ -73,13 +73,8 @@ static rankrun_status send_manifest(const request *asked, const store_entry *ent
     connection *from = asked->from;
     if (asked->head->value & RANK_UPLOADS || !store_needs_upload(entry, from->local_rank))
         return check_answer(asked, store_send(entry, from->local_rank, from->control.fd, head));
-    int ends[2];
-    if (!socket_pair(ends))
-        return check_answer(asked, false);
-    scoped_fd own_end = ends[0];
-    scoped_fd proxy_end = ends[1];
-    return store_send(entry, from->local_rank, own_end, head) ? upload_proxy_start(from, head.kind, proxy_end)
-                                                              : check_answer(asked, false);
+    rankrun_status status = gpu_owner_start(asked->server->gpu);
+    return status == RANKRUN_OK ? check_answer(asked, upload_proxy_start(from, entry, head)) : status;
 }
 
 static rankrun_status send_model(const request *asked)
@@ -100,6 +95,7 @@ static rankrun_status release(const request *asked, const char *name)
 
 static rankrun_status release_model(const request *asked)
 {
+    upload_proxy_release(asked->from, MESSAGE_MODEL);
     return release(asked, STORE_MODEL);
 }
 
@@ -147,6 +143,7 @@ static rankrun_status send_published(const request *asked)
 static rankrun_status release_published(const request *asked)
 {
     const char *name = protocol_read_name(asked->head, asked->size_bytes);
+    upload_proxy_release(asked->from, MESSAGE_LOOKUP);
     return name ? release(asked, name) : protocol_mismatch();
 }
 

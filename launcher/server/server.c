@@ -65,6 +65,7 @@ rankrun_status server_open(server *self)
     self->connections = calloc((size_t)self->rank_count, sizeof *self->connections);
     if (!self->connections)
         return error_no_memory();
+    self->proxy_lock_fd = -1;
     for (int i = 0; i < self->rank_count; i++) {
         connection *each = &self->connections[i];
         *each = (connection){
@@ -74,6 +75,7 @@ rankrun_status server_open(server *self)
             .lifeline = {.fd = -1, .ready = on_lifeline_closed, .context = each},
             .inbox_read_fd = -1,
             .inbox_write_fd = -1,
+            .proxies = {{.socket_fd = -1}, {.socket_fd = -1}},
         };
     }
     return RANKRUN_OK;
@@ -81,6 +83,8 @@ rankrun_status server_open(server *self)
 
 void server_close(server *self)
 {
+    if (self->connections)
+        fd_close(&self->proxy_lock_fd);
     free(memory_take(&self->connections));
 }
 

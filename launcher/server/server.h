@@ -22,6 +22,7 @@ typedef struct server {
 
     connection *connections; /* for each local rank */
     spool spool;
+    int proxy_lock_fd; /* -1 until an upload proxy needs it. It has a record lock for each GPU */
     bool has_warned_of_stall;
 } server;
 

@@ -1,5 +1,6 @@
 /* How the model gets to the GPUs: in how much memory, with which contexts, and from where. */
 #include <jansson.h>
+#include <sys/resource.h>
 
 #include "base/size.h"
 #include "jobs.h"
@@ -60,6 +61,16 @@ TEST_EACH(the_owner_uploads_for_a_rank_with_an_earlier_library, COUNT_OF(lone_po
     ck_assert(count_contexts(0) == 2 && count_contexts(1) == 2);
 }
 
+TEST(ranks_with_an_earlier_library_need_one_spare_copy_on_their_gpu)
+{
+    prepare_standin_with_nvml();
+    setenv("TEST_OLDER_LIBRARY", "1", 1);
+    setenv("STANDIN_LINK_MB_PER_S", "200", 1); /* so that uploads would overlap */
+    setenv("STANDIN_MEMORY_MIB", "90", 1);     /* five times 18 */
+    assert_contains(run_job(ON_FIRST_GPU "-n 4", "write_and_look", 0), "rank 3: cow on 0 sees 10");
+    assert_contains(run_job("--device cuda:0 -n 4", "publish_and_look cpu clone 0", 0), "rank 3: cow on 0 sees 10");
+}
+
 TEST(a_rank_with_an_earlier_library_is_told_why_its_upload_failed)
 {
     prepare(1);
@@ -112,21 +123,36 @@ TEST(a_readonly_model_that_a_rank_uploaded_can_be_sent_on)
                     "rank 1: readonly on 0 sees 10");
 }
 
+static void write_shards(int count)
+{
+    char *map =
+        "\"bytes\": \"model.safetensors\", \"empty\": \"model.safetensors\", \"filler\": \"model.safetensors\", "
+        "\"weight\": \"model.safetensors\"";
+    for (int i = 1; i < count; i++) {
+        WRITE_MODEL(test_format("%d.safetensors", i), {test_format("t%d", i), .shape = {5}});
+        map = test_format("%s, \"t%d\": \"%d.safetensors\"", map, i, i);
+    }
+    test_write_file("index.json", test_format("{\"weight_map\": {%s}}", map));
+}
+
 static const int shard_counts[] = {3, GPU_MAX_FILES, GPU_MAX_FILES + 1};
 
 TEST_EACH(a_model_in_any_number_of_shards_reaches_every_kind_of_holder, COUNT_OF(shard_counts))
 {
     prepare(1);
-    char *map =
-        "\"bytes\": \"model.safetensors\", \"empty\": \"model.safetensors\", \"filler\": \"model.safetensors\", "
-        "\"weight\": \"model.safetensors\"";
-    for (int i = 1; i < shard_counts[_i]; i++) {
-        WRITE_MODEL(test_format("%d.safetensors", i), {test_format("t%d", i), .shape = {5}});
-        map = test_format("%s, \"t%d\": \"%d.safetensors\"", map, i, i);
-    }
-    test_write_file("index.json", test_format("{\"weight_map\": {%s}}", map));
+    write_shards(shard_counts[_i]);
     const char *flags =
         "--model index.json --device cuda:0 -n 4 --policy 1:shared --policy 2:readonly --policy 3:t1*=readonly";
     assert_contains(run_job(flags, "write_and_look", 0), "rank 3: cow on 0 sees 10");
     ck_assert_int_eq(planned_bytes(flags, 0, "needed_bytes") > 0, shard_counts[_i] > GPU_MAX_FILES);
+}
+
+TEST(more_shards_than_can_be_open_for_every_gpu_go_through_the_host)
+{
+    testbed_require_standin();
+    prepare(3);
+    write_shards(GPU_MAX_FILES);
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, 128}), 0);
+    assert_contains(run_job("--model index.json --device cuda -n 6 --policy 0-3:readonly", "write_and_look", 0),
+                    "rank 5: cow on 2 sees 10");
 }

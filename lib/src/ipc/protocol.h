@@ -25,7 +25,7 @@ enum {
 
 /* A kind's comment gives what the head's `value` and `serial` hold, where they are used, and what else is sent. */
 typedef enum {
-    /* A rank's requests. The supervisor answers at once, with the same kind and value.
+    /* A rank's requests. The supervisor answers at once, or its upload proxy later, with the same kind and value.
      * Data in an answer goes in `serial`, after the head, or in descriptors. */
     MESSAGE_MODEL = 1,     /* value: rank_abilities. The answer is the model's manifest; see ipc/manifest.h */
     MESSAGE_OUTBOX = 2,    /* value: a local rank. The answer carries a socket that leads to that rank's inbox */
