@@ -18,6 +18,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 START_METHODS = ["spawn", "fork", "forkserver"]
 
 only_in_long_runs = pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="it is slow; set TEST_LONG=1")
+needs_git = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this tree is no git repository")
 
 # Only a hang takes this long.
 HANG_TIMEOUT_S = 600

@@ -14,7 +14,7 @@ import pytest
 
 import manual
 import rankrun
-from support import RANKRUN, ROOT, run
+from support import RANKRUN, ROOT, needs_git, run
 
 
 def test_the_command_is_the_native_program_of_the_same_version():
@@ -58,7 +58,7 @@ def test_the_portable_wheel_is_small_has_gpu_support_and_names_nothing_of_its_bu
         assert [name for name in archive.namelist() if b"old-glibc" in archive.read(name)] == []
 
 
-@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", pytest.param("git", marks=needs_git)])
 def test_the_readmes_first_job_runs_in_a_clean_environment(source, dist, tmp_path):
     """It is given torch and pip from the tests' large environment, which has no rankrun."""
     venv.create(tmp_path / "env", symlinks=True)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import manual
-from support import ROOT, finish, only_in_long_runs, run, started
+from support import ROOT, finish, needs_git, only_in_long_runs, run, started
 
-pytestmark = only_in_long_runs
+pytestmark = [only_in_long_runs, needs_git]
 
 COMMANDS = [
     command for block in manual.blocks("sh") for command, _ in manual.commands(block) if manual.needs_checkout(command)
@@ -77,7 +78,10 @@ def test_the_command_succeeds(command, checkout, tmp_path):
         script = script.replace(shown, used)
     venv.create(tmp_path, with_pip="pip install" in command)
     variables = {"PATH": f"{checkout.parent / 'wrappers'}:{os.environ['PATH']}", "PIP_ENV": str(tmp_path)}
-    with started(
-        "env", "--unset=TEST_LONG", "bash", "-c", script, cwd=checkout, env=variables, stderr=subprocess.STDOUT
-    ) as shell:
-        finish(shell, status, HANG_TIMEOUT_S)
+    options = {"cwd": checkout, "env": variables, "stderr": subprocess.STDOUT, "start_new_session": True}
+    with started("env", "--unset=TEST_LONG", "bash", "-c", script, **options) as shell:
+        try:
+            finish(shell, status, HANG_TIMEOUT_S)
+        finally:
+            if shell.returncode is None:  # it is unreaped, so the group is still ours
+                os.killpg(shell.pid, signal.SIGKILL)
