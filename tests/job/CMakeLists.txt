@@ -5,7 +5,7 @@ file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source ${programs})
   get_filename_component(name "${source}" NAME_WE)
   add_executable(rank_${name} "${source}")
-  target_link_libraries(rank_${name} PRIVATE rankrun pthread m ${CMAKE_DL_LIBS})
+  target_link_libraries(rank_${name} PRIVATE rankrun pthread m rt ${CMAKE_DL_LIBS}) # rt has the timers before glibc 2.34
   list(APPEND rank_programs rank_${name})
 endforeach()
 

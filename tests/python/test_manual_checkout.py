@@ -30,8 +30,8 @@ REPLACEMENTS = {
     "bench/run.sh": "bench/run.sh --smoke",
 }
 
-# The copy's suites have one test program each, and what is installed as root lands in a folder of its own.
-KEPT_PYTHON_TESTS = "test_load_into.py"
+# The copy's suites have a test program or two each, and what is installed as root lands in a folder of its own.
+KEPT_PYTHON_TESTS = ["test_load_into.py", "test_real_gpu.py"]  # the kit packs the second
 WRAPPERS = {
     "ctest": f'exec "{shutil.which("ctest")}" "$@" --tests-regex job_mail_threads_test',
     "sudo": 'exec env DESTDIR="$PWD/build/root" "$@"',
@@ -58,7 +58,7 @@ def checkout():
         tree, wrappers = Path(folder, "rankrun"), Path(folder, "wrappers")
         os.chmod(folder, 0o755)
         run("git", "clone", ROOT, tree)
-        run("git", "rm", "tests/python/test_*.py", f":!tests/python/{KEPT_PYTHON_TESTS}", cwd=tree)
+        run("git", "rm", "tests/python/test_*.py", *(f":!tests/python/{name}" for name in KEPT_PYTHON_TESTS), cwd=tree)
         wrappers.mkdir()
         for name, script in WRAPPERS.items():
             (wrappers / name).write_text(f"#!/bin/sh\n{script}\n")

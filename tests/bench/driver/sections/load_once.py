@@ -49,7 +49,10 @@ def stored(options: Options, dtype: str) -> Iterator[Model]:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     if options.is_smoke:
-        model = LlamaForCausalLM(LlamaConfig(1024, 64, 64, 1, 1)).bfloat16().float()
+        tiny = LlamaConfig(
+            vocab_size=1024, hidden_size=64, intermediate_size=64, num_hidden_layers=1, num_attention_heads=1
+        )
+        model = LlamaForCausalLM(tiny).bfloat16().float()
     else:
         source = snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=["config.json", "model.safetensors"])
         model = LlamaForCausalLM.from_pretrained(source, dtype=torch.float32)
