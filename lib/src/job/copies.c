@@ -53,7 +53,7 @@ static int look_in(struct dl_phdr_info *object, size_t info_bytes, void *result)
     const copy_note *note = NULL;
     uintptr_t elf_header = 0;
     for (const ElfW(Phdr) *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++) {
-        if (each->p_type == PT_LOAD && each->p_offset == 0)
+        if (each->p_type == PT_LOAD && each->p_offset == 0 && each->p_filesz > 0)
             elf_header = each->p_vaddr;
         if (each->p_type == PT_NOTE && !note)
             note = find_note(object, each);
