@@ -34,6 +34,7 @@ def test_fine_tuning_has_spawns_losses_and_stderr_under_each_start_method():
         assert set(untimed(result.stderr).splitlines()) <= set(untimed(results["spawn"].stderr).splitlines()), method
 
 
+@only_in_long_runs
 def test_lora_under_trainer_has_torchruns_losses_and_holds_the_base_once():
     hub_model("HuggingFaceTB/SmolLM2-135M")
     program = [EXAMPLES / "lora.py", "--steps", 3]

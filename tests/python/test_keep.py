@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 import rankrun
-from support import PROGRAMS, RANKRUN, ROOT, run
+from support import PROGRAMS, RANKRUN, ROOT, only_in_long_runs, run
 
 STATES = PROGRAMS / "kept_states.py"
 FORMAT_1 = Path(__file__).parent / "keep_dir_v1"
@@ -86,7 +86,7 @@ def test_keeping_is_progress():
     assert "no progress" not in run(RANKRUN, "--stall-timeout=2", sys.executable, "-c", program).stderr
 
 
-@pytest.mark.parametrize(("method", "ranks"), [("ddp", 3), ("fsdp", 2)])
+@pytest.mark.parametrize(("method", "ranks"), [pytest.param("ddp", 3, marks=only_in_long_runs), ("fsdp", 2)])
 def test_a_job_that_is_killed_at_random_ends_with_the_same_bits(method, ranks):
     if method == "fsdp" and torch.__version__ < (2, 6):
         pytest.skip("this torch has no public FSDP2")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rankrun
-from support import PROGRAMS, RANKRUN, START_METHODS, reports, run
+from support import PROGRAMS, RANKRUN, START_METHODS, only_in_long_runs, reports, run
 
 PROGRAM = PROGRAMS / "load_once_cases.py"
 ANYWHERE = ["freezing", "frozen_anywhere", "generators"]
@@ -62,7 +62,9 @@ def test_the_policy_applies_by_rank_and_by_tensor_with_or_without_the_name(ranks
     assert each(ranks, "corpus") == [[[[0, 3], [1, 4], [2, 5]], False, "cow cow clone", False, "text"]] * 2
 
 
-@pytest.mark.parametrize("method", START_METHODS)
+@pytest.mark.parametrize(
+    "method", [pytest.param(each, marks=() if each == "forkserver" else only_in_long_runs) for each in START_METHODS]
+)
 @pytest.mark.parametrize("source", ["flags", "file"])
 def test_the_jobs_ranks_and_patterns_beat_the_call_which_beats_its_plain_policy(source, method, tmp_path):
     config = tmp_path / "job.ini"

@@ -37,7 +37,7 @@ def observe(program, method, preload, status, folder):
         ("hf_trainer.py", "auto,transformers.trainer"),
         pytest.param("hf_accelerate.py", "auto,accelerate,datasets", marks=only_in_long_runs),
         pytest.param("lightning_fit.py", "auto,lightning", marks=only_in_long_runs),
-        ("loader_workers.py", "auto"),
+        pytest.param("loader_workers.py", "auto", marks=only_in_long_runs),
     ],
 )
 def test_a_program_that_succeeds(program, preload, tmp_path):
