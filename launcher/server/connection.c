@@ -14,12 +14,17 @@ bool connection_send(const connection *self, const void *data, size_t size_bytes
     return false;
 }
 
+void connection_wake(const connection *self)
+{
+    futex_event_notify(&self->server->shared->slots[self->local_rank].mail);
+}
+
 void connection_refuse(const connection *self, uint16_t kind, rankrun_status status)
 {
     error_message failure = protocol_error(status);
     failure.head.serial = kind;
     connection_send(self, &failure, sizeof failure);
-    futex_event_notify(&self->server->shared->slots[self->local_rank].mail);
+    connection_wake(self);
 }
 
 bool connection_send_fd(const connection *self, message_head head, int fd)

@@ -28,6 +28,9 @@ typedef struct {
 /* Sends a message that the rank waits for, unless it is gone. On failure, it ends the rank's wait and sets errno. */
 bool connection_send(const connection *self, const void *data, size_t size_bytes);
 
+/* Has the rank look for an answer, if it is asleep. */
+void connection_wake(const connection *self);
+
 /* Answers a request of that kind with this thread's last error, and wakes the rank. */
 void connection_refuse(const connection *self, uint16_t kind, rankrun_status status);
 

@@ -39,7 +39,7 @@ static ssize_t serve_one(connection *from)
     if (size < (ssize_t)sizeof buffer.head || buffer.head.version != PROTOCOL_VERSION)
         return size;
     request_handle(&(request){from->server, from, &buffer.head, (size_t)size, &fds});
-    futex_event_notify(&from->server->shared->slots[from->local_rank].mail);
+    connection_wake(from);
     return size;
 }
 

@@ -65,7 +65,7 @@ static void run_proxy(const connection *rank, uint16_t kind, int socket_fd)
         connection_refuse(rank, kind, status);
         return;
     }
-    futex_event_notify(&rank->server->shared->slots[rank->local_rank].mail);
+    connection_wake(rank);
     poll(&(struct pollfd){.fd = socket_fd, .events = POLLIN}, 1, LONGEST_COPY_MS);
 }
 

@@ -1,7 +1,6 @@
 """DistributedDataParallel over Gloo."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import torch
 
 import rankrun
 from programs.frozen_base import build
-from support import PROGRAMS, RANKRUN, START_METHODS, finish, reports, run, started
+from support import PROGRAMS, RANKRUN, START_METHODS, finish, only_in_long_runs, reports, run, started
 
 TRAINED = -6.0  # four steps, with gradients 1 and 2 averaged
 
@@ -37,7 +36,7 @@ def test_twenty_jobs_at_once_each_get_a_port_that_they_can_bind():
             finish(job)
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_LONG"), reason="starts forty ranks of torch; set TEST_LONG=1")
+@only_in_long_runs
 def test_twenty_ddp_jobs_at_once_all_train():
     with contextlib.ExitStack() as stack:
         command = [RANKRUN, "-n", 2, "--start-method", "forkserver", PROGRAMS / "plain_ddp.py"]
